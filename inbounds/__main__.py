@@ -1,0 +1,3 @@
+from inbounds.cli import main
+
+raise SystemExit(main())
