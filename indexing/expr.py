@@ -1,0 +1,462 @@
+"""Integer expressions in linear form: a constant plus integer multiples of atoms.
+
+Expressions and atoms are interned, so equal forms are one object and are compared by identity.
+The operators here apply only identities that need no ranges; `Domain.simplify` does the rest.
+Division rounds down, a remainder takes the divisor's sign, and a constant divisor is kept positive.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+from weakref import WeakValueDictionary
+
+from inbounds.indexing.errors import ArgumentError, LimitError, MapError
+
+MAX_DEPTH = 100  # divisions, remainders, minima, maxima and products inside one another
+MAX_DEGREE = 32  # factors in one product
+MAX_PRODUCT_TERMS = 4096  # terms made by multiplying out two sums
+
+_EXPRS: WeakValueDictionary[tuple[int, Terms], Expr] = WeakValueDictionary()
+_ATOMS: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
+_INTERNING = threading.RLock()
+
+
+class Expr:
+    """An exact integer expression. Build one from `variable` and Python's `+ - * // %`."""
+
+    __slots__ = ("__weakref__", "_variables", "as_int", "constant", "terms")
+    __array_ufunc__ = None  # makes `np.int64(2) * expr` call `__rmul__`
+
+    constant: int
+    terms: Terms  # in the atoms' order, shallowest first; no coefficient is zero
+    as_int: int | None
+    _variables: frozenset[str] | None
+
+    @property
+    def variables(self) -> frozenset[str]:
+        if self._variables is None:
+            self._variables = frozenset().union(*[atom.variables for atom, _ in self.terms])
+        return self._variables
+
+    @property
+    def as_atom(self) -> Atom | None:
+        """The atom that this expression is, if it is nothing more."""
+        return self.terms[0][0] if self.terms and self.terms[0][0].expr is self else None
+
+    def substitute(self, values: Mapping[str, ExprLike]) -> Expr:
+        """Replace variables, all at once."""
+        return substitute_all((self,), values)[0]
+
+    def evaluate(self, point: Mapping[str, int]) -> int:
+        """The exact value at one point."""
+        known: dict[Atom, int] = {}
+
+        def total(expr: Expr) -> int:
+            return expr.constant + sum([known[atom] * coefficient for atom, coefficient in expr.terms])
+
+        try:
+            for atom in atoms_of((self,)):
+                if isinstance(atom, Variable):
+                    known[atom] = operator.index(point[atom.name])
+                else:
+                    known[atom] = atom.compute(*map(total, atom.operands))
+        except KeyError as missing:
+            raise ArgumentError(f"no value is given for {missing.args[0]}") from None
+        except ZeroDivisionError:
+            raise MapError(f"{self} divides by zero at {dict(point)}") from None
+        return total(self)
+
+    def __add__(self, other: ExprLike) -> Expr:
+        if type(other) is int:
+            return from_terms(self.constant + other, self.terms)
+        return weighted_sum(((self, 1), (as_expr(other), 1)))
+
+    def __sub__(self, other: ExprLike) -> Expr:
+        if type(other) is int:
+            return from_terms(self.constant - other, self.terms)
+        return weighted_sum(((self, 1), (as_expr(other), -1)))
+
+    def __mul__(self, other: ExprLike) -> Expr:
+        factor = other if type(other) is int else as_expr(other).as_int
+        if factor is None:
+            return _multiply(self, as_expr(other))
+        if factor in (0, 1):
+            return self if factor else ZERO
+        return from_terms(self.constant * factor, tuple([(atom, k * factor) for atom, k in self.terms]))
+
+    def __floordiv__(self, other: ExprLike) -> Expr:
+        divisor = _divisor(other)
+        size = divisor.as_int
+        if size is None:
+            return ZERO if self is ZERO else Quotient(self, divisor).expr
+        if size < 0:
+            return -self // -size
+        if any(k % size for _, k in self.terms):
+            return Quotient(self, divisor).expr
+        return from_terms(self.constant // size, tuple([(atom, k // size) for atom, k in self.terms]))
+
+    def __mod__(self, other: ExprLike) -> Expr:
+        divisor = _divisor(other)
+        size = divisor.as_int
+        if size is None:
+            return ZERO if self is ZERO else Remainder(self, divisor).expr
+        if size < 0:
+            return -(-self % -size)
+        if any(k % size for _, k in self.terms):
+            return Remainder(self, divisor).expr
+        return as_expr(self.constant % size)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Expr:
+        return self * -1
+
+    def __rsub__(self, other: int) -> Expr:
+        return as_expr(other) - self
+
+    def __rfloordiv__(self, other: int) -> Expr:
+        return as_expr(other) // self
+
+    def __rmod__(self, other: int) -> Expr:
+        return as_expr(other) % self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_pickle, _flattened(self)
+
+    def __str__(self) -> str:
+        from inbounds.indexing.printing import text
+
+        return text(self)
+
+    __repr__ = __str__
+
+    def _repr_latex_(self) -> str:
+        from inbounds.indexing.printing import latex
+
+        return f"${latex(self)}$"
+
+
+class Atom:
+    """A variable, or one operation that is not linear. Make these through the operators of `Expr`."""
+
+    __slots__ = ("__weakref__", "depth", "expr", "operands", "order", "variables")
+
+    rank: ClassVar[int]
+    expr: Expr
+    operands: tuple[Expr, ...]
+    variables: frozenset[str]
+    depth: int
+    order: tuple[Any, ...]  # a structural sort key, the same in every process
+
+    @staticmethod
+    def compute(*operands: int) -> int:
+        """The operation on integers."""
+        raise NotImplementedError
+
+    @staticmethod
+    def build(*operands: Expr) -> Expr:
+        """The operation on expressions."""
+        raise NotImplementedError
+
+    @classmethod
+    def _intern(cls, operands: tuple[Expr, ...], **fields: object) -> Self:
+        atom = object.__new__(cls)
+        for field, value in fields.items():
+            setattr(atom, field, value)
+        atom.operands = operands
+        atom.expr = _new_expr(0, ((atom, 1),))
+        if isinstance(atom, Variable):
+            atom.depth, atom.variables = 0, frozenset((atom.name,))
+            atom.order = (0, cls.rank, _natural(atom.name), atom.name)
+        else:
+            atom.depth = 1 + max([each.terms[-1][0].depth for each in operands if each.terms], default=0)
+            if atom.depth > MAX_DEPTH:
+                raise LimitError(f"an expression nests more than {MAX_DEPTH} operations deep")
+            atom.variables = frozenset().union(*[each.variables for each in operands])
+            atom.order = (atom.depth, cls.rank, *map(_sort_key, operands))
+        with _INTERNING:
+            kept: Self = _ATOMS.setdefault((cls, *fields.values()), atom)
+        return kept
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.expr, "as_atom")
+
+    def __repr__(self) -> str:
+        return str(self.expr)
+
+
+class Variable(Atom):
+    __slots__ = __match_args__ = ("name",)
+    rank = 0
+    name: str
+
+    def __new__(cls, name: str) -> Self:
+        return _ATOMS.get((cls, name)) or cls._intern((), name=name)
+
+
+class Product(Atom):
+    """Two or more atoms multiplied, none of them a product."""
+
+    __slots__ = __match_args__ = ("factors",)
+    rank = 1
+    factors: tuple[Atom, ...]
+
+    def __new__(cls, factors: tuple[Atom, ...]) -> Self:
+        if len(factors) > MAX_DEGREE:
+            raise LimitError(f"a product has more than {MAX_DEGREE} factors")
+        factors = tuple(sorted(factors, key=operator.attrgetter("order")))
+        return _ATOMS.get((cls, factors)) or cls._intern(tuple(f.expr for f in factors), factors=factors)
+
+    compute = staticmethod(lambda *factors: math.prod(factors))
+    build = staticmethod(lambda *factors: math.prod(factors))
+
+
+class Division(Atom):
+    """What a quotient and a remainder have in common."""
+
+    __slots__ = __match_args__ = ("numerator", "divisor")  # noqa: RUF023
+    numerator: Expr
+    divisor: Expr
+
+    def __new__(cls, numerator: Expr, divisor: Expr) -> Self:
+        known: Self | None = _ATOMS.get((cls, numerator, divisor))
+        return known or cls._intern((numerator, divisor), numerator=numerator, divisor=divisor)
+
+
+class Quotient(Division):
+    __slots__ = ()
+    rank = 2
+    compute = build = staticmethod(operator.floordiv)
+
+
+class Remainder(Division):
+    __slots__ = ()
+    rank = 3
+    compute = build = staticmethod(operator.mod)
+
+
+class Extremum(Atom):
+    """What a minimum and a maximum have in common. A constant operand is on the right."""
+
+    __slots__ = __match_args__ = ("left", "right")
+    left: Expr
+    right: Expr
+
+    def __new__(cls, left: Expr, right: Expr) -> Self:
+        if not left.terms or (right.terms and _sort_key(right) < _sort_key(left)):
+            left, right = right, left
+        return _ATOMS.get((cls, left, right)) or cls._intern((left, right), left=left, right=right)
+
+    @classmethod
+    def build(cls, *operands: Expr) -> Expr:
+        left, right = operands
+        if left.terms == right.terms:
+            return from_terms(cls.compute(left.constant, right.constant), left.terms)
+        return cls(left, right).expr
+
+
+class Minimum(Extremum):
+    __slots__ = ()
+    rank = 4
+    compute = staticmethod(min)
+
+
+class Maximum(Extremum):
+    __slots__ = ()
+    rank = 5
+    compute = staticmethod(max)
+
+
+ExprLike = Expr | int
+Terms = tuple[tuple[Atom, int], ...]
+
+
+def variable(name: str) -> Expr:
+    """The variable or size of this name."""
+    return Variable(name).expr
+
+
+def as_expr(value: ExprLike) -> Expr:
+    if isinstance(value, Expr):
+        return value
+    try:
+        return from_terms(int(operator.index(value)), ())
+    except TypeError:
+        raise ArgumentError(f"expected an integer or an index expression, got {value!r}") from None
+
+
+def minimum(left: ExprLike, right: ExprLike) -> Expr:
+    return Minimum.build(as_expr(left), as_expr(right))
+
+
+def maximum(left: ExprLike, right: ExprLike) -> Expr:
+    return Maximum.build(as_expr(left), as_expr(right))
+
+
+def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Expr:
+    """Division that rounds up, for a divisor of either sign."""
+    numerator, divisor = as_expr(numerator), _divisor(divisor)
+    if divisor.as_int is not None and divisor.as_int < 0:
+        return -(numerator // -divisor)
+    if divisor.as_int is not None:
+        return (numerator + divisor - 1) // divisor
+    return -(-numerator // divisor)
+
+
+def linearize(coordinates: Sequence[ExprLike], shape: Sequence[ExprLike]) -> Expr:
+    """The row-major position of an element."""
+    if len(coordinates) != len(shape):
+        raise MapError(f"{len(coordinates)} coordinates do not index a shape of rank {len(shape)}")
+    index = ZERO
+    for coordinate, extent in zip(coordinates, shape, strict=True):
+        index = index * extent + coordinate
+    return index
+
+
+def delinearize(index: ExprLike, shape: Sequence[ExprLike]) -> tuple[Expr, ...]:
+    """The coordinates at a row-major position. The major one does not wrap; a shape of no elements gives 0s."""
+    extents = [as_expr(extent) for extent in shape]
+    if not extents or ZERO in extents:
+        return (ZERO,) * len(extents)
+    index, stride, minor_first = as_expr(index), ONE, []
+    for extent in reversed(extents[1:]):
+        minor_first.append(index // stride % extent)
+        stride *= extent
+    return (index // stride, *reversed(minor_first))
+
+
+def from_terms(constant: int, terms: Terms) -> Expr:
+    """The expression with these terms, which are already in order and not zero."""
+    if not constant and len(terms) == 1 and terms[0][1] == 1:
+        return terms[0][0].expr  # kept out of the table, whose key would hold the atom for ever
+    key = (constant, terms)
+    expr = _EXPRS.get(key)
+    if expr is None:
+        with _INTERNING:
+            expr = _EXPRS.setdefault(key, _new_expr(constant, terms))
+    return expr
+
+
+def from_coefficients(constant: int, coefficients: Mapping[Atom, int]) -> Expr:
+    terms = [term for term in coefficients.items() if term[1]]
+    if len(terms) > 1:
+        terms.sort(key=_term_order)
+    return from_terms(constant, tuple(terms))
+
+
+def weighted_sum(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
+    coefficients: dict[Atom, int] = {}
+    for expr, weight in parts:
+        constant += expr.constant * weight
+        for atom, coefficient in expr.terms:
+            coefficients[atom] = coefficients.get(atom, 0) + coefficient * weight
+    return from_coefficients(constant, coefficients)
+
+
+def factors_of(atom: Atom) -> tuple[Atom, ...]:
+    return atom.factors if isinstance(atom, Product) else (atom,)
+
+
+def product_of(factors: Sequence[Atom]) -> Expr:
+    """The product of any number of atoms, none of them a product."""
+    return Product(tuple(factors)).expr if len(factors) > 1 else factors[0].expr if factors else ONE
+
+
+def atoms_of(exprs: Iterable[Expr]) -> list[Atom]:
+    """Every atom at any depth, once, each after the atoms of its operands."""
+    found = dict.fromkeys([atom for expr in exprs for atom, _ in expr.terms])
+    pending = list(found)
+    for outer in pending:
+        for operand in outer.operands:
+            for atom, _ in operand.terms:
+                if atom not in found:
+                    found[atom] = None
+                    pending.append(atom)
+    return sorted(found, key=operator.attrgetter("depth"))
+
+
+def substitute_all(exprs: Iterable[Expr], values: Mapping[str, ExprLike]) -> tuple[Expr, ...]:
+    """Replace variables in several expressions, visiting what they share once."""
+    return replace_atoms(exprs, {Variable(name): as_expr(value) for name, value in values.items()})
+
+
+def replace_atoms(exprs: Iterable[Expr], replacements: Mapping[Atom, Expr]) -> tuple[Expr, ...]:
+    """Replace atoms wherever they stand, all at once."""
+    known = dict(replacements)
+    touched = frozenset().union(*[atom.variables for atom in known])
+
+    def replaced(expr: Expr) -> Expr:
+        if touched.isdisjoint(expr.variables):
+            return expr
+        for atom, _ in expr.terms:
+            if atom not in known:
+                known[atom] = atom.build(*map(replaced, atom.operands)) if atom.operands else atom.expr
+        return weighted_sum([(known[atom], k) for atom, k in expr.terms], expr.constant)
+
+    return tuple(map(replaced, exprs))
+
+
+def _new_expr(constant: int, terms: Terms) -> Expr:
+    expr = object.__new__(Expr)
+    expr.constant, expr.terms, expr._variables = constant, terms, None
+    expr.as_int = None if terms else constant
+    return expr
+
+
+def _multiply(left: Expr, right: Expr) -> Expr:
+    if len(left.terms) * len(right.terms) > MAX_PRODUCT_TERMS:
+        raise LimitError(f"a product multiplies out to more than {MAX_PRODUCT_TERMS} terms")
+    parts = [(left, right.constant), (right, left.constant)]
+    for first, a in left.terms:
+        parts += [(Product(factors_of(first) + factors_of(second)).expr, a * b) for second, b in right.terms]
+    return weighted_sum(parts, -left.constant * right.constant)
+
+
+def _divisor(value: ExprLike) -> Expr:
+    divisor = as_expr(value)
+    if divisor is ZERO:
+        raise MapError("division by zero")
+    return divisor
+
+
+def _term_order(term: tuple[Atom, int]) -> tuple[Any, ...]:
+    return term[0].order
+
+
+def _sort_key(expr: Expr) -> tuple[Any, ...]:
+    return (*[(atom.order, coefficient) for atom, coefficient in expr.terms], ((), expr.constant))
+
+
+def _natural(name: str) -> str:
+    """A key that puts d2 before d10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name)
+
+
+def _flattened(expr: Expr) -> tuple[list[Any], Any]:
+    """A table of atoms and a sum over its rows: pickle's own recursion would overflow on deep nesting."""
+    rows = {atom: row for row, atom in enumerate(atoms_of((expr,)))}
+
+    def flat(each: Expr) -> tuple[int, list[tuple[int, int]]]:
+        return each.constant, [(rows[atom], coefficient) for atom, coefficient in each.terms]
+
+    return [a.name if isinstance(a, Variable) else (type(a), *map(flat, a.operands)) for a in rows], flat(expr)
+
+
+def _from_pickle(table: list[Any], total: Any) -> Expr:
+    rows: list[Expr] = []
+
+    def summed(flat: tuple[int, list[tuple[int, int]]]) -> Expr:
+        return weighted_sum([(rows[row], coefficient) for row, coefficient in flat[1]], flat[0])
+
+    for row in table:
+        rows.append(variable(row) if isinstance(row, str) else row[0].build(*map(summed, row[1:])))
+    return summed(total)
+
+
+ZERO, ONE = as_expr(0), as_expr(1)
