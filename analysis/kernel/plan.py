@@ -1,0 +1,140 @@
+"""A `Plan` is all that the emitters hand over: plain data, which every backend only consumes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.kernel.device import Device
+from inbounds.analysis.kernel.ir import Kernel, Size
+from inbounds.indexing.expr import Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """Memory that starts at a multiple of `WIDEST_ACCESS` bytes.
+
+    A parameter is the caller's and is never written: an array that is not row-major and so aligned is
+    copied first. The other kinds are ours, and are padded to a multiple of 4 bytes.
+    """
+
+    kind: Literal["parameter", "constant", "result", "scratch"]
+    bytes: Expr
+    contents: bytes = b""  # of a constant
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A byte offset into an allocation. Buffers that are never live together alias through it."""
+
+    allocation: int
+    offset: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """A parameter or result: a whole allocation, row-major.
+
+    If `packed`, elements narrower than a byte share bytes, the first in the low bits.
+    """
+
+    name: str
+    allocation: int
+    type: ElementType
+    shape: tuple[Expr, ...]  # a parameter's dimension that is a bare size gives that size its value
+    packed: bool = False
+
+
+Tree = Array | tuple["Tree", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    kernel: int
+    arguments: tuple[Place, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    source: Place
+    target: Place
+    bytes: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class While:
+    """Runs `condition`, and then `body` and so on again for as long as the pred at `flag` is set."""
+
+    condition: tuple[Step, ...]
+    flag: Place
+    body: tuple[Step, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """Runs the branch that the s32 at `selector` numbers, or the last if there is no such branch."""
+
+    selector: Place
+    branches: tuple[tuple[Step, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """An instruction with no kernel. A plan that has one can be proved and printed, but not run."""
+
+    instruction: str
+    opcode: str
+    reason: str
+
+
+Step = Launch | Copy | While | Branch | Opaque
+
+
+@dataclass(frozen=True, slots=True)
+class Fusion:
+    """Why a group of instructions runs as it does."""
+
+    roots: tuple[str, ...]
+    instructions: tuple[str, ...]
+    cut: str  # why the roots are written to memory
+    schedule: str
+    reason: str  # why that schedule
+    kernels: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Plan:
+    name: str
+    device: Device
+    parameters: tuple[Tree, ...]
+    result: Tree
+    allocations: tuple[Allocation, ...]
+    kernels: tuple[Kernel, ...]
+    steps: tuple[Step, ...]
+    sizes: tuple[Size, ...] = ()
+    fusions: tuple[Fusion, ...] = ()
+
+    @property
+    def opaque(self) -> tuple[Opaque, ...]:
+        return tuple(step for step in all_steps(self.steps) if isinstance(step, Opaque))
+
+
+def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """Every step at any depth."""
+    for step in steps:
+        yield step
+        if isinstance(step, While):
+            yield from all_steps(step.condition + step.body)
+        elif isinstance(step, Branch):
+            for branch in step.branches:
+                yield from all_steps(branch)
+
+
+def arrays(tree: Tree) -> Iterator[Array]:
+    if isinstance(tree, Array):
+        yield tree
+    else:
+        for part in tree:
+            yield from arrays(part)

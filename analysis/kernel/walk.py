@@ -1,0 +1,35 @@
+"""The one walker over the kernel IR, and what each statement holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inbounds.analysis.kernel import ir
+
+Accessing = ir.Load | ir.Store | ir.Atomic | ir.CompareAndSwap
+
+
+def blocks(statement: ir.Statement) -> tuple[ir.Block, ...]:
+    """The blocks directly inside a statement."""
+    match statement:
+        case ir.If():
+            return statement.then, statement.otherwise
+        case ir.For() | ir.CompareAndSwap():
+            return (statement.body,)
+    return ()
+
+
+def statements(block: ir.Block) -> Iterator[ir.Statement]:
+    """Every statement at any depth, in the order of the text."""
+    for statement in block.statements:
+        yield statement
+        for inner in blocks(statement):
+            yield from statements(inner)
+
+
+def accesses(block: ir.Block) -> Iterator[Accessing]:
+    return (statement for statement in statements(block) if isinstance(statement, Accessing))
+
+
+def written(kernel: ir.Kernel) -> frozenset[ir.Buffer]:
+    return frozenset(each.access.buffer for each in accesses(kernel.body) if not isinstance(each, ir.Load))
