@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -160,6 +160,13 @@ class ArrayShape:
 @dataclass(frozen=True, slots=True)
 class TupleShape:
     parts: tuple[Shape, ...]
+    depth: int = field(init=False, repr=False, compare=False)  # 1 for a tuple of arrays
+    members: int = field(init=False, repr=False, compare=False)  # arrays and tuples inside, at any depth
+
+    def __post_init__(self) -> None:
+        nested = [part for part in self.parts if isinstance(part, TupleShape)]
+        object.__setattr__(self, "depth", 1 + max((part.depth for part in nested), default=0))
+        object.__setattr__(self, "members", len(self.parts) + sum(part.members for part in nested))
 
     def __str__(self) -> str:
         return f"({', '.join(map(str, self.parts))})"

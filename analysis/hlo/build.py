@@ -1,0 +1,75 @@
+"""The one way to construct an instruction, so that every instruction has been verified."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from inbounds.analysis.hlo import limits
+from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.rules import RULES
+from inbounds.analysis.hlo.rules.draft import OPTIONAL, REQUIRED, Draft, Rule, counted
+from inbounds.analysis.hlo.types import ArrayShape, Shape, compatible
+from inbounds.indexing.errors import LimitError, Span
+
+
+def make(
+    opcode: str,
+    operands: Sequence[Instruction] = (),
+    name: str | None = None,
+    shape: Shape | None = None,
+    span: Span | None = None,
+    **attributes: Any,
+) -> Instruction:
+    """An instruction with its default attributes filled in, and its shape inferred or checked."""
+    return verified(Draft(name or opcode, opcode, shape, tuple(operands), attributes, span))
+
+
+def verified(draft: Draft) -> Instruction:
+    """The instruction that a draft describes. An opaque op is taken at its word."""
+    rule = RULES.get(draft.opcode)
+    if rule is None:
+        shape = draft.declared_shape()
+    else:
+        if rule.arity is not None and len(draft.operands) != rule.arity:
+            raise draft.error(f"takes {counted(rule.arity, 'operand')}, not {len(draft.operands)}")
+        _complete_attributes(draft, rule)
+        shape = rule.infer(draft)
+    if excess := exceeded_limit(shape):
+        raise LimitError(excess, draft.span, draft.name)
+    if draft.declared is not None:
+        if not compatible(shape, draft.declared):
+            raise draft.error(f"gives {shape}, but the shape is written as {draft.declared}")
+        shape = draft.declared
+    attributes: Mapping[str, Any] = MappingProxyType(draft.attributes)
+    return Instruction(draft.name, draft.opcode, shape, draft.operands, attributes, draft.span)
+
+
+def exceeded_limit(shape: Shape) -> str | None:
+    """How a shape is too large, or None. A tuple's parts are taken to have been checked."""
+    if isinstance(shape, ArrayShape):
+        if shape.rank > limits.MAX_RANK:
+            return f"the rank {shape.rank} is past the limit of {limits.MAX_RANK}"
+        if math.prod(filter(None, shape.dimensions)) > limits.MAX_ELEMENTS:
+            return f"{shape} is past the limit of {limits.MAX_ELEMENTS:,} elements"
+    elif shape.depth > limits.MAX_NESTING:
+        return f"tuples are nested past the limit of {limits.MAX_NESTING} levels"
+    elif shape.members > limits.MAX_TUPLE_MEMBERS:
+        return f"the tuple is past the limit of {limits.MAX_TUPLE_MEMBERS:,} members"
+    return None
+
+
+def _complete_attributes(draft: Draft, rule: Rule) -> None:
+    attributes = draft.attributes
+    for name, value in attributes.items():
+        if name not in rule.attributes and name != "backend_config":
+            raise draft.error(f"has no attribute {name}")
+        if isinstance(value, list | range):
+            attributes[name] = tuple(value)
+    for name, default in rule.attributes.items():
+        if name not in attributes and default is not OPTIONAL:
+            if default is REQUIRED:
+                raise draft.error(f"needs the attribute {name}")
+            attributes[name] = default

@@ -1,0 +1,14 @@
+"""The shape rule of every known op: what it checks, and the shape that it infers."""
+
+from collections.abc import Mapping
+
+from inbounds.analysis.hlo.rules import elementwise, indexed, movement, reductions, structure
+from inbounds.analysis.hlo.rules.draft import Rule
+
+RULES: Mapping[str, Rule] = {
+    **elementwise.RULES,
+    **indexed.RULES,
+    **movement.RULES,
+    **reductions.RULES,
+    **structure.RULES,
+}

@@ -1,0 +1,145 @@
+"""Shape rules of the ops that fold many elements into one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from inbounds.analysis.hlo.limits import MAX_ELEMENTS
+from inbounds.analysis.hlo.module import ConvolutionLabels, WindowDimension
+from inbounds.analysis.hlo.rules.draft import (
+    OPTIONAL,
+    REQUIRED,
+    Draft,
+    Rule,
+    braced,
+    one_or_tuple,
+    others,
+    scalar,
+)
+from inbounds.analysis.hlo.types import ArrayShape, ElementType, Kind, Shape
+from inbounds.indexing.errors import LimitError
+
+# A product's result may be of its operands' kind, or of a later one.
+_KIND_ORDER = {Kind.PRED: 0, Kind.SIGNED: 1, Kind.UNSIGNED: 1, Kind.FLOAT: 2, Kind.COMPLEX: 3}
+
+
+def _folded_inputs(op: Draft) -> list[ArrayShape]:
+    """The N inputs of a variadic fold, checked against its N initial values and its combiner."""
+    arrays = op.arrays(at_least=2)
+    count, odd = divmod(len(arrays), 2)
+    if odd:
+        raise op.error(f"takes N arrays and N initial values, not {len(arrays)} operands")
+    inputs = arrays[:count]
+    op.require_same_dimensions(inputs)
+    for array, initial in zip(inputs, arrays[count:], strict=True):
+        op.require_shape("its initial value", initial, scalar(array.element))
+    op.require_combiner("to_apply", inputs)
+    return inputs
+
+
+def _window_counts(op: Draft, sizes: Sequence[int]) -> tuple[int, ...]:
+    """How many places the window takes along each dimension."""
+    counts = []
+    window: WindowDimension
+    for window, size in zip(op.one_each("window", len(sizes)), sizes, strict=True):
+        if min(window.size, window.stride, window.base_dilation, window.window_dilation) < 1:
+            raise op.error("needs a window whose sizes, strides and dilations are at least 1")
+        dilated = (size - 1) * window.base_dilation + 1 if size else 0
+        reach = (window.size - 1) * window.window_dilation + 1
+        if max(dilated, reach) > MAX_ELEMENTS:
+            raise LimitError(f"the dilation is past the limit of {MAX_ELEMENTS:,} elements", op.span, op.name)
+        counts.append(max(0, (window.pad_low + dilated + window.pad_high - reach) // window.stride + 1))
+    return tuple(counts)
+
+
+def _reduce(op: Draft) -> Shape:
+    inputs = _folded_inputs(op)
+    kept = others(inputs[0].dimensions, op.axes("dimensions", inputs[0].rank))
+    return one_or_tuple([ArrayShape(array.element, kept) for array in inputs])
+
+
+def _reduce_window(op: Draft) -> Shape:
+    inputs = _folded_inputs(op)
+    if any(window.reversed for window in op["window"]):
+        raise op.error("cannot reverse its window")
+    counts = _window_counts(op, inputs[0].dimensions)
+    return one_or_tuple([ArrayShape(array.element, counts) for array in inputs])
+
+
+def _select_and_scatter(op: Draft) -> Shape:
+    operand, source, initial = op.arrays()
+    element = scalar(operand.element)
+    if any(w != WindowDimension(w.size, w.stride, w.pad_low, w.pad_high) for w in op["window"]):
+        raise op.error("cannot dilate or reverse its window")
+    op.require_shape(
+        "its source", source, ArrayShape(operand.element, _window_counts(op, operand.dimensions))
+    )
+    op.require_shape("its initial value", initial, element)
+    op.require_callable(op["select"], [element, element], scalar(ElementType.PRED))
+    op.require_combiner("scatter", [operand])
+    return operand
+
+
+def _product_element(op: Draft, lhs: ArrayShape, rhs: ArrayShape) -> ElementType:
+    wider = max(lhs.element, rhs.element, key=lambda element: (_KIND_ORDER[element.kind], element.bits))
+    result = wider if op.declared is None else op.declared_array().element
+    if _KIND_ORDER[result.kind] < _KIND_ORDER[wider.kind]:
+        raise op.error(f"of {lhs.element} and {rhs.element} cannot give {result}")
+    return result
+
+
+def _dot(op: Draft) -> Shape:
+    lhs, rhs = op.arrays()
+    paired, free = [], []
+    for side, array in ("lhs", lhs), ("rhs", rhs):
+        names = f"{side}_batch_dims", f"{side}_contracting_dims"
+        groups = [op.axes(name, array.rank) for name in names]
+        op.require_disjoint(*names)
+        paired.append([tuple(array.dimensions[axis] for axis in axes) for axes in groups])
+        free.append(others(array.dimensions, *groups))
+    for role, left, right in zip(("batch", "contracting"), *paired, strict=True):
+        if left != right:
+            raise op.error(f"has {role} dimensions of sizes {braced(left)} and {braced(right)}")
+    return ArrayShape(_product_element(op, lhs, rhs), paired[0][0] + free[0] + free[1])
+
+
+def _convolution(op: Draft) -> Shape:
+    lhs, rhs = op.arrays()
+    labels: ConvolutionLabels = op["dim_labels"]
+    rank = len(labels.input_spatial) + 2
+    if (lhs.rank, rhs.rank) != (rank, rank):
+        raise op.error(f"has dim_labels for rank {rank}, but its operands are {lhs} and {rhs}")
+    counts = _window_counts(op, [lhs.dimensions[axis] for axis in labels.input_spatial])
+    kernel = [rhs.dimensions[axis] for axis in labels.kernel_spatial]
+    if kernel != [window.size for window in op["window"]]:
+        raise op.error(f"needs a window of its kernel's sizes, {braced(kernel)}")
+
+    feature_groups, batch_groups = op["feature_group_count"], op["batch_group_count"]
+    if min(feature_groups, batch_groups) != 1:
+        raise op.error("needs positive group counts, at most one of them above 1")
+    batch, features = lhs.dimensions[labels.input_batch], lhs.dimensions[labels.input_feature]
+    expected = rhs.dimensions[labels.kernel_input_feature] * feature_groups
+    if features != expected:
+        raise op.error(f"has {features} input features, but its kernel and groups take {expected}")
+    output_features = rhs.dimensions[labels.kernel_output_feature]
+    if batch % batch_groups or output_features % (feature_groups * batch_groups):
+        raise op.error("needs a batch and output features that its group counts divide")
+
+    axes = labels.output_batch, labels.output_feature, *labels.output_spatial
+    sizes = dict(zip(axes, (batch // batch_groups, output_features, *counts), strict=True))
+    return ArrayShape(_product_element(op, lhs, rhs), tuple(sizes[axis] for axis in range(rank)))
+
+
+_PRECISION = {"operand_precision": OPTIONAL, "algorithm": OPTIONAL}
+_DOT_AXES = "lhs_batch_dims", "lhs_contracting_dims", "rhs_batch_dims", "rhs_contracting_dims"
+_GROUPS = {"feature_group_count": 1, "batch_group_count": 1}
+
+RULES: Mapping[str, Rule] = {
+    "reduce": Rule(_reduce, None, {"dimensions": REQUIRED, "to_apply": REQUIRED}),
+    "reduce-window": Rule(_reduce_window, None, {"window": (), "to_apply": REQUIRED}),
+    "select-and-scatter": Rule(
+        _select_and_scatter, 3, {"window": (), "select": REQUIRED, "scatter": REQUIRED}
+    ),
+    "dot": Rule(_dot, 2, {**dict.fromkeys(_DOT_AXES, ()), **_PRECISION}),
+    "convolution": Rule(_convolution, 2, {"window": (), "dim_labels": REQUIRED, **_GROUPS, **_PRECISION}),
+}
