@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Sequence
 from typing import Any
 
 from inbounds.analysis.hlo import limits
-from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.module import Attributes, Instruction
 from inbounds.analysis.hlo.rules import RULES
 from inbounds.analysis.hlo.rules.draft import OPTIONAL, REQUIRED, Draft, Rule, counted
 from inbounds.analysis.hlo.types import ArrayShape, Shape, compatible
@@ -43,7 +42,7 @@ def verified(draft: Draft) -> Instruction:
         if not compatible(shape, draft.declared):
             raise draft.error(f"gives {shape}, but the shape is written as {draft.declared}")
         shape = draft.declared
-    attributes: Mapping[str, Any] = MappingProxyType(draft.attributes)
+    attributes = Attributes(draft.attributes)
     return Instruction(draft.name, draft.opcode, shape, draft.operands, attributes, draft.span)
 
 

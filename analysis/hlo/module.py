@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from inbounds.analysis.hlo.types import ArrayShape, Shape
@@ -49,6 +50,39 @@ class ConvolutionLabels(NamedTuple):
     output_spatial: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Deferred:
+    """An attribute that is computed when first read, so that parsing need not import NumPy or ml_dtypes."""
+
+    compute: Callable[[], Any]
+
+    @cached_property
+    def value(self) -> Any:
+        return self.compute()
+
+
+class Attributes(Mapping[str, Any]):
+    """An instruction's attributes, read-only."""
+
+    __slots__ = ("_entries",)
+
+    def __init__(self, entries: Mapping[str, Any]) -> None:
+        self._entries = dict(entries)
+
+    def __getitem__(self, name: str) -> Any:
+        entry = self._entries[name]
+        return entry.value if type(entry) is Deferred else entry
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Instruction:
     """One op applied to operands. Build one with `build.make`, which checks it."""
@@ -70,7 +104,8 @@ class Instruction:
     @property
     def called(self) -> tuple[Computation, ...]:
         """The computations that the attributes name."""
-        groups = (value if type(value) is tuple else (value,) for value in self.attributes.values())
+        values = (self.attributes[name] for name in self.attributes if name != "literal")
+        groups = (value if type(value) is tuple else (value,) for value in values)
         return tuple(value for group in groups for value in group if isinstance(value, Computation))
 
     def error(self, kind: type[_Error], message: str) -> _Error:

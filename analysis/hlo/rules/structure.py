@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from inbounds.analysis.hlo.module import Deferred
 from inbounds.analysis.hlo.rules.draft import OPTIONAL, REQUIRED, Draft, Rule, scalar
 from inbounds.analysis.hlo.types import ArrayShape, ElementType, Shape, TupleShape, compatible
 
@@ -18,7 +19,7 @@ def _parameter(op: Draft) -> Shape:
 
 def _constant(op: Draft) -> Shape:
     shape, literal = op.declared_array(), op["literal"]
-    if literal is not None:
+    if literal is not None and not isinstance(literal, Deferred):
         if (literal.dtype, literal.shape) != (shape.element.dtype, shape.dimensions):
             raise op.error(f"of {shape} cannot hold a {literal.dtype} array of shape {literal.shape}")
         if literal.flags.writeable:

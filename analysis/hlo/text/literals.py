@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import re
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from inbounds.analysis.hlo.module import Deferred
 from inbounds.analysis.hlo.text.scanner import Scanner
 from inbounds.analysis.hlo.types import ArrayShape, ElementType, Kind
 from inbounds.indexing.errors import ShapeError
@@ -19,27 +21,38 @@ _REAL = re.compile(
     r"(-?(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?|inf|nan))(?:\(0x\w++\))?(?!\w)"
 )
 _TRUTH = {"false": 0, "true": 1}
+_WIDEST: dict[Kind, type | str] = {
+    Kind.PRED: bool,
+    Kind.UNSIGNED: "uint64",
+    Kind.SIGNED: "int64",
+    Kind.FLOAT: float,
+    Kind.COMPLEX: complex,
+}
+# The least magnitude that does not round to a finite value.
+_OVERFLOWS_FROM = {
+    ElementType.F8E4M3FN: math.nextafter(464, math.inf),
+    ElementType.F8E5M2: 2**16 - 2**12,
+    ElementType.F16: 2**16 - 2**4,
+    ElementType.BF16: 2**128 - 2**119,
+    ElementType.F32: 2**128 - 2**103,
+}
 
 
-def read_literal(scanner: Scanner, shape: ArrayShape) -> NDArray[Any] | None:
+def read_literal(scanner: Scanner, shape: ArrayShape) -> Deferred | None:
     """A read-only array of the given shape, or None where a dump left the values out."""
-    import numpy as np
-
     if scanner.take(_ELIDED):
         return None
-    start, element = scanner.position, shape.element
     written = shape.dimensions if scanner.at("{") else ()
     values: list[complex] = []
-    _read_values(scanner, element, written, values)
-    if element.is_float or element.is_complex:
-        exact = np.array(values, complex if element.is_complex else float)
-        with np.errstate(all="ignore"):
-            array = exact.astype(element.dtype)
-        overflowed = exact[np.isfinite(exact) & ~np.isfinite(array.astype(exact.dtype))]
-        if overflowed.size:
-            raise scanner.error(f"{overflowed[0]} does not fit in {element}", start, ShapeError)
-    else:
-        array = np.array(values, np.int64 if element.kind is Kind.SIGNED else np.uint64).astype(element.dtype)
+    _read_values(scanner, shape.element, written, values)
+    return Deferred(partial(_as_array, values, written, shape))
+
+
+def _as_array(values: list[complex], written: tuple[int, ...], shape: ArrayShape) -> NDArray[Any]:
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        array = np.array(values, _WIDEST[shape.element.kind]).astype(shape.element.dtype)
     return np.broadcast_to(array.reshape(written), shape.dimensions)
 
 
@@ -58,12 +71,12 @@ def _read_values(
 def _read_scalar(scanner: Scanner, element: ElementType) -> complex:
     start = scanner.position
     if element.is_complex:
-        parts = scanner.listed("(", lambda: _read_real(scanner))
+        parts = scanner.listed("(", lambda: _read_real(scanner, element.component))
         if len(parts) != 2:
             raise scanner.error("a complex number is written (real, imaginary)", start)
         return complex(*parts)
     if element.is_float:
-        return _read_real(scanner)
+        return _read_real(scanner, element)
     word = scanner.require(_INTEGER, f"a value of type {element}")[0]
     value = _TRUTH[word] if word in _TRUTH else int(word)
     low, high = element.limits
@@ -72,11 +85,11 @@ def _read_scalar(scanner: Scanner, element: ElementType) -> complex:
     return value
 
 
-def _read_real(scanner: Scanner) -> float:
+def _read_real(scanner: Scanner, element: ElementType) -> float:
     match = scanner.require(_REAL, "a number")
     value = float(match[1])
-    if math.isinf(value) and "inf" not in match[1]:
-        raise scanner.error("the number does not fit in any type", match.start(), ShapeError)
+    if abs(value) >= _OVERFLOWS_FROM.get(element, math.inf) and "inf" not in match[1]:
+        raise scanner.error(f"the number does not fit in {element}", match.start(), ShapeError)
     return value
 
 

@@ -99,7 +99,7 @@ class Scanner:
         return tuple(items)
 
     def verbatim(self) -> str:
-        """A value that we do not interpret: words, strings and balanced brackets, up to a comma or a space."""
+        """An uninterpreted value: words, strings and balanced brackets, up to a comma or a space."""
         start = end = self.position
         while True:
             plain = _UNBRACKETED.match(self.text, end)
