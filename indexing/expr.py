@@ -445,7 +445,9 @@ def _flattened(expr: Expr) -> tuple[list[Any], Any]:
     def flat(each: Expr) -> tuple[int, list[tuple[int, int]]]:
         return each.constant, [(rows[atom], coefficient) for atom, coefficient in each.terms]
 
-    return [a.name if isinstance(a, Variable) else (type(a), *map(flat, a.operands)) for a in rows], flat(expr)
+    return [a.name if isinstance(a, Variable) else (type(a), *map(flat, a.operands)) for a in rows], flat(
+        expr
+    )
 
 
 def _from_pickle(table: list[Any], total: Any) -> Expr:

@@ -1,0 +1,95 @@
+"""One map after another."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import count
+from typing import TYPE_CHECKING
+
+from inbounds.indexing.domain import Domain, Guard
+from inbounds.indexing.errors import ArgumentError, MapError
+from inbounds.indexing.expr import ZERO, Atom, Expr, Variable, substitute_all, variable
+
+if TYPE_CHECKING:
+    from inbounds.indexing.map import IndexingMap
+
+
+def compose(first: IndexingMap, second: IndexingMap) -> IndexingMap:
+    _check(first, second)
+    names = _new_names(first, second)
+    values = dict(zip(second.dimensions, map(first.domain.simplify, first.results), strict=True))
+    values.update({old: variable(new) for old, new in names.items()})
+    domain = _narrowed(first.domain, second, names, values)
+    atoms: dict[Atom, Expr] = {Variable(name): domain.simplify(value) for name, value in values.items()}
+
+    def substituted(exprs: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return (ZERO,) * len(exprs) if domain.known_empty else domain.simplifier.substitute(exprs, atoms)
+
+    read = {
+        names[old]: replace(s, coordinates=substituted(s.coordinates)) for old, s in second.sources.items()
+    }
+    return type(first)(
+        first.dimensions,
+        substituted(second.results),
+        domain,
+        (*first.range_variables, *[names[old] for old in second.range_variables]),
+        (*first.runtime_variables, *[names[old] for old in second.runtime_variables]),
+        {**first.sources, **read},
+    )
+
+
+def fresh_name(name: str, taken: Collection[str]) -> str:
+    """`name` if it is free, or else its stem with the first free number."""
+    if name not in taken:
+        return name
+    stem = name.rstrip("0123456789")
+    return next(f"{stem}{k}" for k in count(int(stem == name)) if f"{stem}{k}" not in taken)
+
+
+def _check(first: IndexingMap, second: IndexingMap) -> None:
+    if not isinstance(second, type(first)):
+        raise ArgumentError(f"expected an IndexingMap to compose with, got {type(second).__name__}")
+    given, taken = len(first.results), len(second.dimensions)
+    if given != taken:
+        counts = (
+            f"{given} result{'s' * (given != 1)}, but this one takes {taken} dimension{'s' * (taken != 1)}"
+        )
+        raise MapError(f"cannot compose: the first map gives {counts}", second.head)
+    for size in second.sizes:
+        if size in first.variables:
+            raise MapError(
+                f"cannot compose: {size} is a variable of this map and a size of the next", first.head
+            )
+
+
+def _new_names(first: IndexingMap, second: IndexingMap) -> dict[str, str]:
+    names: dict[str, str] = {}
+    if inner := second.range_variables + second.runtime_variables:
+        taken = {*first.variables, *first.sizes, *second.sizes}
+        for old in inner:
+            names[old] = fresh_name(old, taken)
+            taken.add(names[old])
+    return names
+
+
+def _narrowed(domain: Domain, second: IndexingMap, names: dict[str, str], values: dict[str, Expr]) -> Domain:
+    """The first map's domain with the second's inner variables, where the second's conditions hold."""
+    conditions = []
+    for name, (low, high) in second.domain.ranges.items():
+        if low.terms or high.terms:
+            low, high = substitute_all((low, high), values)
+        if name in names:
+            domain = domain.with_variable(names[name], low, high)
+        else:
+            conditions.append(Guard(values.get(name) or variable(name), low, high))
+    for guard in conditions:
+        domain = _guarded(domain, guard)
+    for guard in second.domain.guards:
+        if not domain.known_empty:  # else a divisor may have become zero
+            domain = _guarded(domain, guard.substitute(values))
+    return domain
+
+
+def _guarded(domain: Domain, guard: Guard) -> Domain:
+    return domain if domain.implies(guard) else domain.with_guard(*guard)

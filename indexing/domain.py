@@ -1,0 +1,207 @@
+"""The set of integer points that variables range over, and what is known of expressions on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from inbounds.indexing.bounds import INFINITY, UNBOUNDED, Bounds
+from inbounds.indexing.errors import ArgumentError
+from inbounds.indexing.expr import Expr, ExprLike, Variable, as_expr, variable
+from inbounds.indexing.facts import Facts
+from inbounds.indexing.simplifier import Simplifier
+
+
+class Interval(NamedTuple):
+    """A variable's range. Both ends are included."""
+
+    low: Expr
+    high: Expr
+
+
+class Guard(NamedTuple):
+    """The condition `low <= expr <= high`. An end of None leaves that side open."""
+
+    expr: Expr
+    low: Expr | None
+    high: Expr | None
+
+    @classmethod
+    def of(cls, expr: ExprLike, low: ExprLike | None, high: ExprLike | None) -> Guard:
+        return cls(
+            as_expr(expr), None if low is None else as_expr(low), None if high is None else as_expr(high)
+        )
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return tuple(each for each in self if each is not None)
+
+    @property
+    def variables(self) -> frozenset[str]:
+        return frozenset().union(*[each.variables for each in self.exprs])
+
+    @property
+    def slacks(self) -> tuple[Expr, ...]:
+        """The expressions that the condition says are nonnegative."""
+        ends = ((self.low, 1), (self.high, -1))
+        return tuple((self.expr - end) * sign for end, sign in ends if end is not None)
+
+    @property
+    def limits(self) -> Bounds | None:
+        """The ends as numbers, unless one is symbolic."""
+        low = -INFINITY if self.low is None else self.low.as_int
+        high = INFINITY if self.high is None else self.high.as_int
+        return None if low is None or high is None else Bounds(low, high)
+
+    def substitute(self, values: Mapping[str, Expr]) -> Guard:
+        low, high = (end and end.substitute(values) for end in (self.low, self.high))
+        return Guard(self.expr.substitute(values), low, high)
+
+    def holds(self, point: Mapping[str, int]) -> bool:
+        return all(slack.evaluate(point) >= 0 for slack in self.slacks)
+
+
+class Domain:
+    """The points at which every variable is in its range and every guard holds.
+
+    A range may mention sizes and earlier variables. A name with no range is a size, and is at least 1.
+    """
+
+    ranges: Mapping[str, Interval]
+    guards: tuple[Guard, ...]
+
+    def __init__(
+        self,
+        ranges: Mapping[str, tuple[ExprLike, ExprLike]] = MappingProxyType({}),
+        guards: Iterable[tuple[ExprLike, ExprLike | None, ExprLike | None]] = (),
+    ) -> None:
+        intervals = {name: Interval(as_expr(low), as_expr(high)) for name, (low, high) in ranges.items()}
+        vars(self).update(ranges=MappingProxyType(intervals), guards=tuple(Guard.of(*g) for g in guards))
+
+    def with_variable(self, name: str, low: ExprLike, high: ExprLike) -> Domain:
+        """This domain with one more variable, or with another range for one that it has."""
+        interval = Interval(as_expr(low), as_expr(high))
+        if name in self.names:  # what was learned of it no longer holds
+            return Domain({**self.ranges, name: interval}, self.guards)
+        facts = Facts(self.facts)
+        _declare(facts, {name: interval})
+        names = self.names.union((name,), interval.low.variables, interval.high.variables)
+        return self._extended(MappingProxyType({**self.ranges, name: interval}), self.guards, facts, names)
+
+    def with_guard(self, expr: ExprLike, low: ExprLike | None, high: ExprLike | None) -> Domain:
+        """The part of this domain where `low <= expr <= high`."""
+        guard, facts = Guard.of(expr, low, high), Facts(self.facts)
+        _assume(facts, guard, self.simplifier)
+        return self._extended(self.ranges, (*self.guards, guard), facts, self.names | guard.variables)
+
+    def bounds(self, expr: ExprLike) -> Bounds:
+        """Ends between which `expr` stays. They need not be reached."""
+        return self.facts.bounds(as_expr(expr))
+
+    def is_nonnegative(self, expr: ExprLike) -> bool:
+        """True only if that is proved. False says nothing."""
+        return self.known_empty or self.simplifier.is_nonnegative(as_expr(expr))
+
+    def implies(self, guard: Guard) -> bool:
+        """True only if the guard is proved to hold everywhere."""
+        limits = guard.limits
+        return bool(limits and self.bounds(guard.expr).within(limits)) or all(
+            map(self.is_nonnegative, guard.slacks)
+        )
+
+    def known_factor(self, expr: ExprLike) -> int:
+        """A number that `expr` is always a multiple of; 0 if it is always 0."""
+        return math.gcd(*self.facts.congruence(as_expr(expr)))
+
+    def simplify(self, expr: ExprLike) -> Expr:
+        """An expression with the same value at every point of the domain."""
+        return as_expr(expr) if self.known_empty else self.simplifier.simplify(as_expr(expr))
+
+    def contains(self, point: Mapping[str, int]) -> bool:
+        """Whether the domain has this point, which gives a value to every variable and size."""
+        if missing := self.names - point.keys():
+            raise ArgumentError(f"no value is given for {', '.join(sorted(missing))}")
+        sizes_are_positive = all(point[name] >= 1 for name in self.names - self.ranges.keys())
+        return sizes_are_positive and all(guard.holds(point) for guard in self.conditions)
+
+    @property
+    def known_empty(self) -> bool:
+        """True only if the domain is empty. False says nothing."""
+        return self.facts.contradictory
+
+    @cached_property
+    def conditions(self) -> tuple[Guard, ...]:
+        """The ranges, as guards, and then the guards."""
+        return (*[Guard(variable(name), *ends) for name, ends in self.ranges.items()], *self.guards)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every variable, and every size that a range or guard mentions."""
+        parts = [end.variables for ends in self.ranges.values() for end in ends if end.terms]
+        return frozenset(self.ranges).union(*parts, *[guard.variables for guard in self.guards])
+
+    @cached_property
+    def facts(self) -> Facts:
+        facts = Facts()
+        _declare(facts, self.ranges)
+        for guard in self.guards:
+            _assume(facts, guard, Simplifier(facts))
+        return facts
+
+    @cached_property
+    def simplifier(self) -> Simplifier:
+        return Simplifier(self.facts)
+
+    @staticmethod
+    def _extended(
+        ranges: Mapping[str, Interval], guards: tuple[Guard, ...], facts: Facts, names: frozenset[str]
+    ) -> Domain:
+        domain = object.__new__(Domain)
+        vars(domain).update(ranges=ranges, guards=guards, facts=facts, names=names)
+        return domain
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a Domain is immutable")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Domain) and self.ranges == other.ranges and self.guards == other.guards
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.ranges.items()), self.guards))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Domain, (dict(self.ranges), self.guards)
+
+    def __repr__(self) -> str:
+        ranges = {name: tuple(ends) for name, ends in self.ranges.items()}
+        return f"Domain({ranges}, {[tuple(guard) for guard in self.guards]})"
+
+
+def _declare(facts: Facts, ranges: Mapping[str, Interval]) -> None:
+    symbolic = []
+    for name, (low, high) in ranges.items():
+        if low.terms or high.terms:
+            symbolic.append(Guard(variable(name), low, high))
+            facts.declare(Variable(name), UNBOUNDED)
+        else:
+            facts.declare(Variable(name), Bounds(low.constant, high.constant))
+    for guard in symbolic:
+        _assume(facts, guard, Simplifier(facts))
+
+
+def _assume(facts: Facts, guard: Guard, before: Simplifier) -> None:
+    """Learn a guard as it is written and as it simplifies, since later questions come in both forms."""
+    if facts.contradictory:
+        return
+    if limits := guard.limits:
+        conditions = [(guard.expr, limits)]
+    else:
+        conditions = [(slack, Bounds(0, INFINITY)) for slack in guard.slacks]
+    conditions += [(before.simplify(expr), limits) for expr, limits in conditions]
+    for expr, limits in dict.fromkeys(conditions):
+        facts.learn(expr, limits)
+    if not guard.limits or any(Variable(name) not in facts.atoms for name in guard.expr.variables):
+        facts.related |= guard.variables

@@ -1,0 +1,285 @@
+"""What ranges and guards say about expressions without any search: bounds and congruences."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from functools import reduce
+from itertools import accumulate
+
+from inbounds.indexing.bounds import ANY_INTEGER, INFINITY, UNBOUNDED, Bounds, Congruence, End, is_finite
+from inbounds.indexing.expr import (
+    Atom,
+    Expr,
+    Extremum,
+    Maximum,
+    Minimum,
+    Product,
+    Quotient,
+    Remainder,
+    Terms,
+    from_coefficients,
+    from_terms,
+    weighted_sum,
+)
+
+_SIZE = Bounds(1, INFINITY)
+_NOTHING = Bounds(0, 0)
+# Past these, a sum is bounded term by term, which keeps the cost linear.
+_REGROUPED_TERMS, _REGROUPED_DEPTH = 12, 4
+
+
+def primitive(expr: Expr, limits: Bounds) -> tuple[Expr, Bounds]:
+    """The same condition on a sum with no constant, no common factor, and a positive major term."""
+    factor = math.gcd(*[k for _, k in expr.terms]) * (1 if major_first(expr.terms)[0][1] > 0 else -1)
+    reduced = from_terms(0, tuple([(atom, k // factor) for atom, k in expr.terms]))
+    return reduced, Bounds(limits.low - expr.constant, limits.high - expr.constant).unscaled(factor)
+
+
+def major_first(terms: Terms) -> list[tuple[Atom, int]]:
+    return sorted(terms, key=lambda term: -abs(term[1]))
+
+
+class Facts:
+    """Limits on atoms and sums. A Domain fills one in with `declare` and `learn`, and then only reads it."""
+
+    def __init__(self, parent: Facts | None = None) -> None:
+        self.atoms: dict[Atom, Bounds] = dict(parent.atoms) if parent else {}
+        self.sums: dict[Expr, Bounds] = dict(parent.sums) if parent else {}
+        self.congruences: dict[Expr, Congruence] = dict(parent.congruences) if parent else {}
+        self.related: frozenset[str] = parent.related if parent else frozenset()  # names in symbolic ends
+        self.contradictory: bool = parent.contradictory if parent else False
+        self._bounds: dict[Expr | Atom, Bounds] = {}
+        self._congruences: dict[Expr, Congruence] = {}
+
+    def bounds(self, expr: Expr) -> Bounds:
+        found = self._bounds.get(expr)
+        if found is None:
+            low = high = expr.constant
+            for atom, k in expr.terms:
+                least, most = self._bounds.get(atom) or self.atom_bounds(atom)
+                if k < 0:
+                    least, most = most, least
+                low += k * least
+                high += k * most
+            found = Bounds(low, high)
+            if len(expr.terms) > 1:
+                found = self._correlated(expr, found)
+            self._bounds[expr] = found
+        return found
+
+    def atom_bounds(self, atom: Atom) -> Bounds:
+        found = self._bounds.get(atom)
+        if found is None:
+            learned = self.atoms.get(atom)
+            if not atom.operands:
+                found = learned or _SIZE
+            else:
+                found = self._operation_bounds(atom)
+                found = found.meet(learned) if learned else found
+            self._bounds[atom] = found
+        return found
+
+    def congruence(self, expr: Expr) -> Congruence:
+        found = self._congruences.get(expr)
+        if found is None:
+            found = self._termwise_congruence(expr)
+            coefficients = dict(expr.terms)
+            for known, congruence in self.congruences.items():
+                if multiple := _multiple_in(coefficients, known):
+                    rest = self._termwise_congruence(expr - known * multiple)
+                    found = found.meet(rest.plus(congruence, multiple)) or found
+            self._congruences[expr] = found
+        return found
+
+    def declare(self, atom: Atom, limits: Bounds) -> None:
+        """Give limits to a variable that no fact mentions yet."""
+        self.atoms[atom] = limits
+        self.contradictory |= limits.low > limits.high
+
+    def learn(self, expr: Expr, limits: Bounds) -> None:
+        """Record that `expr` lies within `limits`, and what follows for its parts."""
+        pending = [(expr, limits)]
+        budget = 64 + 4 * len(expr.terms)  # parts that share atoms can narrow one another a step at a time
+        while pending and budget and not self.contradictory:
+            budget -= 1
+            expr, limits = pending.pop()
+            before = self.bounds(expr)
+            if max(limits.low, before.low) > min(limits.high, before.high):
+                self.contradictory = True
+            elif not before.within(limits):
+                pending += self._record(*primitive(expr, limits))
+
+    def _record(self, expr: Expr, limits: Bounds) -> list[tuple[Expr, Bounds]]:
+        """Store one fact, and return those that follow from it."""
+        atom = expr.as_atom
+        narrowed = limits.meet(self.bounds(expr))
+        if narrowed.low > narrowed.high:
+            self.contradictory = True
+            return []
+        if atom:
+            self.atoms[atom] = narrowed
+        else:
+            self.sums[expr] = limits.meet(self.sums.get(expr, UNBOUNDED))
+        following = self._operand_limits(atom, narrowed) if atom else self._part_limits(expr, limits)
+        self._bounds.clear()
+        self._congruences.clear()
+        return following
+
+    def _operand_limits(self, atom: Atom, limits: Bounds) -> list[tuple[Expr, Bounds]]:
+        low, high = limits
+        match atom:
+            case Quotient(numerator, Expr(as_int=int(size))):
+                return [(numerator, Bounds(low * size, high * size + size - 1))]
+            case Remainder(numerator, Expr(as_int=int(size))):
+                if low == high:
+                    self._record_congruence(numerator, Congruence(size, low))
+                first, last = self.bounds(numerator)
+                if is_finite(first) and not low <= first % size <= high:
+                    first += (low - first) % size
+                if is_finite(last) and not low <= last % size <= high:
+                    last -= (last - high) % size
+                return [(numerator, Bounds(first, last))]
+            case Minimum(left, right):
+                pairs = ((left, self.bounds(right)), (right, self.bounds(left)))
+                return [(each, Bounds(low, high if other.low > high else INFINITY)) for each, other in pairs]
+            case Maximum(left, right):
+                pairs = ((left, self.bounds(right)), (right, self.bounds(left)))
+                return [(each, Bounds(low if other.high < low else -INFINITY, high)) for each, other in pairs]
+        return []
+
+    def _record_congruence(self, expr: Expr, congruence: Congruence) -> None:
+        terms = expr - expr.constant
+        shifted = Congruence(congruence.modulus, congruence.residue - expr.constant)
+        if both := shifted.meet(self.congruence(terms)):
+            self.congruences[terms] = both
+        else:
+            self.contradictory = True
+
+    def _part_limits(self, expr: Expr, limits: Bounds) -> list[tuple[Expr, Bounds]]:
+        """Limits on each term, on the major digits together, and on the sum with a quotient multiplied out."""
+        terms = major_first(expr.terms)
+        negated = [self.atom_bounds(atom).scaled(-k) for atom, k in terms]
+        before = list(accumulate(negated, Bounds.plus, initial=_NOTHING))
+        after = list(accumulate(reversed(negated), Bounds.plus, initial=limits))[::-1]
+        parts = [(atom.expr * k, before[at].plus(after[at + 1])) for at, (atom, k) in enumerate(terms)]
+        if len(terms) > _REGROUPED_TERMS:
+            return parts
+        for count in range(len(terms) - 1, 1, -1):
+            if math.gcd(*[k for _, k in terms[:count]]) > 1:
+                parts.append((from_coefficients(0, dict(terms[:count])), after[count]))
+                break
+        atom, k = terms[-1]
+        if k == 1 and isinstance(atom, Quotient) and (size := atom.divisor.as_int):
+            widened = Bounds(limits.low * size, limits.high * size + size - 1)
+            parts.append(((expr - atom.expr) * size + atom.numerator, widened))
+        return parts
+
+    def _operation_bounds(self, atom: Atom) -> Bounds:
+        if isinstance(atom, Product):
+            powers = [
+                self.atom_bounds(factor).power(count) for factor, count in Counter(atom.factors).items()
+            ]
+            return reduce(Bounds.times, powers)
+        left, right = self.bounds(atom.operands[0]), self.bounds(atom.operands[1])
+        if isinstance(atom, Extremum):
+            return Bounds(atom.compute(left.low, right.low), atom.compute(left.high, right.high))
+        numerator, size = atom.operands[0], atom.operands[1].as_int
+        if isinstance(atom, Quotient):
+            return Bounds(left.low // size, left.high // size) if size else left.quotient(right)
+        if not size or left.high - left.low < size:
+            return left.remainder(right)
+        step = math.gcd(size, *[k for _, k in numerator.terms])
+        return Bounds(numerator.constant % step, size - step + numerator.constant % step)
+
+    def _correlated(self, expr: Expr, found: Bounds) -> Bounds:
+        """Narrow the term-by-term bounds of a sum whose terms do not vary independently."""
+        coefficients = dict(expr.terms)
+        touching = [known for known in self.sums if any(atom in coefficients for atom, _ in known.terms)]
+        if touching:
+            low = -self._highest({atom: -k for atom, k in expr.terms}, touching)
+            found = Bounds(low + expr.constant, self._highest(coefficients, touching) + expr.constant)
+        if len(coefficients) > _REGROUPED_TERMS:
+            return found
+        for atom, _ in reversed(expr.terms):
+            if type(atom) is Quotient and atom.depth <= _REGROUPED_DEPTH and (size := atom.divisor.as_int):
+                linked = {inner for inner, _ in atom.numerator.terms}
+                for known in touching:
+                    if not atom.variables.isdisjoint(known.variables):
+                        linked.update(other for other, _ in known.terms if other is not atom)
+                if not linked.isdisjoint(coefficients):
+                    group = {other: k for other, k in expr.terms if other in linked}
+                    return found.meet(self._regrouped(expr, atom, size, from_coefficients(0, group)))
+        return found
+
+    def _regrouped(self, expr: Expr, quotient: Quotient, size: int, group: Expr) -> Bounds:
+        """Bound `group + k * (x / n)` through `n * (x / n) = x - x mod n`, which lets `x` meet the group."""
+        k = dict(expr.terms)[quotient]
+        whole = group * size + quotient.numerator * k
+        step = math.gcd(k, *[c for _, c in group.terms])
+        together = self.bounds(whole).plus(Bounds(0, size - 1).scaled(-k)).unscaled(size * step).scaled(step)
+        return together.plus(self.bounds(weighted_sum(((expr, 1), (group, -1), (quotient.expr, -k)))))
+
+    def _highest(self, coefficients: dict[Atom, int], sums: list[Expr]) -> End:
+        """An upper bound: keep trading a multiple of a known sum for its limit, best trade first."""
+        best, traded, unused = self._ceiling(coefficients, 0), 0, list(sums)
+        while True:
+            choice = None
+            for known in unused:
+                multiple = _multiple_in(coefficients, known)
+                limit = self.sums[known][multiple > 0]
+                if multiple and is_finite(limit):
+                    rest = dict(coefficients)
+                    for atom, k in known.terms:
+                        rest[atom] = rest.get(atom, 0) - k * multiple
+                    if (ceiling := self._ceiling(rest, traded + multiple * limit)) < best:
+                        best, choice = ceiling, (known, rest, traded + multiple * limit)
+            if choice is None:
+                return INFINITY if best[0] else best[1]
+            known, coefficients, traded = choice
+            unused.remove(known)
+
+    def _ceiling(self, coefficients: Mapping[Atom, int], total: int) -> tuple[int, int]:
+        """How many terms have no upper bound, and the sum of the others' bounds."""
+        unbounded = 0
+        for atom, k in coefficients.items():
+            end = k * self.atom_bounds(atom)[k > 0]
+            if type(end) is int:
+                total += end
+            else:
+                unbounded += 1
+        return unbounded, total
+
+    def _termwise_congruence(self, expr: Expr) -> Congruence:
+        total = Congruence(0, expr.constant)
+        for atom, k in expr.terms:
+            alone = self._atom_congruence(atom) if atom.expr is expr else self.congruence(atom.expr)
+            total = total.plus(alone, k)
+        return total
+
+    def _atom_congruence(self, atom: Atom) -> Congruence:
+        low, high = self.atom_bounds(atom)
+        if low == high:
+            return Congruence(0, low)
+        match atom:
+            case Product(factors):
+                return reduce(Congruence.times, [self.congruence(factor.expr) for factor in factors])
+            case Extremum(left, right):
+                return self.congruence(left).join(self.congruence(right))
+            case Remainder(numerator, divisor):
+                return self.congruence(numerator).plus(self.congruence(divisor).times(ANY_INTEGER))
+            case Quotient(numerator, Expr(as_int=int(size))):
+                modulus, residue = self.congruence(numerator)
+                return ANY_INTEGER if modulus % size else Congruence(modulus // size, residue // size)
+        return ANY_INTEGER
+
+
+def _multiple_in(coefficients: Mapping[Atom, int], known: Expr) -> int:
+    """The multiple of `known` that cancels the most major term it shares with a sum, or 0."""
+    largest = multiple = 0
+    for atom, k in known.terms:
+        ours = coefficients.get(atom)
+        if ours and abs(k) > largest and not ours % k:
+            largest, multiple = abs(k), ours // k
+    return multiple

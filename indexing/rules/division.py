@@ -1,0 +1,190 @@
+"""Rules for `x / n` and `x mod n`, where `n` is a constant above 1.
+
+Together they cut a mixed-radix sum at `n` in one canonical way: digits above the cut leave the division
+(`pull_multiples`), digits below it drop out (`drop_low_digits`), and a quotient at the bottom or a remainder at
+the top of what is left is opened. So `(x / a) / b` and `x / (a * b)` come out as the same atom, whatever
+`x` is made of, and that is what lets `join_digits` put separately simplified digits together again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import gcd
+from typing import TYPE_CHECKING
+
+from inbounds.indexing.bounds import is_finite
+from inbounds.indexing.expr import (
+    Atom,
+    Division,
+    Expr,
+    Quotient,
+    Remainder,
+    as_expr,
+    from_terms,
+    weighted_sum,
+)
+from inbounds.indexing.rules import sizes
+
+if TYPE_CHECKING:
+    from inbounds.indexing.simplifier import Simplifier
+
+# Most rules restate `x = n * q + r` and so serve both operations: `wraps` is true for the remainder.
+DivisionRule = Callable[["Simplifier", Expr, int, bool], Expr | None]
+
+
+def constant_quotient(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+    """`x / n = q` and `x mod n = x - q*n`, if `x` stays between `q*n` and `q*n + n - 1`."""
+    low, high = s.bounds(x)
+    if low // n != high // n:
+        return None
+    return x - low // n * n if wraps else as_expr(low // n)
+
+
+def known_residue(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+    """`x mod n = r`, if the guards put `x` in one residue class."""
+    if not s.facts.congruences:
+        return None
+    modulus, residue = s.facts.congruence(x)
+    return None if modulus % n else as_expr(residue % n)
+
+
+def pull_multiples(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+    """`(a*n + b) / n = a + b / n` and `(a*n + b) mod n = b mod n`."""
+    kept = tuple([term for term in x.terms if term[1] % n])
+    if len(kept) == len(x.terms) and 0 <= x.constant < n:
+        return None
+    rest = from_terms(x.constant % n, kept)
+    low = s.bounds(rest).low
+    if low < 0 <= s.bounds(x).low and is_finite(low) and any(k > 0 for _, k in kept):
+        rest -= low // n * n  # a nonnegative numerator stays so: it needs no floor correction in C
+    if rest is x:
+        return None
+    return s.remainder(rest, n) if wraps else (x - rest) // n + s.quotient(rest, n)
+
+
+def drop_low_digits(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+    """`(a*g + b) / (g*m) = a / m` and `(a*g + b) mod (g*m) = (a mod m) * g + b`, if `0 <= b < g`."""
+    for g in common_factors(x, n):
+        low_digits = from_terms(x.constant, tuple([term for term in x.terms if term[1] % g]))
+        low, high = s.bounds(low_digits)
+        if low // g == high // g:
+            a = from_terms(low // g, tuple([(atom, k // g) for atom, k in x.terms if not k % g]))
+            if not wraps:
+                return s.quotient(a, n // g)
+            return weighted_sum(((s.remainder(a, n // g), g), (low_digits, 1)), -(low // g) * g)
+    return None
+
+
+def negate_numerator(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+    """`(-x) / n = -((x + n - 1) / n)` and `(-x) mod n = n - 1 - (x + n - 1) mod n`."""
+    if any(k > 0 for _, k in x.terms):
+        return None
+    return n - 1 - s.remainder(n - 1 - x, n) if wraps else -s.quotient(n - 1 - x, n)
+
+
+def small_residues(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+    """`(a*k) mod n = a * (k mod n)`, and the quotient is linear too, if that sum never wraps."""
+    if all(2 * abs(k) <= n for _, k in x.terms) and len(x.terms) > 1:
+        return None
+    spread, residues = 0, []
+    for atom, k in x.terms:
+        low, high = s.facts.atom_bounds(atom)
+        residue = k % n if 2 * (k % n) <= n else k % n - n
+        if len(x.terms) == 1 and high - low == 1:  # any function of two values is linear
+            residue = (x.constant + k * high) % n - (x.constant + k * low) % n
+        spread += abs(residue) * (high - low)
+        if spread >= n or not residue:
+            return None
+        residues.append((atom, residue))
+    reduced = from_terms(x.constant, tuple(residues))
+    left_over = constant_quotient(s, reduced, n, True)
+    return left_over if wraps or left_over is None else (x - left_over) // n
+
+
+def drop_inner_remainder(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+    """`((y mod m) * k + b) mod n = (y*k + b) mod n`, if `n` divides `k*m`."""
+    for atom, k in x.terms:
+        if type(atom) is Remainder and (m := atom.divisor.as_int) and not k * m % n:
+            return s.remainder(_unwrapped(s, x, atom, k), n)
+    return None
+
+
+def lift_remainder(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+    """`((y mod m) * k + b) / n = ((y*k + b) / n) mod (k*m / n)`, if `n` divides `k*m` and `0 <= b < k`."""
+    for atom, k in x.terms:
+        if type(atom) is Remainder and (m := atom.divisor.as_int) and not k * m % n:
+            low, high = s.bounds(x)
+            count = abs(k) * m // n
+            if high // n - low // n == count - 1:  # with fewer values, the remainder would lose a bound
+                first = low // n
+                return s.remainder(s.quotient(_unwrapped(s, x - first * n, atom, k), n), count) + first
+    return None
+
+
+def merge_quotients(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+    """`(y / m + b) / n = (y + b*m) / (m*n)`, also where the inner quotient stands under a remainder."""
+    opened = as_quotient(s, x)
+    return s.quotient(opened[0], opened[1] * n) if opened else None
+
+
+def open_size_division(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+    """The last three rules, where the inner division is by an expression."""
+    if any(isinstance(atom, Division) and atom.divisor.terms for atom, _ in x.terms):
+        return sizes.open_size_division(s, x, as_expr(n), wraps)
+    return None
+
+
+def as_quotient(s: Simplifier, x: Expr) -> tuple[Expr, int] | None:
+    """`(y, m)` with `x = y / m`, if the lowest digit of `x` comes from a quotient."""
+    for atom, k in reversed(x.terms):
+        if k in (1, -1) and (opened := _atom_as_quotient(s, atom)):
+            y, m = opened
+            return s.sum(weighted_sum(((x, m), (atom.expr, -k * m), (y, k)), 0 if k > 0 else m - 1)), m
+    return None
+
+
+def common_factors(x: Expr, n: int) -> list[int]:
+    """Divisors of `n` at which `x` might split into high and low digits, largest first."""
+    found, running = set(), n
+    for k in sorted([abs(k) for _, k in x.terms], reverse=True):
+        running = gcd(running, k)
+        found.add(running)
+        found.add(gcd(n, k))
+    found.discard(1)
+    return sorted(found, reverse=True)
+
+
+def _atom_as_quotient(s: Simplifier, atom: Atom) -> tuple[Expr, int] | None:
+    if type(atom) is Quotient and (m := atom.divisor.as_int):
+        return atom.numerator, m
+    # Rewriting a remainder that a guard narrows would hide it from that guard.
+    is_plain = type(atom) is Remainder and atom not in s.facts.atoms
+    if is_plain and (count := atom.operands[1].as_int) and (opened := as_quotient(s, atom.operands[0])):
+        return s.remainder(opened[0], opened[1] * count), opened[1]
+    return None
+
+
+def _unwrapped(s: Simplifier, x: Expr, remainder: Remainder, k: int) -> Expr:
+    return s.sum(weighted_sum(((x, 1), (remainder.expr, -k), (remainder.numerator, k))))
+
+
+QUOTIENT_RULES: tuple[DivisionRule, ...] = (
+    constant_quotient,
+    pull_multiples,
+    drop_low_digits,
+    negate_numerator,
+    small_residues,
+    lift_remainder,
+    merge_quotients,
+    open_size_division,
+)
+REMAINDER_RULES: tuple[DivisionRule, ...] = (
+    constant_quotient,
+    known_residue,
+    pull_multiples,
+    drop_low_digits,
+    negate_numerator,
+    small_residues,
+    drop_inner_remainder,
+    open_size_division,
+)

@@ -1,0 +1,98 @@
+"""Rules that combine the terms of a sum. Each is a use of `x = (x / n) * n + x mod n`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from inbounds.indexing.expr import Atom, Expr, Quotient, Remainder, weighted_sum
+
+if TYPE_CHECKING:
+    from inbounds.indexing.simplifier import Simplifier
+
+# A rule looks at one term, `k * atom`, of a sum whose coefficients it is given.
+SumRule = Callable[["Simplifier", Expr, Mapping[Atom, int], Atom, int], Expr | None]
+
+
+def join_digits(s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int) -> Expr | None:
+    """`(x / n) * n + x mod n = x`, and `((x / n) mod m) * n + x mod n = x mod (m*n)`."""
+    k, x = terms[atom], atom.operands[0]
+    neighbours = [other for other, c in total.terms if abs(c) == abs(k) * n and other.operands]
+    if not neighbours:
+        return None
+    carry = s.quotient(x, n)
+    if _holds(terms, carry, k * n):
+        return weighted_sum(((total, 1), (atom.expr, -k), (carry, -k * n), (x, k)))
+    for upper in neighbours:
+        if type(upper) is Remainder and (m := upper.divisor.as_int) and _ends_in(upper.numerator, carry):
+            step = terms[upper] // k
+            offset = 0 if step > 0 else n * (m - 1)
+            joined = s.sum(weighted_sum(((upper.numerator, step), (atom.expr, 1)), offset))
+            if all(other is not atom for other, _ in joined.terms):
+                parts = ((atom.expr, -k), (upper.expr, -k * step), (s.remainder(joined, m * n), k))
+                return weighted_sum(((total, 1), *parts), -k * offset)
+    return None
+
+
+def subtract_remainder(
+    s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int
+) -> Expr | None:
+    """`x - x mod n = (x / n) * n`."""
+    k = terms[atom]
+    for x in _minuends(total, atom, -k):
+        if _holds(terms, x, -k) and (left_over := s.remainder(x, n)).terms == atom.expr.terms:
+            return weighted_sum(((total, 1), (x, k), (left_over, -k), (s.quotient(x, n), -k * n)))
+    return None
+
+
+def subtract_quotient(
+    s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int
+) -> Expr | None:
+    """`x - (x / n) * n = x mod n`."""
+    k = terms[atom]
+    candidates = [(atom.operands[0], -k // n, n)] if type(atom) is Quotient and not k % n else []
+    candidates += [
+        (other.expr, c, -k // c)
+        for other, c in total.terms
+        if -k // c > 1 and not k % c and other.operands and atom.variables <= other.variables
+    ]
+    for x, c, m in candidates:
+        if _holds(terms, x, c) and (carry := s.quotient(x, m)).terms == atom.expr.terms:
+            return weighted_sum(((total, 1), (x, -c), (carry, c * m), (s.remainder(x, m), c)))
+    return None
+
+
+def exact_quotient(s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int) -> Expr | None:
+    """`(x / n) * n = x - r`, if the guards say that `x mod n` is `r`."""
+    k, x = terms[atom], atom.operands[0]
+    if not s.facts.congruences or k % n:
+        return None
+    modulus, residue = s.facts.congruence(x)
+    return None if modulus % n else weighted_sum(((total, 1), (atom.expr, -k), (x - residue % n, k // n)))
+
+
+def _holds(terms: Mapping[Atom, int], part: Expr, multiple: int) -> bool:
+    """Whether a sum has exactly this multiple of each of `part`'s terms."""
+    return bool(part.terms) and all(terms.get(atom) == k * multiple for atom, k in part.terms)
+
+
+def _ends_in(x: Expr, carry: Expr) -> bool:
+    """Whether the lowest digit of `x` is `carry`, or a remainder of something that ends in it."""
+    return bool(carry.terms) and any(
+        k in (1, -1)
+        and (atom is carry.terms[-1][0] or (type(atom) is Remainder and _ends_in(atom.numerator, carry)))
+        for atom, k in x.terms
+    )
+
+
+def _minuends(total: Expr, remainder: Atom, coefficient: int) -> list[Expr]:
+    """What `remainder` may be the low part of: its own numerator, or a wider remainder of that."""
+    x = remainder.operands[0]
+    wider = [a.expr for a, c in total.terms if c == coefficient and type(a) is Remainder and a.numerator is x]
+    return [x, *wider]
+
+
+SUM_RULES: Mapping[type[Atom], tuple[SumRule, ...]] = {
+    Quotient: (subtract_quotient, exact_quotient),
+    Remainder: (join_digits, subtract_remainder, subtract_quotient),
+}

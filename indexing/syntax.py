@@ -1,0 +1,275 @@
+"""Reads map text into a tree that keeps how each expression was written, and where."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from inbounds.indexing.errors import InboundsError, LimitError, ParseError, Source, Span
+from inbounds.indexing.expr import Expr, as_expr, ceildiv, maximum, minimum, variable
+
+MAX_NESTING = 256  # open parentheses and signs
+MAX_NUMBER_BITS = 1024
+MAX_TERMS = 512  # distinct terms in one sum
+MAX_CONDITIONS = 512  # ranges and guards in one map
+
+NAME = re.compile(r"(?!(?:mod|floordiv|ceildiv|in)\b)[^\W\d]\w*")
+OPERATIONS: dict[str, Callable[..., Expr]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.floordiv,
+    "mod": operator.mod,
+    "ceildiv": ceildiv,
+    "neg": operator.neg,
+    "min": minimum,
+    "max": maximum,
+}
+DIVISIONS = frozenset({"/", "mod", "ceildiv"})
+
+_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "mod": 2, "ceildiv": 2, "neg": 3}
+_TOKEN = re.compile(r"\w+|->|[^\s\ufeff]")
+_HINTS = {"%": "write a remainder as 'mod'", ".": "numbers are integers", "=": "write 'x in [low, high]'"}
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    """A "number", a "name", or a key of `OPERATIONS` with its operands. `floordiv` is read as "/"."""
+
+    operator: str
+    operands: tuple[Node, ...] = field(repr=False)
+    span: Span
+    value: Expr
+
+    def walk(self) -> Iterator[Node]:
+        """This node and all below it, operands first. A long sum is too deep a tree to recurse over."""
+        pending, found = [self], []
+        while pending:
+            found.append(pending.pop())
+            pending += found[-1].operands
+        return reversed(found)
+
+
+class Condition(NamedTuple):
+    """`expr in [low, high]`."""
+
+    expr: Node
+    low: Node
+    high: Node
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class MapSyntax:
+    dimensions: tuple[Node, ...]
+    range_variables: tuple[Node, ...]
+    runtime_variables: tuple[Node, ...]
+    results: tuple[Node, ...]
+    ranges: tuple[Condition, ...]  # the first condition on each bare variable or size
+    guards: tuple[Condition, ...]
+    head: Span  # the declarations, before the arrow
+
+
+def parse_map(source: Source) -> MapSyntax:
+    """`KNOWN EMPTY` names no variables, and is read as `() -> ()` under a guard that fails."""
+    parser = _Parser(source)
+    whole = Span(source, parser.token.start, len(source.text.rstrip()))
+    if parser.accept("KNOWN"):
+        parser.expect("EMPTY")
+        parser.expect("")
+        zero, one = (Node("number", (), whole, as_expr(number)) for number in (0, 1))
+        return MapSyntax((), (), (), (), (), (Condition(zero, one, one, whole),), whole)
+    dimensions = parser.bracketed("(", parser.name, ")")
+    range_variables = parser.bracketed("[", parser.name, "]") if parser.token.text == "[" else ()
+    runtime_variables = parser.bracketed("{", parser.name, "}") if parser.token.text == "{" else ()
+    head = Span(source, whole.start, len(source.text[: parser.expect("->").start].rstrip()))
+    results = parser.bracketed("(", parser.expression, ")")
+    parser.accept(",")
+    if parser.token.text:
+        parser.expect("domain")
+        parser.expect(":")
+    ranges: dict[str, Condition] = {}
+    guards = []
+    for condition in parser.conditions():
+        subject = condition.expr
+        if subject.operator != "name" or ranges.setdefault(str(subject.value), condition) is not condition:
+            guards.append(condition)
+    return MapSyntax(
+        dimensions, range_variables, runtime_variables, results, (*ranges.values(),), (*guards,), head
+    )
+
+
+def parse_expressions(source: Source) -> tuple[Node, ...]:
+    """Expressions separated by commas; none if the text is blank."""
+    parser = _Parser(source)
+    return parser.listed(parser.expression, "")
+
+
+def parse_conditions(source: Source) -> tuple[Condition, ...]:
+    """What may follow `domain:`."""
+    return _Parser(source).conditions()
+
+
+class _Token(NamedTuple):
+    text: str  # empty at the end
+    start: int
+    end: int
+
+
+class _Parser:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._rest = _TOKEN.finditer(source.text)
+        self.token = _Token("", 0, 0)
+        self._advance()
+
+    def accept(self, text: str) -> _Token | None:
+        return self._advance() if self.token.text == text else None
+
+    def expect(self, text: str, wanted: str = "") -> _Token:
+        if token := self.accept(text):
+            return token
+        raise self._unexpected(wanted or _shown(text))
+
+    def bracketed(self, opening: str, item: Callable[[], _Item], closing: str) -> tuple[_Item, ...]:
+        self.expect(opening)
+        return self.listed(item, closing)
+
+    def listed(self, item: Callable[[], _Item], closing: str) -> tuple[_Item, ...]:
+        items = []
+        while self.token.text != closing:
+            items.append(item())
+            if self.token.text != closing:
+                self.expect(",", f"',' or {_shown(closing)}")
+        self._advance()
+        return tuple(items)
+
+    def conditions(self) -> tuple[Condition, ...]:
+        found: list[Condition] = []
+        while self.token.text:
+            expr = self.expression()
+            if expr.span.text == "is_simplified" and self.accept(":"):  # a flag in older dumps
+                self.name()
+                continue
+            self.expect("in", "'in [low, high]'")
+            self.expect("[")
+            low = self.expression()
+            self.expect(",")
+            high = self.expression()
+            found.append(
+                Condition(expr, low, high, Span(self._source, expr.span.start, self.expect("]").end))
+            )
+            if len(found) > MAX_CONDITIONS:
+                raise LimitError(f"a map has more than {MAX_CONDITIONS} ranges and guards", found[-1].span)
+            self.accept(",")  # older dumps break the line instead
+        return tuple(found)
+
+    def name(self) -> Node:
+        if not NAME.fullmatch(self.token.text):
+            raise self._unexpected("a name")
+        token = self._advance()
+        return Node("name", (), self._span(token), variable(token.text))
+
+    def expression(self) -> Node:
+        """Operator precedence with explicit stacks, so that no input reaches Python's recursion limit."""
+        values: list[Node] = []
+        pending: list[_Token] = []  # operators, "(", function names, and a function's comma
+        while True:
+            values.append(self._operand(pending))
+            while (sign := self.token.text.replace("floordiv", "/")) not in _PRECEDENCE or sign == "neg":
+                self._reduce(values, pending, 1)
+                if not pending:
+                    return values[0]
+                if pending[-1].text in ("min", "max"):
+                    pending.append(self.expect(",", f"',' ({pending[-1].text} takes two operands)"))
+                    break
+                self._close(values, pending)
+            else:
+                self._reduce(values, pending, _PRECEDENCE[sign])
+                pending.append(self._advance()._replace(text=sign))
+
+    def _operand(self, pending: list[_Token]) -> Node:
+        """The next number or name. What opens before it goes on the stack."""
+        while True:
+            token = self.token
+            if len(pending) > 3 * MAX_NESTING or self._depth(pending) > MAX_NESTING:
+                raise LimitError(f"an expression nests more than {MAX_NESTING} deep", self._span(pending[-1]))
+            if token.text in ("-", "("):
+                pending.append(self._advance()._replace(text="neg" if token.text == "-" else "("))
+            elif token.text.isascii() and token.text.isdecimal():
+                # The slice keeps a huge number from int()'s own limit, and still leaves it past ours.
+                value = as_expr(int(self._advance().text.lstrip("0")[:MAX_NUMBER_BITS] or "0"))
+                return self._checked(Node("number", (), self._span(token), value))
+            elif not NAME.fullmatch(token.text):
+                raise self._unexpected("an expression")
+            else:
+                node = self.name()
+                if self.token.text != "(":
+                    return node
+                if token.text not in ("min", "max"):
+                    raise ParseError(
+                        f"unknown function {_shown(token.text)}; there are min and max", node.span
+                    )
+                self._advance()
+                pending.append(token)
+
+    @staticmethod
+    def _depth(pending: list[_Token]) -> int:
+        if len(pending) <= MAX_NESTING:
+            return 0
+        return sum(token.text in ("(", "neg", "min", "max") for token in pending)
+
+    def _reduce(self, values: list[Node], pending: list[_Token], precedence: int) -> None:
+        while pending and _PRECEDENCE.get(pending[-1].text, 0) >= precedence:
+            token, last = pending.pop(), values.pop()
+            operands = (last,) if token.text == "neg" else (values.pop(), last)
+            values.append(
+                self._node(token.text, operands, min(token.start, operands[0].span.start), last.span.end)
+            )
+
+    def _close(self, values: list[Node], pending: list[_Token]) -> None:
+        end, opening, last = self.expect(")").end, pending.pop(), values.pop()
+        if opening.text == "(":
+            values.append(
+                Node(last.operator, last.operands, Span(self._source, opening.start, end), last.value)
+            )
+        else:
+            function = pending.pop()
+            values.append(self._node(function.text, (values.pop(), last), function.start, end))
+
+    def _node(self, sign: str, operands: tuple[Node, ...], start: int, end: int) -> Node:
+        span = Span(self._source, start, end)
+        try:
+            value = OPERATIONS[sign](*[operand.value for operand in operands])
+        except InboundsError as error:
+            raise type(error)(error.message, span) from None
+        return self._checked(Node(sign, operands, span, value))
+
+    @staticmethod
+    def _checked(node: Node) -> Node:
+        value = node.value
+        if len(value.terms) > MAX_TERMS:
+            raise LimitError(f"a sum has more than {MAX_TERMS} different terms", node.span)
+        if max([abs(k) for _, k in value.terms] + [abs(value.constant)]).bit_length() > MAX_NUMBER_BITS:
+            raise LimitError(f"a number has more than {MAX_NUMBER_BITS} bits", node.span)
+        return node
+
+    def _advance(self) -> _Token:
+        token, match = self.token, next(self._rest, None)
+        self.token = _Token(match[0], *match.span()) if match else _Token("", token.end, token.end)
+        return token
+
+    def _span(self, token: _Token) -> Span:
+        return Span(self._source, token.start, token.end)
+
+    def _unexpected(self, wanted: str) -> ParseError:
+        hint = f"; {_HINTS[self.token.text]}" if self.token.text in _HINTS else ""
+        return ParseError(f"expected {wanted}, found {_shown(self.token.text)}{hint}", self._span(self.token))
+
+
+def _shown(token: str) -> str:
+    return repr(token[:40]) if token else "the end of the text"
