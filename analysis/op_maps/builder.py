@@ -1,0 +1,69 @@
+"""Writes a map one variable and one guard at a time, with XLA's names: d0, s0 and rt0."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from inbounds.indexing.domain import Domain
+from inbounds.indexing.expr import Expr, ExprLike, as_expr, variable
+from inbounds.indexing.map import IndexingMap, RuntimeSource
+
+
+class MapBuilder:
+    """A map under construction, whose dimensions are the coordinates of a tensor of `shape`."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self._domain = Domain()
+        self._dimensions: list[str] = []
+        self._range_variables: list[str] = []
+        self._runtime_variables: list[str] = []
+        self._sources: dict[str, RuntimeSource] = {}
+        self.coordinates = tuple(self._declare(self._dimensions, "d", size) for size in shape)
+
+    def each(self, count: int) -> Expr:
+        """A new range variable that takes every value from 0 to `count - 1`."""
+        return self._declare(self._range_variables, "s", count)
+
+    def offset(
+        self, last: int, operand: int | str, element: Iterable[Expr] = (), *, clamped: bool = True
+    ) -> Expr:
+        """A new runtime variable from 0 to `last`, read from an element of an operand."""
+        made = self._declare(self._runtime_variables, "rt", last + 1)
+        source = RuntimeSource(operand, tuple(element), (0, last) if clamped else None)
+        self._sources[self._runtime_variables[-1]] = source
+        return made
+
+    def inside(self, position: Expr, count: int, step: int = 1) -> Expr:
+        """Which of `count` elements, laid `step` apart from 0, is at `position`. Guards that one is."""
+        last = (count - 1) * step
+        low, high = self._domain.bounds(position)
+        if low < 0 or high > last:
+            self._domain = self._domain.with_guard(position, 0, last)
+        if step == 1:
+            return position
+        self._domain = self._domain.with_guard(position % step, 0, 0)
+        return position // step
+
+    def to(self, results: Iterable[ExprLike]) -> IndexingMap:
+        return IndexingMap(
+            tuple(self._dimensions),
+            tuple(map(as_expr, results)),
+            self._domain,
+            tuple(self._range_variables),
+            tuple(self._runtime_variables),
+            dict(self._sources),
+        )
+
+    def _declare(self, names: list[str], prefix: str, count: int) -> Expr:
+        names.append(f"{prefix}{len(names)}")
+        self._domain = self._domain.with_variable(names[-1], 0, count - 1)
+        return variable(names[-1])
+
+
+def by_axis(placed: dict[int, Expr]) -> list[Expr]:
+    """Coordinates that were worked out in any order, in the order of their axes."""
+    return [placed[axis] for axis in range(len(placed))]
+
+
+def other_axes(rank: int, *taken: Iterable[int]) -> list[int]:
+    return sorted(set(range(rank)).difference(*taken))
