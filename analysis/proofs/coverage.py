@@ -1,0 +1,232 @@
+"""Whether every element of a shape is some footprint's place."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from inbounds.analysis.proofs import isl
+from inbounds.analysis.proofs.counting import count_points
+from inbounds.analysis.proofs.digits import place_determines_owner
+from inbounds.analysis.proofs.domains import Footprint, Limits, extended, inequalities, names_in, where
+from inbounds.analysis.proofs.enumeration import Sample, box_of, is_small
+from inbounds.analysis.proofs.instances import by_instances
+from inbounds.analysis.proofs.inverse import guess_inverse
+from inbounds.analysis.proofs.points import find_point, first_answer, is_nonnegative
+from inbounds.analysis.proofs.polynomials import are_linear
+from inbounds.analysis.proofs.verdict import (
+    Answer,
+    Counterexample,
+    Deadline,
+    Holds,
+    Point,
+    Tier,
+    Undecided,
+    all_hold,
+)
+from inbounds.indexing.domain import Domain, Guard
+from inbounds.indexing.errors import LimitError, MapError
+from inbounds.indexing.expr import ONE, ZERO, Expr, replace_atoms, variable
+
+_MAX_CASES = 300  # of elements that no guess so far accounts for
+
+
+def find_gap(
+    footprints: Sequence[Footprint],
+    shape: Sequence[Expr],
+    sizes: Domain,
+    deadline: Deadline,
+    last: Tier = Tier.ISL,
+) -> Answer:
+    """`sizes` holds what the claim is about all values of."""
+    cover = _Cover(footprints, shape, sizes, deadline, last)
+    return first_answer(
+        [
+            (Tier.INTERVALS, lambda: Holds(Tier.INTERVALS) if cover.elements.known_empty else None),
+            (Tier.STRUCTURE, cover.count),
+            (Tier.ENUMERATION, cover.enumerate),
+            (Tier.STRUCTURE, lambda: cover.invert(clamp=False)),
+            (Tier.ELIMINATION, cover.probe),
+            (Tier.STRUCTURE, lambda: cover.invert(clamp=True)),
+            (Tier.PROBING, cover.instantiate),
+            (Tier.ISL, cover.ask_isl),
+        ],
+        deadline,
+        last,
+    )
+
+
+class _Cover:
+    def __init__(
+        self,
+        footprints: Sequence[Footprint],
+        shape: Sequence[Expr],
+        sizes: Domain,
+        deadline: Deadline,
+        last: Tier,
+    ) -> None:
+        self._footprints, self._shape, self._sizes = footprints, shape, sizes
+        self._deadline, self._last = deadline, last
+        self._axes = [f"element'{axis}" for axis in range(len(shape))]
+        self._element = tuple(map(variable, self._axes))
+        self.elements = sizes
+        for name, extent in zip(self._axes, shape, strict=True):
+            self.elements = self.elements.with_variable(name, 0, extent - 1)
+        mentioned = [name for footprint in footprints for name in footprint.sizes]
+        self._size_names = names_in(sizes, *shape, *map(variable, mentioned))
+
+    @cached_property
+    def _exprs(self) -> list[Expr]:
+        parts = [expr for each in self._footprints for expr in (*inequalities(each.domain), *each.place)]
+        return [*parts, *inequalities(self.elements)]
+
+    def count(self) -> Answer | None:
+        """The pigeonhole principle: as many points as elements, all inside, and no two in one place."""
+        return Holds(Tier.STRUCTURE) if any(map(self._fills_shape, self._footprints)) else None
+
+    def _fills_shape(self, footprint: Footprint) -> bool:
+        private = frozenset(footprint.private)
+        ranges = {name: footprint.domain.ranges[name] for name in footprint.private}
+        if any(not private.isdisjoint(end.variables) for ends in ranges.values() for end in ends):
+            return False
+        if not all(self._proves(self._sizes, high - low) for low, high in ranges.values()):
+            return False
+        guards = [
+            line
+            for name, line in zip(footprint.domain.ranges, footprint.domain.conditions, strict=False)
+            if name not in private
+        ]
+        guards += footprint.domain.guards
+        used = frozenset().union(*[each.variables for each in (*footprint.place, *guards)])
+        box = Domain(
+            {**self._sizes.ranges, **{name: ranges[name] for name in ranges if name in used}},
+            self._sizes.guards,
+        )
+        domain = Domain(box.ranges, [*box.guards, *guards])
+        owner = tuple(variable(name) for name in ranges if name in used)
+        part = Footprint(domain, owner, footprint.place, frozenset(self._sizes.ranges))
+        if not place_determines_owner(part, part, self._deadline):
+            return False
+        inside = [
+            Guard(index, ZERO, extent - 1) for index, extent in zip(part.place, self._shape, strict=True)
+        ]
+        cuts = [guard for guard in guards if not self._always(box, guard)]
+        cuts += [guard for guard in inside if not self._always(domain, guard)]
+        points = count_points(part, cuts, lambda expr: self._proves(self._sizes, expr))
+        return points is not None and self._proves(self._sizes, points - math.prod(self._shape, start=ONE))
+
+    def _always(self, domain: Domain, guard: Guard) -> bool:
+        return all(self._proves(domain, slack) for slack in guard.slacks)
+
+    def _proves(self, domain: Domain, expr: Expr) -> bool:
+        return isinstance(is_nonnegative(domain, expr, self._deadline, Tier.ELIMINATION), Holds)
+
+    def enumerate(self) -> Answer | None:
+        if self._size_names or self._sizes.guards:
+            return None
+        written: set[tuple[int, ...]] = set()
+        for footprint in self._footprints:
+            box = box_of(footprint.domain)
+            if box is None or not is_small(box):
+                return None
+            sample = Sample(footprint.domain, box, footprint.place, self._deadline)
+            if not sample.is_whole:
+                return None
+            written |= sample.rows()
+        # So few elements are written that the first gap lies in this corner.
+        corner = [range(min(extent.constant, len(written) + 1)) for extent in self._shape]
+        gap = next((element for element in itertools.product(*corner) if element not in written), None)
+        return Holds(Tier.ENUMERATION) if gap is None else Counterexample({}, Tier.ENUMERATION, element=gap)
+
+    def invert(self, clamp: bool) -> Answer | None:
+        """Guess each element's writer in each footprint, and look for an element at which every guess fails."""
+        try:
+            guesses = [self._conditions(footprint, clamp) for footprint in self._footprints]
+        except (MapError, LimitError):
+            return None
+        cases = [(self.elements, 0)]
+        for _ in range(_MAX_CASES):
+            if not cases:
+                return Holds(Tier.STRUCTURE)
+            domain, tried = cases.pop()
+            if tried == len(guesses):
+                suspect = find_point(domain, self._deadline, Tier.ELIMINATION)
+                if isinstance(suspect, Holds):
+                    continue
+                return (
+                    self._confirmed(suspect.point, Tier.STRUCTURE)
+                    if isinstance(suspect, Counterexample)
+                    else None
+                )
+            for condition in guesses[tried]:
+                if not self._proves(domain, condition):
+                    cases.append((domain.with_guard(condition, None, -1), tried + 1))
+                    domain = domain.with_guard(condition, 0, None)
+        return None
+
+    def _conditions(self, footprint: Footprint, clamp: bool) -> list[Expr]:
+        """What must be at least 0 for the guess to be right, less what always is."""
+        gaps = [index - wanted for index, wanted in zip(footprint.place, self._element, strict=True)]
+        wanted = [*gaps, *[-gap for gap in gaps], *inequalities(footprint.domain)]
+        values = guess_inverse(footprint, self._element, clamp)
+        conditions = dict.fromkeys(replace_atoms(wanted, values))
+        return [
+            each for each in conditions if len(self._footprints) == 1 or not self._proves(self.elements, each)
+        ]
+
+    def probe(self) -> Answer | None:
+        if self._size_names:
+            return None
+        answers = (
+            self._confirmed(dict(zip(self._axes, each, strict=True)), Tier.PROBING) for each in self._edges()
+        )
+        return next(filter(None, answers), None)
+
+    def _edges(self) -> Iterator[tuple[int, ...]]:
+        extents = [extent.constant for extent in self._shape]
+        choices = [(0, n - 1, 1 % n, (n - 2) % n, n // 2, n // 3) for n in extents]
+        pairs = [(0, 0), (1, 1), (0, 1), (1, 0), (2, 2), (3, 3), (4, 4), (4, 5)]
+        yield from dict.fromkeys(
+            tuple(each[pair[axis % 2]] for axis, each in enumerate(choices)) for pair in pairs
+        )
+
+    def instantiate(self) -> Answer | None:
+        def ask(limits: Limits, last: Tier) -> Answer:
+            footprints = [limits.footprint(footprint) for footprint in self._footprints]
+            return find_gap(
+                footprints, limits.exprs(self._shape), limits.domain(self._sizes), self._deadline, last
+            )
+
+        if not self._size_names or are_linear(self._exprs):
+            return None
+        return by_instances(ask, self._sizes, self._exprs, self._last, self._size_names)
+
+    def ask_isl(self) -> Answer | None:
+        if not are_linear(self._exprs):
+            return None
+        writes = [
+            where(extended(self.elements, f.domain, {}), zip(f.place, self._element, strict=True))
+            for f in self._footprints
+        ]
+        point = isl.sample_outside(self.elements, writes, [*self._size_names, *self._axes], self._deadline)
+        if isinstance(point, Undecided):
+            return point
+        return Holds(Tier.ISL) if point is None else self._confirmed(point, Tier.ISL)
+
+    def _confirmed(self, suspect: Point, tier: Tier) -> Counterexample | None:
+        """The replay of a gap: at these sizes, no point of any footprint is this element."""
+        point = {name: suspect.get(name, 1) for name in self._size_names}
+        element = tuple(suspect[name] for name in self._axes)
+        limits = Limits({name: (value, value) for name, value in point.items()})
+        try:
+            if not self.elements.contains({**point, **suspect}):
+                return None
+            fixed = [limits.footprint(footprint) for footprint in self._footprints]
+        except MapError:
+            return None
+        last = Tier.ISL if tier is Tier.ISL else Tier.ELIMINATION
+        writers = (where(each.domain, zip(each.place, element, strict=True)) for each in fixed)
+        answer = all_hold(find_point(domain, self._deadline, last) for domain in writers)
+        return Counterexample(point, tier, element=element) if isinstance(answer, Holds) else None

@@ -1,0 +1,176 @@
+"""Injectivity by structure: what two points must agree on if they give the same place.
+
+Everything learnt has one form, "`expr` is the same at both points modulo `modulus`", where modulus 0 means
+equal. A sum splits into digits, digits recombine into their number, and each step of a composed map is undone
+in turn, so the cost does not depend on any range.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+
+from inbounds.analysis.proofs.domains import Footprint, extended, primed
+from inbounds.analysis.proofs.hypotheses import Hypotheses
+from inbounds.analysis.proofs.polynomials import divide, strides
+from inbounds.analysis.proofs.verdict import Deadline
+from inbounds.indexing.expr import (
+    ONE,
+    ZERO,
+    Atom,
+    Expr,
+    Quotient,
+    Remainder,
+    as_expr,
+    atoms_of,
+    factors_of,
+    from_terms,
+    replace_atoms,
+)
+
+_MAX_CONGRUENCES = 2000
+
+
+def place_determines_owner(first: Footprint, second: Footprint, deadline: Deadline) -> bool:
+    """True only if it is proved. The footprints may differ in their domains alone."""
+    if (first.owner, first.place, first.shared) != (second.owner, second.place, second.shared):
+        return False
+    steps = [
+        guard.expr - guard.low
+        for guard in first.domain.guards
+        if guard.low is not None and guard.low is guard.high and guard in second.domain.guards
+    ]
+    return _Agreement(first, second, deadline).extends([*first.place, *steps], first.owner)
+
+
+class _Agreement:
+    def __init__(self, first: Footprint, second: Footprint, deadline: Deadline) -> None:
+        self._first, self._second, self._deadline = first, second, deadline
+        self._private = frozenset([*first.private, *second.private])
+        self._equal_atoms: set[Atom] = set()
+        self._moduli: dict[Expr, list[Expr]] = {}
+        self._used: set[tuple[Expr, Expr]] = set()
+        self._changed = False
+
+    def extends(self, given: list[Expr], wanted: Iterable[Expr]) -> bool:
+        """Whether points that agree on all of `given` agree on all of `wanted`."""
+        atoms = [atom for atom in atoms_of([*given, *wanted]) if atom.operands]
+        for expr in given:
+            self._learn(expr, ZERO)
+        while self._changed and len(self._used) < _MAX_CONGRUENCES:
+            self._changed = False
+            for atom in atoms:
+                self._relate(atom)
+            for expr, moduli in list(self._moduli.items()):
+                for modulus in list(moduli):
+                    self._use(*self._reduced(expr, modulus))
+            if all(self._agrees(expr, ZERO) for expr in wanted):
+                return True
+        return all(self._agrees(expr, ZERO) for expr in wanted)
+
+    def _learn(self, expr: Expr, modulus: Expr) -> None:
+        moduli = self._moduli.setdefault(expr, [])
+        if any(_divides(modulus, known) for known in moduli):
+            return
+        if modulus.as_int:  # the Chinese remainder theorem
+            modulus = as_expr(math.lcm(modulus.as_int, *[known.as_int or 1 for known in moduli]))
+        moduli[:] = [*[known for known in moduli if not _divides(known, modulus)], modulus]
+        if modulus is ZERO and expr.as_atom:
+            self._equal_atoms.add(expr.as_atom)
+        self._changed = True
+
+    def _is_equal(self, atom: Atom) -> bool:
+        return atom in self._equal_atoms or self._private.isdisjoint(atom.variables)
+
+    def _agrees(self, expr: Expr, modulus: Expr) -> bool:
+        for each, step in ((expr, modulus), self._reduced(expr, modulus)):
+            if each is ZERO or any(_divides(step, known) for known in self._moduli.get(each, ())):
+                return True
+        atom = expr.as_atom
+        return (
+            isinstance(atom, Remainder)
+            and self._keeps(atom, modulus)
+            and self._agrees(atom.numerator, modulus)
+        )
+
+    def _keeps(self, remainder: Remainder, modulus: Expr) -> bool:
+        """Whether a remainder is its numerator, modulo `modulus`."""
+        return modulus is not ZERO and _divides(modulus, remainder.divisor)
+
+    def _reduced(self, expr: Expr, modulus: Expr) -> tuple[Expr, Expr]:
+        """An equivalent congruence, without what is equal anyway and without common factors."""
+        if modulus is not ZERO:
+            expr = divide(expr, modulus)[1]
+        terms = [(atom, k) for atom, k in expr.terms if not self._is_equal(atom)]
+        terms = [(atom, k) for atom, k in terms if not all(map(self._is_equal, factors_of(atom)))]
+        if not terms:
+            return ZERO, modulus
+        common = 1 if modulus.terms else math.gcd(*[k for _, k in terms])
+        if modulus.as_int:
+            modulus = as_expr(modulus.as_int // math.gcd(common, modulus.as_int))
+        common *= 1 if terms[-1][1] > 0 else -1
+        return from_terms(0, tuple([(atom, k // common) for atom, k in terms])), modulus
+
+    def _relate(self, atom: Atom) -> None:
+        """Pass what is known between an atom and its operands."""
+        if all(self._agrees(operand, ZERO) for operand in atom.operands):
+            self._learn(atom.expr, ZERO)
+        elif isinstance(atom, Quotient | Remainder) and self._agrees(atom.divisor, ZERO):
+            numerator, divisor = atom.operands
+            aligned = self._agrees(numerator, divisor)
+            if aligned and isinstance(atom, Remainder):
+                self._learn(atom.expr, ZERO)
+            for modulus in list(self._moduli.get(atom.expr, ())):
+                if isinstance(atom, Quotient):
+                    if aligned:
+                        self._learn(numerator, divisor * modulus)
+                elif modulus is ZERO or self._keeps(atom, modulus):
+                    self._learn(numerator, divisor if modulus is ZERO else modulus)
+
+    def _use(self, expr: Expr, modulus: Expr) -> None:
+        """Split a reduced congruence into its digits."""
+        if expr is ZERO or modulus is ONE or (expr, modulus) in self._used:
+            return
+        self._deadline.check()
+        self._used.add((expr, modulus))
+        self._learn(expr, modulus)
+        if modulus is not ZERO and self._varies_less(expr, modulus):
+            self._learn(expr, ZERO)
+            return
+        for stride in strides(expr, self._is_equal):
+            if not _divides(stride, modulus):
+                continue
+            high, low = divide(expr, stride)
+            if self._varies_less(low, stride):
+                self._learn(low, ZERO)
+                self._learn(high, divide(modulus, stride)[0])
+                self._use(*self._reduced(high, divide(modulus, stride)[0]))
+                self._use(*self._reduced(low, ZERO))
+                return
+            if stride.as_int:
+                self._learn(low, stride)
+
+    def _varies_less(self, expr: Expr, step: Expr) -> bool:
+        """Whether `expr` differs by less than `|step|` between any two points. Both have the same `step`."""
+        one, other = self._first.domain.bounds(expr), self._second.domain.bounds(expr)
+        if step.as_int is not None:
+            return max(one.high - other.low, other.high - one.low) < abs(step.as_int)
+        change = expr - replace_atoms([expr], primed(self._second))[0]
+        changes = [change] if self._first.domain is self._second.domain else [change, -change]
+        size = self._hypotheses.positive(step)
+        return size is not None and all(self._hypotheses.imply(size - 1 - each) for each in changes)
+
+    @cached_property
+    def _hypotheses(self) -> Hypotheses:
+        return Hypotheses(
+            extended(self._first.domain, self._second.domain, primed(self._second)), self._deadline
+        )
+
+
+def _divides(divisor: Expr, multiple: Expr) -> bool:
+    if multiple is ZERO or divisor is ZERO:
+        return multiple is ZERO
+    if divisor.as_int is not None and multiple.as_int is not None:
+        return multiple.as_int % divisor.as_int == 0
+    return divide(multiple, divisor)[1] is ZERO

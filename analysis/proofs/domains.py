@@ -1,0 +1,125 @@
+"""Domains taken apart and put together: as inequalities, with names replaced, and two side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from inbounds.analysis.proofs.verdict import Answer, Counterexample, Point
+from inbounds.indexing.domain import Domain, Guard, Interval
+from inbounds.indexing.errors import MapError
+from inbounds.indexing.expr import (
+    Atom,
+    Expr,
+    ExprLike,
+    Variable,
+    as_expr,
+    replace_atoms,
+    substitute_all,
+    variable,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """At each point of `domain`, the thread `owner` touches the element `place`.
+
+    A size, or a name in `shared`, has one value for all threads. The other variables are private to a point.
+    """
+
+    domain: Domain
+    owner: tuple[Expr, ...]
+    place: tuple[Expr, ...]
+    shared: frozenset[str] = frozenset()
+
+    @property
+    def private(self) -> list[str]:
+        return [name for name in self.domain.ranges if name not in self.shared]
+
+    @property
+    def sizes(self) -> list[str]:
+        """The sizes and the shared names that it mentions."""
+        names = names_in(self.domain, *self.owner, *self.place)
+        return [name for name in names if name in self.shared or name not in self.domain.ranges]
+
+
+def inequalities(domain: Domain) -> list[Expr]:
+    """The ranges, then the guards, as expressions that are at least 0."""
+    return [slack for condition in domain.conditions for slack in condition.slacks]
+
+
+def names_in(domain: Domain, *exprs: Expr) -> list[str]:
+    """The sizes that have no range, then the names that have one."""
+    mentioned = domain.names.union(*[expr.variables for expr in exprs])
+    return [*sorted(mentioned - domain.ranges.keys()), *domain.ranges]
+
+
+def where(domain: Domain, equalities: Iterable[tuple[Expr, ExprLike]]) -> Domain:
+    for left, right in equalities:
+        domain = domain.with_guard(left - right, 0, 0)
+    return domain
+
+
+def extended(base: Domain, domain: Domain, values: Mapping[Atom, Expr]) -> Domain:
+    """`base` with the lines of `domain`, after substitution.
+
+    A name that becomes a new name takes its range along. Any other range stays as a guard.
+    """
+    ranges, guards = dict(base.ranges), dict.fromkeys(base.guards)
+    replaced = iter(replace_atoms([expr for line in domain.conditions for expr in line.exprs], values))
+    for position, condition in enumerate(domain.conditions):
+        expr, low, high = (None if part is None else next(replaced) for part in condition)
+        assert expr is not None
+        if position < len(domain.ranges) and isinstance(expr.as_atom, Variable) and low and high:
+            ends = Interval(low, high)
+            if ranges.setdefault(expr.as_atom.name, ends) == ends:
+                continue
+        guards[Guard(expr, low, high)] = None
+    return Domain(ranges, guards)
+
+
+def primed(footprint: Footprint) -> dict[Atom, Expr]:
+    """Names for a second point's private variables."""
+    return {Variable(name): variable(f"{name}'") for name in footprint.private}
+
+
+def holds_at(domain: Domain, point: Point) -> bool:
+    """Replay a point in exact integers. One that divides by zero is no point of the domain."""
+    try:
+        return domain.contains(point)
+    except MapError:
+        return False
+
+
+class Limits:
+    """Narrower ranges for some sizes. A size left with one value is replaced by it, which removes its products."""
+
+    def __init__(self, ranges: Mapping[str, tuple[int, int]]) -> None:
+        self.pinned = {name: low for name, (low, high) in ranges.items() if low == high}
+        self._ranges = {name: ends for name, ends in ranges.items() if name not in self.pinned}
+
+    def domain(self, domain: Domain) -> Domain:
+        if self.pinned:
+            domain = extended(
+                Domain(), domain, {Variable(name): as_expr(k) for name, k in self.pinned.items()}
+            )
+        for name, (low, high) in self._ranges.items():
+            domain = domain.with_guard(variable(name), low, high)
+        return domain
+
+    def exprs(self, exprs: Iterable[Expr]) -> tuple[Expr, ...]:
+        return substitute_all(exprs, self.pinned) if self.pinned else tuple(exprs)
+
+    def footprint(self, footprint: Footprint) -> Footprint:
+        owner, place = self.exprs(footprint.owner), self.exprs(footprint.place)
+        return Footprint(self.domain(footprint.domain), owner, place, footprint.shared)
+
+    def completed(self, answer: Answer) -> Answer:
+        """An answer under these limits, with the replaced sizes back in its points."""
+        if not isinstance(answer, Counterexample):
+            return answer
+        other = None if answer.other is None else {**answer.other, **self.pinned}
+        return Counterexample({**answer.point, **self.pinned}, answer.tier, other, answer.element)
+
+
+NO_LIMITS = Limits({})

@@ -1,0 +1,58 @@
+"""Lowers a counterexample's sizes until none of them can be lowered alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from inbounds.analysis.proofs.domains import Limits
+from inbounds.analysis.proofs.verdict import Answer, Counterexample, Holds
+
+Question = Callable[[Limits], Answer]
+
+_SMALL = 3  # so many of a size's first values are tried before bisecting
+
+
+def smallest(ask: Question, found: Counterexample, floors: Mapping[str, int]) -> tuple[Counterexample, bool]:
+    """The lowered counterexample, and whether it is proved that it can go no lower.
+
+    `floors` has each size, and a value that it is never below. Failure need not be monotonic in a size.
+    """
+    settled: dict[str, bool] = {}
+    while (name := next((name for name in floors if name not in settled), None)) is not None:
+        lowered, is_least = _lowered(ask, found, name, floors)
+        if lowered.point[name] != found.point[name]:
+            settled.clear()  # the others may now go lower still
+        found, settled[name] = lowered, is_least
+    return found, all(settled.values())
+
+
+def _lowered(
+    ask: Question, found: Counterexample, name: str, floors: Mapping[str, int]
+) -> tuple[Counterexample, bool]:
+    others = {other: (found.point[other],) * 2 for other in floors}
+
+    def between(low: int, high: int) -> Answer:
+        return ask(Limits({**others, name: (low, high)}))
+
+    floor = floors[name]  # every value below it is proved safe
+    for value in range(floor, min(floor + _SMALL, found.point[name])):
+        answer = between(value, value)
+        if isinstance(answer, Counterexample):
+            return answer, value == floor
+        floor += isinstance(answer, Holds) and value == floor
+    # A solver's witness is often the least already, so ask about everything below it before halving.
+    guess, is_proved = found.point[name] - 1, True
+    while floor < found.point[name]:
+        answer = between(floor, guess)
+        if isinstance(answer, Counterexample):
+            found = answer
+        else:
+            floor, is_proved = guess + 1, is_proved and isinstance(answer, Holds)
+        guess = _middle(floor, found.point[name] - 1)
+    return found, is_proved
+
+
+def _middle(low: int, high: int) -> int:
+    """Halfway, but by bit length first, so that a huge witness costs no more than a modest one."""
+    bits = (low.bit_length() + high.bit_length()) // 2
+    return 1 << bits if 0 < 4 * low < high and low <= 1 << bits < high else (low + high) // 2
