@@ -1,0 +1,1 @@
+"""The NumPy value of every known op. No index arithmetic here is shared with the emitters."""
