@@ -13,6 +13,7 @@ from inbounds.indexing.errors import (
     UnsupportedError,
 )
 from inbounds.indexing.map import IndexingMap
+from inbounds.program import Program, compile
 
 __all__ = [
     "ArgumentError",
@@ -22,8 +23,10 @@ __all__ = [
     "LimitError",
     "MapError",
     "ParseError",
+    "Program",
     "ProofError",
     "ShapeError",
     "UnsupportedError",
+    "compile",
     "parse_hlo",
 ]

@@ -1,0 +1,1 @@
+"""Runs plans: the backends, the arrays that they take, and the disk cache."""

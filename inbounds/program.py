@@ -1,0 +1,159 @@
+"""From HLO text or a plan to something that can be called."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any
+
+from inbounds.analysis.hlo.opcodes import require_runnable
+from inbounds.analysis.hlo.parser import parse_hlo
+from inbounds.analysis.kernel.device import H100, Device
+from inbounds.analysis.kernel.plan import Plan
+from inbounds.indexing.errors import ArgumentError, BackendError, Source, UnsupportedError
+from inbounds.runtime import cache
+from inbounds.runtime.backend import Backend, Build, Executable, Run
+from inbounds.runtime.call import as_arrays, prepare
+from inbounds.runtime.cuda import CudaBackend
+from inbounds.runtime.host import HostBackend
+from inbounds.runtime.memory import scratch_bytes
+from inbounds.runtime.signature import described
+
+BACKENDS = ("auto", "cuda", "host", "reference")
+COMPILERS: Mapping[str, Callable[[], Backend]] = {"cuda": CudaBackend, "host": HostBackend}
+
+
+class Program:
+    """A compiled program. Call it with one array for each parameter, from any thread.
+
+    It takes NumPy, PyTorch, JAX or CuPy arrays, leaves them as they were, and returns the same kind.
+    """
+
+    def __init__(self, backend: str, executable: Executable, get_plan: Callable[[], Plan]) -> None:
+        self.backend = backend
+        self._executable, self._signature, self._get_plan = executable, executable.signature, get_plan
+        self._latest: tuple[object, Run] | None = None
+
+    def __call__(self, *arguments: Any, sizes: Mapping[str, int] | None = None) -> Any:
+        """`sizes` gives those of a plan's sizes that are no input's dimension."""
+        # A call like the last one needs no checks, and this comparison is all that it pays.
+        latest, inputs = self._latest, arguments
+        if latest is None or latest[0] != _kinds(inputs, sizes):
+            inputs = tuple(as_arrays(self._signature, arguments))
+            kinds = _kinds(inputs, sizes)
+            if latest is None or kinds is None or latest[0] != kinds:
+                self._latest = latest = kinds or [], prepare(self._executable, inputs, sizes or {})
+        return self._signature.nest(latest[1](inputs))
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The kernels, allocations and steps. The reference backend runs none of them."""
+        return self._get_plan()
+
+    @cached_property
+    def source(self) -> str:
+        """The kernels as CUDA C."""
+        from inbounds.emitters.cuda import print_cuda
+
+        return print_cuda(self.plan.kernels)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The memory that a call needs besides its inputs, outputs and constants, at the largest sizes."""
+        return scratch_bytes(self.plan)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(map(described, side)) for side in (self._signature.inputs, self._signature.outputs)
+        )
+        return f"<Program ({inputs}) -> ({outputs}) on {self.backend}>"
+
+
+def _kinds(arrays: Sequence[Any], sizes: Mapping[str, int] | None) -> object:
+    try:
+        return [(type(a), a.dtype, a.shape, a.device) for a in arrays], sizes and dict(sizes)
+    except AttributeError:
+        return None
+
+
+def compile(
+    text: str | Source,
+    backend: str = "auto",
+    deterministic: bool = False,
+    *,
+    schedule: str | None = None,
+    checked: bool = False,
+) -> Program:
+    """Plan, prove and compile an HLO module, or fetch it from the disk cache.
+
+    `backend` is `cuda`, `host`, `reference`, or `auto` for the first of those that works here.
+    `deterministic` asks for the same bits on every run. `schedule` names one to use wherever it applies.
+    `checked` runs on the host, and raises at the first bad access, data race or undefined behaviour.
+    """
+    if not isinstance(text, str | Source):
+        raise ArgumentError(f"compile takes HLO as a str, not as {type(text).__name__}")
+    source = Source(text) if isinstance(text, str) else text
+    make_plan = partial(_plan, source, bool(deterministic), schedule)
+    compiler = choose_backend(backend, checked)
+    if compiler is None:
+        from inbounds.runtime.reference import Evaluation
+
+        return Program("reference", Evaluation(parse_hlo(source)), partial(make_plan, H100))
+    return load_cached((source.text, bool(deterministic), schedule), make_plan, compiler)
+
+
+def load(plan: Plan, backend: str = "auto", *, checked: bool = False, prove: bool = True) -> Program:
+    """Compile a plan that is ready. Without `prove`, only checked mode keeps a faulty kernel from doing harm."""
+    compiler = choose_backend(backend, checked)
+    if compiler is None:
+        raise BackendError("a plan runs on the cuda or host backend: the reference backend takes only HLO")
+    return Program(compiler.name, compiler.load(_build(plan, compiler, prove)), lambda: plan)
+
+
+def load_cached(key: tuple[object, ...], make_plan: Callable[[Device], Plan], compiler: Backend) -> Program:
+    """Make a plan only if the cache has none for `key`, whose `repr` must say all that the plan depends on."""
+    whole_key = (key, compiler.device, compiler.toolchain, cache.source_digest())
+    entry = cache.remembered(
+        whole_key, lambda: pickle.dumps(_build(make_plan(compiler.device), compiler, True))
+    )
+    build: Build = pickle.loads(entry)
+    return Program(compiler.name, compiler.load(build), partial(pickle.loads, build.pickled_plan))
+
+
+def choose_backend(name: str, checked: bool = False) -> Backend | None:
+    """None stands for the reference backend, which compiles nothing."""
+    if name not in BACKENDS:
+        raise ArgumentError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
+    if checked:
+        if name not in ("auto", "host"):
+            raise ArgumentError(f"checked mode belongs to the host backend, not to {name}")
+        return HostBackend(checked=True)
+    if name == "auto":
+        for make in COMPILERS.values():
+            with suppress(BackendError):
+                return make()
+    return COMPILERS[name]() if name in COMPILERS else None
+
+
+def require_kernels(plan: Plan) -> None:
+    """Refuse a plan with an op that has no kernel."""
+    for step in plan.opaque:
+        raise UnsupportedError(f"cannot run {step.opcode}: {step.reason}", instruction=step.instruction)
+
+
+def _plan(source: Source, deterministic: bool, schedule: str | None, device: Device) -> Plan:
+    from inbounds.emitters.planner import plan_module
+
+    module = parse_hlo(source)
+    require_runnable(module.entry)
+    return plan_module(module, device, deterministic=deterministic, schedule=schedule)
+
+
+def _build(plan: Plan, compiler: Backend, prove: bool) -> Build:
+    require_kernels(plan)
+    source = compiler.source(plan)
+    return Build.of(
+        plan, source, cache.remembered((source, compiler.toolchain), partial(compiler.compile, source))
+    )

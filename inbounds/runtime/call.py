@@ -1,0 +1,78 @@
+"""Checks a call's arguments once, and decides how arguments of that kind reach an executable."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from inbounds.analysis.hlo.types import Kind
+from inbounds.analysis.kernel.plan import Array
+from inbounds.indexing.errors import ArgumentError
+from inbounds.runtime.backend import Executable, Run
+from inbounds.runtime.frameworks import NUMPY, GpuFramework, dtype_name, framework_of
+from inbounds.runtime.signature import Signature, Sizes, mismatch
+
+_SCALAR_KINDS = {
+    bool: {Kind.PRED},
+    int: {Kind.SIGNED, Kind.UNSIGNED, Kind.FLOAT, Kind.COMPLEX},
+    float: {Kind.FLOAT, Kind.COMPLEX},
+    complex: {Kind.COMPLEX},
+}
+
+
+def as_arrays(signature: Signature, arguments: Sequence[Any]) -> list[Any]:
+    """One array for each input: tuples are flattened, and Python's numbers take their parameters' types."""
+    flat = signature.flatten(arguments)
+    return [_as_array(number, *pair) for number, pair in enumerate(zip(flat, signature.inputs, strict=True))]
+
+
+def prepare(executable: Executable, arguments: Sequence[Any], given: Sizes) -> Run:
+    """How to run on any arrays with these ones' classes, types, shapes and devices.
+
+    Outputs are of the kind and on the device of the first input that is on a GPU, or else is not NumPy's.
+    """
+    signature = executable.signature
+    frameworks = [framework_of(argument) for argument in arguments]
+    places = [(each, each.device(argument)) for each, argument in zip(frameworks, arguments, strict=True)]
+    for number, (each, argument, array) in enumerate(
+        zip(frameworks, arguments, signature.inputs, strict=True)
+    ):
+        if each.dtype_name(argument) != dtype_name(array.type):
+            raise mismatch(number, array, f"type {each.dtype_name(argument)}, not {dtype_name(array.type)}")
+    sizes = signature.sizes_of([tuple(argument.shape) for argument in arguments], given)
+    if len(gpus := {each.gpu(device) for each, device in places} - {None}) > 1:
+        raise ArgumentError(f"the arrays must be on one GPU, but are on GPUs {sorted(map(str, gpus))}")
+    ranked = sorted(places, key=lambda place: (place[0].gpu(place[1]) is None, place[0] is NUMPY))
+    home, device = ranked[0] if ranked else (NUMPY, None)
+
+    def through_numpy(inputs: Sequence[Any]) -> list[Any]:
+        values = [each.to_numpy(array) for each, array in zip(frameworks, inputs, strict=True)]
+        return [home.from_numpy(output, device) for output in executable.run(values, sizes)]
+
+    if not gpus or not isinstance(home, GpuFramework):
+        return through_numpy
+    is_shared = all(home.shares(array.type) for array in signature.inputs + signature.outputs)
+    in_place = executable.in_place(home, device, sizes) if is_shared else None
+    if in_place is None:
+        return through_numpy
+    strangers = {n: each for n, (each, at) in enumerate(places) if each is not home or each.gpu(at) is None}
+
+    def after_moving(inputs: Sequence[Any]) -> list[Any]:
+        moved = {n: home.from_numpy(each.to_numpy(inputs[n]), device) for n, each in strangers.items()}
+        return in_place([moved.get(n, array) for n, array in enumerate(inputs)])
+
+    return after_moving if strangers else in_place
+
+
+def _as_array(number: int, argument: Any, array: Array) -> Any:
+    import numpy as np
+
+    if framework_of(argument) is not NUMPY:
+        return argument
+    if isinstance(argument, np.ndarray | np.generic):
+        return np.asarray(argument)
+    if array.shape or array.type.kind not in _SCALAR_KINDS.get(type(argument), ()):
+        raise mismatch(number, array, f"type {type(argument).__name__}")
+    if array.type.is_integer and not array.type.limits[0] <= argument <= array.type.limits[1]:
+        raise mismatch(number, array, "a value that does not fit")
+    return np.array(argument, array.type.dtype)

@@ -1,0 +1,162 @@
+"""The GPUs. pycuda finds them and moves NumPy's data. It cannot launch on another library's stream, so
+modules and launches go to the same driver through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+from typing import Any
+
+from inbounds.analysis.kernel.device import Device
+from inbounds.indexing.errors import BackendError
+from inbounds.runtime.memory import MOST_BYTES, no_room
+
+OLDEST_CAPABILITY = 75
+_OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
+_MAX_DYNAMIC_SHARED_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+_POOL_BYTES = 256 << 20  # the most that is kept between calls on NumPy arrays
+
+
+@cache
+def pycuda() -> Any:
+    """`pycuda.driver`, started."""
+    try:
+        import pycuda.driver as driver
+    except ImportError as error:
+        raise BackendError(
+            "the cuda backend needs an NVIDIA GPU, its driver, the CUDA toolkit and pycuda:"
+            f" pip install 'inbounds[cuda]' ({error})"
+        ) from None
+    try:
+        driver.init()
+        driver.Device(0)
+    except driver.Error as error:
+        raise BackendError(f"the cuda backend needs an NVIDIA GPU and its driver ({error})") from None
+    return driver
+
+
+@cache
+def api() -> ctypes.CDLL:
+    """The driver API. No argument types are declared, as checking them is slow: pass C ints or ctypes objects."""
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def check(status: int) -> None:
+    if status:
+        name, text = ctypes.c_char_p(b"an unknown error"), ctypes.c_char_p(b"")
+        api().cuGetErrorName(status, ctypes.byref(name))
+        api().cuGetErrorString(status, ctypes.byref(text))
+        raise BackendError(
+            f"the CUDA driver failed with {(name.value or b'').decode()} ({status}): {(text.value or b'').decode()}"
+        )
+
+
+def current_ordinal() -> int:
+    """The GPU that this thread last worked on through any library, or else the first."""
+    pycuda()
+    ordinal = ctypes.c_int()
+    return 0 if api().cuCtxGetDevice(ctypes.byref(ordinal)) else ordinal.value
+
+
+class Gpu:
+    """One device, and the primary context that all frameworks share on it. That starts on first use."""
+
+    def __init__(self, ordinal: int) -> None:
+        self._handle = pycuda().Device(ordinal)
+        self.name = f"GPU {ordinal} ({self._handle.name()})"
+        major, minor = self._handle.compute_capability()
+        wanted = ("MULTIPROCESSOR_COUNT", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", "L2_CACHE_SIZE")
+        facts = (self._handle.get_attribute(getattr(pycuda().device_attribute, name)) for name in wanted)
+        self.device = Device(10 * major + minor, *facts)
+        if self.device.capability < OLDEST_CAPABILITY:
+            raise BackendError(
+                f"the cuda backend needs sm_{OLDEST_CAPABILITY} or later; {self.name} is {self.device.arch}"
+            )
+
+    @cached_property
+    def _context(self) -> Any:
+        return self._handle.retain_primary_context()
+
+    @cached_property
+    def _pool(self) -> Any:
+        return pycuda().DeviceMemoryPool()
+
+    @cached_property
+    def context(self) -> ctypes.c_void_p:
+        with self.active():
+            return ctypes.c_void_p(self._context.handle)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Makes the context current, for pycuda too. One left current would abort the process at the thread's exit."""
+        try:
+            self._context.push()
+            try:
+                yield
+            finally:
+                pycuda().Context.pop()
+        except pycuda().Error as error:
+            raise BackendError(f"{self.name} failed: {error}") from None
+
+    @contextmanager
+    def borrowed(self, lengths: Sequence[int]) -> Iterator[list[int]]:
+        """The addresses of pooled blocks, for use on the default stream while the context is active."""
+        blocks = []
+        try:
+            for count in lengths:
+                try:
+                    blocks.append(self._pool.allocate(min(max(count, 1), MOST_BYTES)))
+                except pycuda().MemoryError:
+                    raise no_room(count, self.name) from None
+            yield [int(block) for block in blocks]
+        finally:
+            for block in blocks:
+                block.free()
+            if self._pool.managed_bytes > _POOL_BYTES:
+                self._pool.free_held()
+
+
+@cache
+def gpu(ordinal: int) -> Gpu:
+    return Gpu(ordinal)
+
+
+class Module:
+    """A cubin and its constants on one GPU, for as long as this object lives."""
+
+    def __init__(self, gpu: Gpu, cubin: bytes, constants: bytes) -> None:
+        self._handle, address = ctypes.c_void_p(), ctypes.c_uint64()
+        weakref.finalize(self, _release, gpu.context, self._handle, address).atexit = False
+        if cubin:
+            check(api().cuModuleLoadData(ctypes.byref(self._handle), cubin))
+        if constants:
+            count = ctypes.c_size_t(len(constants))
+            status = api().cuMemAlloc_v2(ctypes.byref(address), count)
+            if status == _OUT_OF_MEMORY:
+                raise no_room(len(constants), gpu.name)
+            check(status or api().cuMemcpyHtoD_v2(address, constants, count))
+            check(
+                api().cuStreamSynchronize(None)
+            )  # the copy returns early, and other streams do not wait for it
+        self.constants = address.value
+
+    def function(self, symbol: str, dynamic_shared_bytes: int) -> ctypes.c_void_p:
+        function = ctypes.c_void_p()
+        check(api().cuModuleGetFunction(ctypes.byref(function), self._handle, symbol.encode()))
+        if dynamic_shared_bytes:
+            check(api().cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_BYTES, dynamic_shared_bytes))
+        return function
+
+
+def _release(context: ctypes.c_void_p, module: ctypes.c_void_p, constants: ctypes.c_uint64) -> None:
+    """Runs on any thread, which pycuda's own objects do not allow. Kernels may still be in flight."""
+    if api().cuCtxPushCurrent_v2(context) == 0:
+        api().cuCtxSynchronize()
+        if module:
+            api().cuModuleUnload(module)
+        if constants:
+            api().cuMemFree_v2(constants)
+        api().cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))

@@ -1,0 +1,23 @@
+"""Skips tests whose tools are missing, and keeps tests out of the user's cache."""
+
+import pytest
+
+from inbounds import BackendError
+from inbounds.runtime.cuda import CudaBackend, find_nvcc
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("nvcc") and find_nvcc() is None:
+        pytest.skip("needs nvcc")
+    if item.get_closest_marker("gpu"):
+        try:
+            CudaBackend()
+        except BackendError as error:
+            pytest.skip(str(error))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def scratch_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INBOUNDS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
