@@ -18,7 +18,7 @@ MAX_INDICES = 2**31 - 1  # the loop's counter is an s32
 
 
 def expand_scatters(module: Module) -> Module:
-    """The module with every scatter replaced by a `while` loop that applies one window at a time, in order."""
+    """The module with every scatter replaced by a loop that applies one window at a time, in order."""
     rewritten: dict[Computation, Computation] = {}
     for computation in module.computations:
         changed: dict[Instruction, Instruction] = {}

@@ -57,7 +57,7 @@ def _saturated(values: Array, target: ElementType) -> Array:
 
 
 def _rounded_to_odd(values: Array) -> Array:
-    """As f32, with the last bit set where bits were lost, so that rounding again is as good as rounding once."""
+    """As f32, with the last bit set where bits were lost: rounding that again equals rounding once."""
     if values.dtype.kind in "iu" and values.itemsize == 8:
         # The same trick first brings 64-bit integers within the 53 bits of an f64.
         sticky = np.where(values & 0x7FF, (values >> 11 | 1) << 11, values)
