@@ -1,0 +1,93 @@
+"""Packs temporary arrays into one scratch allocation. Arrays that are never live together share bytes."""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from inbounds.analysis.kernel.plan import Branch, Copy, Launch, Place, Step, While
+from inbounds.indexing.expr import Expr, as_expr, ceildiv
+
+_ALIGNMENT = 256  # whole cache lines, as cudaMalloc gives
+
+
+def pack(steps: Sequence[Step], temporaries: Mapping[int, Expr]) -> tuple[dict[int, Expr], Expr]:
+    """The offset of each temporary that the steps touch, and the bytes that they need in all."""
+    spans: dict[int, list[int]] = {}
+    _record(steps, spans, 0)
+    offsets: dict[int, Expr] = {}
+    live: list[tuple[int, int, int]] = []  # start, end and last use, by start
+    top = 0
+    sized = {
+        slot: ceildiv(temporaries[slot], _ALIGNMENT) * _ALIGNMENT for slot in spans if slot in temporaries
+    }
+    for slot, size in sized.items():
+        if size.as_int is None:
+            continue
+        first, last = spans[slot]
+        live = [each for each in live if each[2] >= first]
+        start = 0
+        for taken, end, _ in live:
+            if start + size.as_int <= taken:
+                break
+            start = end
+        insort(live, (start, start + size.as_int, last))
+        offsets[slot], top = as_expr(start), max(top, start + size.as_int)
+    total = as_expr(top)
+    for slot, size in sized.items():
+        if size.as_int is None:
+            offsets[slot], total = total, total + size
+    return offsets, total
+
+
+def relocated(steps: Sequence[Step], places: Mapping[int, Place]) -> tuple[Step, ...]:
+    """The steps, with each slot replaced by its place."""
+
+    def moved(step: Step) -> Step:
+        match step:
+            case Launch():
+                return replace(step, arguments=tuple(places[each.allocation] for each in step.arguments))
+            case Copy():
+                return replace(
+                    step, source=places[step.source.allocation], target=places[step.target.allocation]
+                )
+            case While():
+                flag = places[step.flag.allocation]
+                return While(relocated(step.condition, places), flag, relocated(step.body, places))
+            case Branch():
+                return Branch(
+                    places[step.selector.allocation], tuple(relocated(b, places) for b in step.branches)
+                )
+        return step
+
+    return tuple(map(moved, steps))
+
+
+def _record(steps: Sequence[Step], spans: dict[int, list[int]], time: int) -> int:
+    """Notes the first and the last time at which each slot is touched, and returns the time at the end."""
+
+    def touch(*places: Place) -> None:
+        for place in places:
+            spans.setdefault(place.allocation, [time, time])[1] = time
+
+    for step in steps:
+        time += 1
+        match step:
+            case Launch():
+                touch(*step.arguments)
+            case Copy():
+                touch(step.source, step.target)
+            case Branch():
+                touch(step.selector)
+                for branch in step.branches:
+                    time = _record(branch, spans, time)
+            case While():
+                start = time
+                time = _record(step.condition, spans, time)
+                touch(step.flag)
+                time = _record(step.body, spans, time)
+                for span in spans.values():
+                    if span[0] < start <= span[1]:  # it comes from outside, so every turn needs it
+                        span[1] = time
+    return time

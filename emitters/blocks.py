@@ -1,0 +1,138 @@
+"""Building blocks in which threads work together: reductions and scans. Each has a fixed order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.kernel import ir
+from inbounds.emitters import memory
+from inbounds.emitters.builder import Condition, KernelBuilder, Operands, Point, at_most, split
+from inbounds.indexing.expr import Expr, as_expr
+
+Combine = Callable[[Operands, Operands], Operands]
+
+
+def reduce_lanes(b: KernelBuilder, values: Operands, lanes: int, combine: Combine) -> Operands:
+    """Combines a power of two of lanes into one."""
+    while lanes > 1:
+        parts = [split(value, lanes) for value in values]
+        lanes //= 2
+        values = combine(tuple(b.pack(p[:lanes]) for p in parts), tuple(b.pack(p[lanes:]) for p in parts))
+    return values
+
+
+def reduce_warp(
+    b: KernelBuilder, values: Operands, team: int, combine: Combine, spacing: int = 1
+) -> Operands:
+    """Gives each of `team` threads of a warp, `spacing` apart, the total of all. Both are powers of two."""
+    for doubling in range(team.bit_length() - 1):
+        values = combine(values, tuple(b.shuffle("xor", value, spacing << doubling) for value in values))
+    return values
+
+
+def reduce_team(b: KernelBuilder, values: Operands, team: int, combine: Combine) -> Operands:
+    """Gives each of a power of two of consecutive threads the total of all. The whole block must call it."""
+    values = reduce_warp(b, values, min(team, ir.WARP), combine)
+    if team <= ir.WARP:
+        return values
+    warps = team // ir.WARP
+    totals = [b.shared("warp_totals", value.type, b.threads // ir.WARP) for value in values]
+    with b.when(at_most(b.thread % ir.WARP, 0)):
+        for buffer, value in zip(totals, values, strict=True):
+            memory.write(b, buffer, [(b.thread // ir.WARP,)], value)
+    b.barrier()
+    own = (b.thread // team * warps + b.thread % warps,)
+    return reduce_warp(b, tuple(memory.read(b, buffer, [own]) for buffer in totals), warps, combine)
+
+
+@contextmanager
+def reduce_down(
+    b: KernelBuilder, values: Operands, across: int, combine: Combine, *wanted: Condition
+) -> Iterator[Operands]:
+    """Sees the block as rows of `across` threads. Enters in the first row, where `wanted` holds, with the
+    total of each column. The whole block must call it."""
+    x, y, down = b.thread % across, b.thread // across, b.threads // across
+    shared = [b.shared("thread_totals", value.type, down, across, value.lanes) for value in values]
+
+    def slots(row: Expr, value: ir.Operand) -> list[Point]:
+        return [(row, x, as_expr(lane)) for lane in range(value.lanes)]
+
+    def add_row(row: Expr, totals: Operands) -> Operands:
+        return combine(
+            totals, tuple(memory.read(b, s, slots(row + 1, v)) for s, v in zip(shared, values, strict=True))
+        )
+
+    for buffer, value in zip(shared, values, strict=True):
+        memory.write(b, buffer, slots(y, value), value)
+    b.barrier()
+    with b.when(at_most(y, 0), *wanted):
+        yield b.fold(down - 1, "y", values, add_row, max(value.lanes for value in values), unroll=8)
+
+
+def peers(b: KernelBuilder, key: ir.Operand, bits: int) -> tuple[ir.Operand, ir.Operand]:
+    """How many threads of the warp have this thread's key of `bits` bits, and how many of those come before it.
+
+    One ballot per bit is faster than the match instruction, whose time grows with the number of distinct keys.
+    """
+    same: ir.Operand = ir.Constant(ElementType.U32, ElementType.U32.limits[1])
+    for bit in range(bits):
+        is_set = b.compare("NE", b.arithmetic("and", key, 1 << bit), 0)
+        ones = b.vote("ballot", is_set)
+        same = b.compute("and", same, b.select(is_set, ones, b.compute("not", ones)), name="same")
+    return b.compute("popcnt", same, name="equal"), b.compute(
+        "popcnt", b.compute("and", same, _earlier(b)), name="rank"
+    )
+
+
+def reduce_runs(
+    b: KernelBuilder, key: ir.Operand, values: Operands, combine: Combine
+) -> tuple[ir.Operand, Operands]:
+    """Among consecutive threads of a warp with one key: whether this is the first, and if so their total."""
+    lane = b.from_index(b.thread % ir.WARP, ElementType.U32)
+    starts = b.compute(
+        "or", b.compare("NE", key, b.shuffle("up", key, 1)), b.compare("EQ", lane, 0), name="starts"
+    )
+    # A bit for each later thread that starts a run, and one just past the end of the warp.
+    ahead = b.arithmetic(
+        "or", b.arithmetic("shift-right-logical", b.vote("ballot", starts), 1), 1 << ir.WARP - 1
+    )
+    ahead = b.compute("shift-right-logical", ahead, lane, name="ahead")
+    for doubling in range(ir.WARP.bit_length() - 1):
+        same_run = b.compare("EQ", b.arithmetic("and", ahead, (1 << (1 << doubling)) - 1), 0)
+        joined = combine(values, tuple(b.shuffle("down", value, 1 << doubling) for value in values))
+        values = tuple(b.select(same_run, new, old) for new, old in zip(joined, values, strict=True))
+    return starts, values
+
+
+def _earlier(b: KernelBuilder) -> ir.Operand:
+    """A mask of the warp's threads before this one."""
+    lane = b.from_index(b.thread % ir.WARP, ElementType.U32)
+    return b.arithmetic(
+        "subtract", b.compute("shift-left", ir.Constant(ElementType.U32, 1), lane), 1, "earlier"
+    )
+
+
+def scan_block(b: KernelBuilder, count: ir.Operand) -> tuple[ir.Operand, ir.Operand]:
+    """The sum of a count over the threads before this one, and over the whole block, which must all call it."""
+    warps = b.threads // ir.WARP
+    inclusive = _scan_warp(b, count, ir.WARP)
+    totals = b.shared("warp_counts", count.type, warps)
+    with b.when(at_most(ir.WARP - 1, b.thread % ir.WARP)):
+        memory.write(b, totals, [(b.thread // ir.WARP,)], inclusive)
+    b.barrier()
+    own = memory.read(b, totals, [(b.thread % warps,)])
+    through = _scan_warp(b, own, warps)
+    earlier_warps = b.shuffle("index", b.compute("subtract", through, own), b.thread // ir.WARP)
+    before = b.compute("add", earlier_warps, b.compute("subtract", inclusive, count), name="before")
+    return before, b.shuffle("index", through, warps - 1)
+
+
+def _scan_warp(b: KernelBuilder, count: ir.Operand, width: int) -> ir.Operand:
+    """Inclusive sums, right in the first `width` threads of each warp."""
+    lane = b.from_index(b.thread % ir.WARP, ElementType.U32)
+    for doubling in range(width.bit_length() - 1):
+        addend = b.select(b.compare("GE", lane, 1 << doubling), b.shuffle("up", count, 1 << doubling), 0)
+        count = b.compute("add", count, addend, name="running")
+    return count

@@ -1,0 +1,135 @@
+"""Rows of the element emitter that compute a value, and the rule for floats narrower than f32."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING
+
+from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.kernel import ir
+from inbounds.emitters.builder import KernelBuilder, Point
+from inbounds.emitters.elements.movement import follow
+from inbounds.indexing.errors import UnsupportedError
+from inbounds.indexing.expr import as_expr, linearize
+
+if TYPE_CHECKING:
+    from inbounds.emitters.elements.emitter import Elements
+
+_STAY_WIDE = (ElementType.F16, ElementType.BF16)
+_EXPONENT_BITS = {ElementType.F8E4M3FN: 4, ElementType.F8E5M2: 5, ElementType.F16: 5}
+_PASSED_ON = ("direction", "total_order")
+
+
+def arithmetic_type(element: ElementType) -> ElementType:
+    """The type in which arithmetic on `element` is done."""
+    return ElementType.F32 if element.is_float and element.bits < 32 else element
+
+
+def widened(b: KernelBuilder, operand: ir.Operand) -> ir.Operand:
+    return b.convert(operand, arithmetic_type(operand.type))
+
+
+def scalar(op: Instruction) -> ir.Constant | None:
+    """The value of a constant whose elements are all the same."""
+    literal = op.attributes["literal"] if op.opcode == "constant" else None
+    if literal is None or not literal.size or not op.array.element.runnable:
+        return None
+    first = literal.flat[0]
+    if any(literal.strides) and literal.tobytes() != first.tobytes() * literal.size:
+        return None
+    return ir.Constant(op.array.element, first.item())
+
+
+def elementwise(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+    operands = [e.at(operand, points if operand.array.rank else [()]) for operand in op.operands]
+    if op.opcode == "select" and operands[1].type is operands[2].type:
+        return e.b.compute("select", *operands, name=op.name)
+    element = op.array.element
+    attributes = {key: op.attributes[key] for key in _PASSED_ON if op.attributes.get(key)}
+    wide = [widened(e.b, operand) for operand in operands]
+    result = e.b.compute(op.opcode, *wide, result=arithmetic_type(element), name=op.name, **attributes)
+    return result if element in _STAY_WIDE else e.b.convert(result, element)
+
+
+def convert(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+    return e.b.convert(e.at(op.operands[0], points), op.array.element)
+
+
+def reduce_precision(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+    element, exponent_bits = op.array.element, op.attributes["exponent_bits"]
+    if element in _EXPONENT_BITS and exponent_bits >= _EXPONENT_BITS[element]:
+        exponent_bits = 8  # the range is not reduced, so the type's own subnormals stay
+    operand = widened(e.b, e.b.convert(e.at(op.operands[0], points), element))
+    bits = {"exponent_bits": exponent_bits, "mantissa_bits": op.attributes["mantissa_bits"]}
+    return e.b.convert(e.b.compute("reduce-precision", operand, result=None, name=op.name, **bits), element)
+
+
+def mapped(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+    return e.apply(op.attributes["to_apply"], [e.at(operand, points) for operand in op.operands])[0]
+
+
+def iota(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+    axis, element = op.attributes["iota_dimension"], op.array.element
+    counter = ElementType.S32 if op.array.dimensions[axis] <= 2**31 else ElementType.S64
+    positions = {at: e.b.from_index(at, counter) for at in dict.fromkeys(point[axis] for point in points)}
+    return e.b.convert(e.b.pack([positions[point[axis]] for point in points]), element)
+
+
+def constant(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+    if value := scalar(op):
+        return value
+    # The planner gives other constants a buffer, except inside a combiner.
+    b = e.b
+    wanted = b.pack(
+        [b.from_index(linearize(point, op.array.dimensions), ElementType.S32) for point in points]
+    )
+    first, *others = (ir.Constant(op.array.element, each.item()) for each in op.attributes["literal"].flat)
+    chosen: ir.Operand = first
+    for position, other in enumerate(others, 1):
+        chosen = b.compute(
+            "select", b.compare("EQ", wanted, ir.Constant(wanted.type, position)), other, chosen
+        )
+    return chosen
+
+
+def reinterpreted(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+    """The operand's bits as another type. The first of the narrow elements has a wide one's lowest bits."""
+    b, operand = e.b, op.operands[0]
+    source, target = operand.array.element, op.array.element
+    if source.bits != target.bits and max(source.bits, target.bits) > 64:
+        raise op.error(UnsupportedError, f"cannot reinterpret {source} as {target}")
+
+    def bits(*piece: int) -> ir.Operand:
+        reads = follow(e, op, 0, points, [tuple(map(as_expr, piece))] * len(points))
+        return b.convert(e.at(operand, [read.point for read in reads]), source)
+
+    pieces = max(1, operand.array.size // op.array.size)
+    if pieces == 1 and operand.array.size == op.array.size:
+        same = bits()
+        return _as(b, same, target) if source.bits == target.bits else b.convert(same, target)
+    narrow, wide = (ElementType(f"u{count}") for count in sorted((source.bits, target.bits)))
+    if pieces > 1:
+        shifted = [
+            b.compute(
+                "shift-left", b.convert(_as(b, bits(k), narrow), wide), ir.Constant(wide, k * narrow.bits)
+            )
+            for k in range(pieces)
+        ]
+        return _as(b, reduce(lambda low, high: b.compute("or", low, high), shifted), target)
+    physical = op.array.minor_to_major[::-1] if op.opcode == "bitcast" else range(op.array.rank)
+    sizes = [op.array.dimensions[axis] for axis in physical]
+    places = [
+        linearize([point[axis] for axis in physical], sizes) % (wide.bits // narrow.bits) for point in points
+    ]
+    shifts = b.pack([b.from_index(place * narrow.bits, wide) for place in places])
+    return _as(b, b.convert(b.compute("shift-right-logical", _as(b, bits(), wide), shifts), narrow), target)
+
+
+def _as(b: KernelBuilder, operand: ir.Operand, element: ElementType) -> ir.Operand:
+    return (
+        operand
+        if operand.type is element
+        else b.compute("bitcast-convert", operand, result=element, name="bits")
+    )

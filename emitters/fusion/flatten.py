@@ -1,0 +1,174 @@
+"""Turns a computation into a graph of arrays: calls and fusions are inlined, and tuples are gone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from inbounds.analysis.hlo.build import make
+from inbounds.analysis.hlo.module import Computation, Instruction, post_order
+from inbounds.analysis.hlo.opcodes import obstacle
+from inbounds.analysis.hlo.types import ArrayShape, ElementType, Shape, TupleShape, leaves
+from inbounds.emitters.fusion import rewrites
+
+CONTROL_FLOW = ("while", "conditional")
+_FORWARDS = ("copy", "opt-barrier")
+_STRUCTURAL = (
+    "parameter",
+    "constant",
+    "tuple",
+    "get-tuple-element",
+    "call",
+    "fusion",
+    *_FORWARDS,
+    *CONTROL_FLOW,
+)
+
+_Tree = Instruction | tuple["_Tree", ...]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Every operand is an array. An op with several results has a flat tuple shape, and its `parts`."""
+
+    parameters: tuple[Instruction, ...]
+    results: tuple[Instruction, ...]
+    nodes: tuple[Instruction, ...]  # operands first
+    parts: Mapping[Instruction, tuple[Instruction, ...]]  # one get-tuple-element per result
+    opaque: Mapping[Instruction, str]  # why each has no kernel
+    given_fusion: Mapping[Instruction, str]  # the fusion of the input that a node came from
+    given_roots: frozenset[Instruction]
+
+    def outputs(self, node: Instruction) -> tuple[Instruction, ...]:
+        return self.parts.get(node, (node,))
+
+
+@lru_cache(maxsize=256)
+def flatten(computation: Computation, is_entry: bool = False) -> Graph:
+    """An entry's packed parameters and results become arrays of bytes."""
+    flattener = _Flattener()
+    parameters: list[Instruction] = []
+    arguments: list[_Tree] = []
+    for given in computation.parameters:
+        arrays = []
+        for shape in leaves(given.shape):
+            packed = is_entry and rewrites.is_packed(shape)
+            stored = rewrites.packed_shape(shape) if packed else shape
+            parameters.append(Instruction(given.name, "parameter", stored, (), {}, given.span))
+            arrays.append(rewrites.unpacked(parameters[-1], shape) if packed else parameters[-1])
+        arguments.append(_nested(given.shape, iter(arrays)))
+    arrays = _flat(flattener.inline(computation, arguments, None))
+    results = tuple(
+        rewrites.packed(array) if is_entry and rewrites.is_packed(shape) else array
+        for array, shape in zip(arrays, leaves(computation.root.shape), strict=True)
+    )
+    nodes = post_order([*parameters, *flattener.opaque, *results], lambda node: node.operands)
+    given_roots = frozenset(flattener.given_roots)
+    return Graph(
+        tuple(parameters),
+        results,
+        nodes,
+        flattener.parts,
+        flattener.opaque,
+        flattener.given_fusion,
+        given_roots,
+    )
+
+
+def invariants(body: Computation) -> list[bool]:
+    """For each array of a loop's state, whether the body hands it on unchanged."""
+    graph = flatten(body)
+    return [before is after for before, after in zip(graph.parameters, graph.results, strict=True)]
+
+
+class _Flattener:
+    def __init__(self) -> None:
+        self.parts: dict[Instruction, tuple[Instruction, ...]] = {}
+        self.opaque: dict[Instruction, str] = {}
+        self.given_fusion: dict[Instruction, str] = {}
+        self.given_roots: set[Instruction] = set()
+
+    def inline(self, computation: Computation, arguments: Sequence[_Tree], fusion: str | None) -> _Tree:
+        values = dict(zip(computation.parameters, arguments, strict=True))
+        for op in computation.instructions:
+            if op.opcode != "parameter":
+                values[op] = self._inlined(op, [values[operand] for operand in op.operands], fusion)
+        return values[computation.root]
+
+    def _inlined(self, op: Instruction, operands: list[_Tree], fusion: str | None) -> _Tree:
+        if op.opcode in _FORWARDS:
+            return operands[0]
+        if op.opcode == "tuple":
+            return tuple(operands)
+        if op.opcode == "get-tuple-element":
+            assert isinstance(operands[0], tuple)
+            part: _Tree = operands[0][op.attributes["index"]]
+            return part
+        if op.opcode == "fusion" and fusion is None:
+            roots = _flat(self.inline(op.called[0], operands, op.name))
+            kept = (
+                self._kept(root, shape, op.name) for root, shape in zip(roots, leaves(op.shape), strict=True)
+            )
+            return _nested(op.shape, kept)
+        if op.opcode in ("call", "fusion"):
+            return self.inline(op.called[0], operands, fusion)
+        return _nested(op.shape, iter(self._outputs(op, _flat(tuple(operands)), fusion)))
+
+    def _outputs(
+        self, op: Instruction, operands: list[Instruction], fusion: str | None
+    ) -> Sequence[Instruction]:
+        reason = _why_opaque(op)
+        shape = op.shape if isinstance(op.shape, ArrayShape) else TupleShape(leaves(op.shape))
+        if op.opcode == "bitcast" and operands[0].shape != op.operands[0].shape:
+            # A bitcast reads the layout that its operand was declared with, whatever was inlined there.
+            operands = [rewrites.with_layout(operands[0], op.operands[0].array)]
+        elif op.opcode == "conditional" and operands[0].array.element is ElementType.PRED:
+            operands[0] = make(
+                "convert", [make("not", operands[:1])], op.name, ArrayShape(ElementType.S32, ())
+            )
+        elif op.opcode == "concatenate" and not reason:
+            operands = rewrites.narrowed_concatenation(op, operands)
+        node = replace(op, shape=shape, operands=tuple(operands))
+        if reason:
+            self.opaque[node] = reason
+        if fusion:
+            self.given_fusion[node] = fusion
+        outputs = (node,)
+        if isinstance(shape, TupleShape):
+            self.parts[node] = outputs = tuple(
+                Instruction(op.name, "get-tuple-element", part, (node,), {"index": index}, op.span)
+                for index, part in enumerate(shape.parts)
+            )
+        if op.opcode == "while":
+            unchanged = invariants(op.attributes["body"])
+            return [old if same else new for old, new, same in zip(operands, outputs, unchanged, strict=True)]
+        return outputs
+
+    def _kept(self, root: Instruction, shape: ArrayShape, fusion: str) -> Instruction:
+        """A fusion's result is stored in the order that its layout asks for."""
+        stored = rewrites.in_physical_order(root, shape)
+        self.given_roots.add(stored)
+        self.given_fusion.setdefault(stored, fusion)
+        return rewrites.in_logical_order(stored, shape)
+
+
+def _why_opaque(op: Instruction) -> str | None:
+    if op.opcode in _STRUCTURAL:
+        return None
+    callees = post_order(op.called, lambda callee: callee.called)
+    inside = [each for callee in callees for each in callee.instructions]
+    of_other_types = [o for o in op.operands if not all(leaf.element.runnable for leaf in leaves(o.shape))]
+    return next(filter(None, map(obstacle, [op, *of_other_types, *inside])), None)
+
+
+def _flat(tree: _Tree) -> list[Instruction]:
+    return [tree] if isinstance(tree, Instruction) else [leaf for part in tree for leaf in _flat(part)]
+
+
+def _nested(shape: Shape, arrays: Iterator[Instruction]) -> _Tree:
+    return (
+        next(arrays)
+        if isinstance(shape, ArrayShape)
+        else tuple(_nested(part, arrays) for part in shape.parts)
+    )

@@ -1,0 +1,284 @@
+"""The fusion planner: decides which arrays are written to memory, and which kernel computes each node.
+
+Nodes are visited users first, so a node knows every kernel and every index at which it is wanted. It is
+fused into them all, joins the first of them as one more output, or starts a group of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.opcodes import ELEMENTWISE
+from inbounds.analysis.hlo.types import leaves
+from inbounds.emitters.elements.arithmetic import scalar
+from inbounds.emitters.elements.movement import rearranged
+from inbounds.emitters.fusion import costs
+from inbounds.emitters.fusion.flatten import CONTROL_FLOW, Graph
+from inbounds.emitters.fusion.group import Group, Kind
+from inbounds.emitters.schedules.fold_shape import FoldShape
+from inbounds.indexing.domain import Domain
+from inbounds.indexing.expr import Expr, atoms_of, delinearize, linearize, variable
+
+# These bound a kernel's code, so that it never grows exponentially, nor the emitter's recursion deep.
+_MOST_NODES = 400
+_MOST_INDICES = 12
+_DEEPEST = 24
+_MOST_ATOMS = 48
+_FREE_NODES = 3  # a producer this small is never worth a kernel
+_MOST_ROOTS = 32
+_SIBLING_WINDOW = 8
+_GIVEN_FUSION_BIAS = 8  # a fusion of the input is cut only if that is this many times cheaper
+_X, _COLUMN = variable("x"), variable("column")
+
+
+@dataclass(eq=False)
+class _Open:
+    """A group that is still taking nodes. `element` and `row` are the linear indices that its threads own."""
+
+    group: Group
+    number: int  # a later group runs earlier
+    domain: Domain
+    element: tuple[int, Expr] | None = None  # with the size of the arrays that it indexes
+    row: tuple[int, Expr] | None = None
+    nodes: int = 0
+    sources: set[Instruction] = field(default_factory=set)
+
+
+@dataclass(frozen=True, slots=True)
+class _Use:
+    """A kernel that wants a node, and where: at a point, or at some index that is known only to differ."""
+
+    user: _Open
+    index: tuple[Expr, ...] | Hashable
+
+
+@dataclass(slots=True)
+class _Demand:
+    evaluations: float = 0
+    depth: int = 0
+
+
+def partition(graph: Graph) -> list[Group]:
+    """The groups, in an order in which they can run."""
+    return _Partitioner(graph).run()
+
+
+def is_given(node: Instruction) -> bool:
+    """Whether the node is in memory from the start."""
+    return node.opcode == "parameter" or (node.opcode == "constant" and scalar(node) is None)
+
+
+class _Partitioner:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.opened: list[_Open] = []
+        self.uses: defaultdict[Instruction, dict[_Use, _Demand]] = defaultdict(dict)
+        self.required = dict.fromkeys(graph.given_roots, "it ends a fusion of the input")
+        self.required |= dict.fromkeys(graph.results, "it is a result")
+        stored = set(self.required)
+        for node in graph.nodes:
+            if self._is_step(node):
+                self.required |= {each: f"{node.name} reads it from memory" for each in node.operands}
+                stored.update(node.operands)
+            if (
+                is_given(node)
+                or self._is_step(node)
+                or node.opcode == "scatter"
+                or FoldShape.shared_by_threads(node)
+            ):
+                stored.update(graph.outputs(node))
+        self.costs = costs.estimate(graph, stored)
+
+    def run(self) -> list[Group]:
+        for node in reversed(self.graph.nodes):
+            if node.opcode != "get-tuple-element":
+                self._place(node)
+        return [each.group for each in reversed(self.opened)]
+
+    def _is_step(self, node: Instruction) -> bool:
+        return node in self.graph.opaque or node.opcode in CONTROL_FLOW
+
+    def _place(self, node: Instruction) -> None:
+        outputs = self.graph.outputs(node)
+        wanted = [each for each in outputs if each in self.uses or each in self.required]
+        uses = {use: demand for each in wanted for use, demand in self.uses[each].items()}
+        if is_given(node):
+            self._read_from_memory(wanted, None)
+        elif self._is_step(node):
+            step = self._open(Kind.STEP, node, "it has no kernel")
+            step.group.roots += outputs
+            for operand in node.operands:
+                self._want(operand, _Use(step, object()), 0, 0)
+            self._read_from_memory(wanted, None)
+        elif not wanted:
+            return
+        elif not leaves(node.shape)[0].size:
+            self._open(Kind.LOOP, node, "it is empty").group.roots += wanted
+            self._read_from_memory(wanted, None)
+        elif node.opcode == "scatter":
+            self._overwrite(Kind.SCATTER, node, "a scatter writes where its indices say")
+        else:
+            self._place_computed(node, wanted, uses)
+
+    def _place_computed(
+        self, node: Instruction, wanted: list[Instruction], uses: dict[_Use, _Demand]
+    ) -> None:
+        shape = FoldShape.shared_by_threads(node)
+        cut = next((self.required[each] for each in wanted if each in self.required), None)
+        cut = cut or self._why_cut(node, uses)
+        if not cut and not shape:
+            self._fuse(node, uses)
+            return
+        if node.opcode == "dynamic-update-slice" and 2 * node.operands[1].array.size <= node.array.size:
+            self._overwrite(Kind.UPDATE, node, cut or "")
+            return
+        host = self._host(node, uses, shape)
+        if host is None:
+            host = self._open(Kind.LOOP, node, cut or "its threads work together, in an order of their own")
+        size = leaves(node.shape)[0].size
+        if shape:
+            self._share_fold(host, node, shape)
+        else:
+            owned = next(index for count, index in filter(None, (host.element, host.row)) if count == size)
+            self._fuse(node, {_Use(host, self._point(host, owned, node)): _Demand(size)})
+        elsewhere = [e for e in wanted if e in self.required or any(u.user is not host for u in self.uses[e])]
+        host.group.roots += elsewhere
+        host.sources |= self.costs[node].inputs
+        self._read_from_memory(elsewhere, host)
+
+    def _why_cut(self, node: Instruction, uses: dict[_Use, _Demand]) -> str | None:
+        cost, users = self.costs[node], {use.user for use in uses}
+        if cost.nodes > _FREE_NODES:
+            if len(uses) > _MOST_INDICES:
+                return f"it is read at {len(uses)} different indices"
+            if any(user.nodes > _MOST_NODES for user in users) or any(
+                d.depth > _DEEPEST for d in uses.values()
+            ):
+                return "the kernel that reads it is full"
+            if any(isinstance(u.index, tuple) and len(atoms_of(u.index)) > _MOST_ATOMS for u in uses):
+                return "the index at which it is read has grown too long"
+        if len(users) == 1 and self._follows_a_row(node, uses, *users):
+            return None
+        fused = costs.bytes_to_recompute(node, cost, sum(d.evaluations for d in uses.values()), len(users))
+        stored = costs.bytes_to_store(node, len(users))
+        if fused > stored * (_GIVEN_FUSION_BIAS if node in self.graph.given_fusion else 1):
+            return f"storing it costs about {stored:,.0f} bytes of traffic, and recomputing it {fused:,.0f}"
+        return None
+
+    def _follows_a_row(self, node: Instruction, uses: dict[_Use, _Demand], user: _Open) -> bool:
+        """Whether the node only carries a row's total back to the row, so that a thread computes it once."""
+        folds = (
+            each.operands[0] if each.opcode == "get-tuple-element" else each
+            for each in self.costs[node].inputs
+        )
+        shapes = filter(None, map(FoldShape.shared_by_threads, folds))
+        return any(shape.keeps_rows and self._can_host(user, node, uses, shape) for shape in shapes)
+
+    def _host(self, node: Instruction, uses: dict[_Use, _Demand], shape: FoldShape | None) -> _Open | None:
+        """A group that runs before all the node's other users, and whose threads own what they need of it."""
+        given, inputs = self.graph.given_fusion, self.costs[node].inputs
+        users = sorted((use.user for use in uses), key=lambda user: user.number)[-1:]
+        start = max(len(self.opened) - _SIBLING_WINDOW, users[0].number + 1 if users else 0)
+        siblings = [each for each in self.opened[start:] if any(a.array.rank for a in inputs & each.sources)]
+        hosts = (each for each in users + siblings if given.get(node) == given.get(each.group.head))
+        return next((host for host in hosts if self._can_host(host, node, uses, shape)), None)
+
+    def _can_host(
+        self, host: _Open, node: Instruction, uses: dict[_Use, _Demand], shape: FoldShape | None
+    ) -> bool:
+        group, array = host.group, leaves(node.shape)[0]
+        if host.nodes > _MOST_NODES or len(group.roots) >= _MOST_ROOTS:
+            return False
+        own = [(use.index, demand) for use, demand in uses.items() if use.user is host]
+        if any(not isinstance(index, tuple) or demand.depth > _DEEPEST for index, demand in own):
+            return False
+        linear = {
+            host.domain.simplify(linearize(i, array.dimensions)) for i, _ in own if isinstance(i, tuple)
+        }
+        owned = [self._row_for(host, shape)] if shape else [host.element, host.row]
+        return any(each and each[0] == array.size and linear <= {each[1]} for each in owned)
+
+    def _row_for(self, host: _Open, shape: FoldShape) -> tuple[int, Expr] | None:
+        """The row that the host's threads would own, if they computed a fold of this shape."""
+        if host.group.kind is Kind.REDUCTION:
+            same = shape.keeps_rows and shape == FoldShape.shared_by_threads(host.group.folds[0])
+            return host.row if same else None
+        if host.element and host.element[0] == shape.rows:
+            return host.element
+        if host.element and shape.keeps_rows and host.element[0] == shape.rows * shape.columns:
+            return shape.rows, host.domain.simplify(_X // shape.columns)
+        return None
+
+    def _share_fold(self, host: _Open, node: Instruction, shape: FoldShape) -> None:
+        if host.group.kind is Kind.LOOP:
+            host.row, host.group.kind = self._row_for(host, shape), Kind.REDUCTION
+            if host.row == host.element:
+                host.domain = host.domain.with_variable("column", 0, shape.columns - 1)
+                each = (shape.rows * shape.columns, host.domain.simplify(_X * shape.columns + _COLUMN))
+                host.element = each if shape.keeps_rows else None
+        host.group.folds.append(node)
+        host.group.members[node] = None
+        for number, operand in enumerate(node.operands):
+            index = (
+                self._point(host, host.element[1], operand)
+                if host.element and operand.array.rank
+                else object()
+            )
+            self._want(operand, _Use(host, index), shape.rows * costs.reads_per_element(node, number), 1)
+
+    def _overwrite(self, kind: Kind, node: Instruction, cut: str) -> None:
+        """Starts a group that fills its outputs from the first operands, and then writes part of them."""
+        host = self._open(kind, node, cut)
+        outputs = self.graph.outputs(node)
+        host.group.roots += outputs
+        host.group.members[node] = None
+        targets = node.operands[: len(outputs)]
+        for number, operand in enumerate(node.operands):
+            if number >= len(targets) and self.costs[operand].inputs.intersection(targets):
+                self.required.setdefault(operand, f"it reads what {node.name} overwrites")
+            self._want(operand, _Use(host, object()), operand.array.size, 1)
+        self._read_from_memory(outputs, None)
+
+    def _fuse(self, node: Instruction, uses: dict[_Use, _Demand]) -> None:
+        for use, demand in uses.items():
+            use.user.nodes += 1 + len(node.operands) // 2
+            use.user.group.members[node] = None
+            depth = demand.depth + (node.opcode not in ELEMENTWISE)
+            for number, operand in enumerate(node.operands):
+                evaluations = demand.evaluations * costs.reads_per_element(node, number)
+                self._want(operand, _Use(use.user, self._index_of(node, operand, use)), evaluations, depth)
+
+    def _index_of(self, node: Instruction, operand: Instruction, use: _Use) -> Hashable:
+        if not operand.array.rank:
+            return ()
+        if node.opcode in ELEMENTWISE or node.opcode == "map":
+            return use.index
+        if isinstance(use.index, tuple) and (point := rearranged(node, use.index)):
+            return tuple(map(use.user.domain.simplify, point))
+        return object()
+
+    def _want(self, node: Instruction, use: _Use, evaluations: float, depth: int) -> None:
+        demand = self.uses[node].setdefault(use, _Demand())
+        demand.evaluations, demand.depth = max(demand.evaluations, evaluations), max(demand.depth, depth)
+
+    def _point(self, host: _Open, linear: Expr, node: Instruction) -> tuple[Expr, ...]:
+        return tuple(map(host.domain.simplify, delinearize(linear, leaves(node.shape)[0].dimensions)))
+
+    def _open(self, kind: Kind, head: Instruction, cut: str) -> _Open:
+        size = math.prod(leaves(head.shape)[0].dimensions) if kind is Kind.LOOP else 0
+        domain = Domain().with_variable("x", 0, max(0, size - 1))
+        opened = _Open(
+            Group(kind, head, cut), len(self.opened), domain, (size, domain.simplify(_X)) if size else None
+        )
+        self.opened.append(opened)
+        return opened
+
+    def _read_from_memory(self, arrays: Sequence[Instruction], writer: _Open | None) -> None:
+        for array in arrays:
+            for use in self.uses[array]:
+                if use.user is not writer:
+                    use.user.group.inputs[array] = None

@@ -1,0 +1,255 @@
+"""From a module to a `Plan`: runs each group's schedule, and threads buffers through control flow."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from inbounds.analysis.hlo.module import Computation, Instruction, Module
+from inbounds.analysis.hlo.types import ArrayShape, Shape
+from inbounds.analysis.kernel import ir, plan
+from inbounds.analysis.kernel.device import H100, Device
+from inbounds.emitters import allocation
+from inbounds.emitters.builder import identifier
+from inbounds.emitters.fusion import rewrites
+from inbounds.emitters.fusion.flatten import Graph, flatten, invariants
+from inbounds.emitters.fusion.group import Group, Kind
+from inbounds.emitters.fusion.partition import is_given, partition
+from inbounds.emitters.schedules import reduction, tiled, update
+from inbounds.emitters.schedules.job import BufferNames, Job, Options, Scheduled
+from inbounds.emitters.scatter import choice
+from inbounds.indexing.expr import Expr, as_expr, variable
+
+_SCHEDULES: Mapping[Kind, Callable[[Job], Scheduled]] = {
+    Kind.LOOP: tiled.schedule_or_loop,
+    Kind.REDUCTION: reduction.schedule,
+    Kind.SCATTER: choice.schedule,
+    Kind.UPDATE: update.schedule,
+}
+_START = as_expr(0)
+
+
+def plan_module(
+    module: Module, device: Device = H100, *, deterministic: bool = False, schedule: str | None = None,
+    leading: Mapping[int, ir.Size] | None = None,
+) -> plan.Plan:  # fmt: skip
+    """`leading` makes the first dimension of some parameters a launch argument. It is for the indices and
+    updates of a scatter that reads them row by row; the module's own extent only tunes the kernels."""
+    choice.check_name(schedule)
+    leading = leading or {}
+    planner = _Planner(Options(device, deterministic, schedule, tuple(dict.fromkeys(leading.values()))))
+    graph = flatten(module.entry, is_entry=True)
+    arguments = [
+        planner.buffer_for(node, leading.get(number)) for number, node in enumerate(graph.parameters)
+    ]
+    steps, computed = planner.run(graph, arguments, ())
+    allocations = [plan.Allocation("parameter", _bytes(buffer)) for buffer in arguments]
+    outer = [planner.slot(buffer) for buffer in arguments]
+    for node, buffer in zip(graph.results, computed, strict=True):
+        if planner.slot(buffer) in outer or planner.slot(buffer) in planner.constants:
+            buffer = planner.copied(buffer, planner.buffer_for(node), steps)
+        allocations.append(plan.Allocation("result", _bytes(buffer)))
+        outer.append(planner.slot(buffer))
+    for slot, contents in planner.constants.items():
+        allocations.append(plan.Allocation("constant", planner.sizes[slot], contents))
+        outer.append(slot)
+    places = {slot: plan.Place(number, _START) for number, slot in enumerate(outer)}
+    offsets, scratch = allocation.pack(
+        steps, {k: size for k, size in enumerate(planner.sizes) if k not in places}
+    )
+    places |= {slot: plan.Place(len(allocations), offset) for slot, offset in offsets.items()}
+    if offsets:
+        allocations.append(plan.Allocation("scratch", scratch))
+
+    numbered = enumerate([*arguments, *computed])
+    parameters = tuple(_tree(each.name, each.shape, numbered) for each in module.entry.parameters)
+    return plan.Plan(
+        name=module.name,
+        device=device,
+        parameters=parameters,
+        result=_tree(module.entry.root.name, module.entry.root.shape, numbered),
+        allocations=tuple(allocations),
+        kernels=tuple(planner.kernels),
+        steps=allocation.relocated(steps, places),
+        sizes=planner.options.sizes,
+        fusions=tuple(planner.fusions),
+    )
+
+
+class _Planner:
+    """Steps name slots, one per array, until `allocation` gives each its place. Views share a slot."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.names = BufferNames()
+        self.kernels: list[ir.Kernel] = []
+        self.fusions: list[plan.Fusion] = []
+        self.sizes: list[Expr] = []
+        self.constants: dict[int, bytes] = {}
+        self._slots: dict[ir.Buffer, int] = {}
+
+    def buffer_for(self, node: Instruction, leading: ir.Size | None = None) -> ir.Buffer:
+        shape: list[Expr | int] = list(node.array.dimensions)
+        if leading:
+            shape[0] = variable(leading.variable.name)
+        return self.names.buffer(node.name, node.array.element, *shape)
+
+    def slot(self, buffer: ir.Buffer) -> int:
+        if buffer not in self._slots:
+            self._slots[buffer] = len(self.sizes)
+            self.sizes.append(_bytes(buffer))
+        return self._slots[buffer]
+
+    def place(self, buffer: ir.Buffer) -> plan.Place:
+        return plan.Place(self.slot(buffer), _START)
+
+    def copied(self, source: ir.Buffer, target: ir.Buffer, steps: list[plan.Step]) -> ir.Buffer:
+        if self.slot(source) != self.slot(target) and source.size.as_int != 0:
+            steps.append(plan.Copy(self.place(source), self.place(target), _bytes(source)))
+        return target
+
+    def run(
+        self, graph: Graph, arguments: Sequence[ir.Buffer], writable: Container[ir.Buffer]
+    ) -> tuple[list[plan.Step], list[ir.Buffer]]:
+        """The steps that compute a graph, and the buffers of its results. Only `writable` arguments change."""
+        buffers = dict(zip(graph.parameters, arguments, strict=True))
+        borrowed = {node for node, buffer in buffers.items() if buffer not in writable}
+        groups = partition(graph)
+        viewed: dict[Instruction, Instruction] = {}
+        last_reader: dict[Instruction, Group | None] = {}
+        for group in groups:
+            last_reader |= {viewed.get(node, node): group for node in group.inputs}
+            if _is_view(group):
+                viewed[group.head] = viewed.get(source := next(iter(group.inputs)), source)
+        last_reader |= {viewed.get(node, node): None for node in graph.results}
+        for node in graph.nodes:
+            if node.opcode == "constant" and is_given(node):
+                buffers[node], literal = self.buffer_for(node), node.attributes["literal"]
+                self.constants[self.slot(buffers[node])] = b"" if literal is None else literal.tobytes()
+                borrowed.add(node)
+
+        steps: list[plan.Step] = []
+        for group in groups:
+            read = Counter(viewed.get(node, node) for node in _reads(group))
+            dying = {
+                node
+                for node in group.inputs
+                if (owner := viewed.get(node, node)) not in borrowed
+                and last_reader[owner] is group
+                and read[owner] == 1
+            }
+            if group.head in viewed:
+                buffers[group.head] = self.buffer_for(group.head)
+                self._slots[buffers[group.head]] = self.slot(buffers[viewed[group.head]])
+            elif group.kind is Kind.STEP:
+                buffers.update(zip(group.roots, self._step(graph, group, buffers, dying, steps), strict=True))
+            else:
+                buffers.update(self._launch(group, buffers, dying, steps))
+        return steps, [buffers[node] for node in graph.results]
+
+    def _launch(
+        self,
+        group: Group,
+        buffers: Mapping[Instruction, ir.Buffer],
+        dying: set[Instruction],
+        steps: list[plan.Step],
+    ) -> dict[Instruction, ir.Buffer]:
+        outputs = {root: self.buffer_for(root) for root in group.roots}
+        if group.kind in (Kind.SCATTER, Kind.UPDATE):
+            targets = zip(group.roots, group.head.operands, strict=False)
+            outputs |= {root: buffers[target] for root, target in targets if target in dying}
+        if not group.members:  # the arrays are empty
+            return outputs
+        inputs = {node: buffers[node] for node in group.inputs}
+        scheduled = _SCHEDULES[group.kind](Job(group, inputs, outputs, self.options, self.names))
+        numbers = range(len(self.kernels), len(self.kernels) + len(scheduled.kernels))
+        for number, kernel in zip(numbers, scheduled.kernels, strict=True):
+            self.kernels.append(
+                replace(kernel, name=f"{kernel.name}_{identifier(group.head.name)}_k{number}")
+            )
+            steps.append(plan.Launch(number, tuple(map(self.place, kernel.parameters))))
+        roots, members = (
+            tuple(node.name for node in reversed(each)) for each in (group.roots, group.members)
+        )
+        self.fusions.append(
+            plan.Fusion(roots, members, group.cut, scheduled.schedule, scheduled.reason, tuple(numbers))
+        )
+        return outputs
+
+    def _step(
+        self, graph: Graph, group: Group, buffers: Mapping[Instruction, ir.Buffer], dying: set[Instruction],
+        steps: list[plan.Step],
+    ) -> list[ir.Buffer]:  # fmt: skip
+        op = group.head
+        outputs = [self.buffer_for(root) for root in group.roots]
+        if op in graph.opaque:
+            steps.append(plan.Opaque(op.name, op.opcode, graph.opaque[op]))
+        elif op.opcode == "conditional":
+            selector, *arguments = (buffers[operand] for operand in op.operands)
+            remaining = iter(arguments)
+            branches = tuple(
+                self._branch(each, remaining, outputs) for each in op.attributes["branch_computations"]
+            )
+            steps.append(plan.Branch(self.place(selector), branches))
+        else:
+            unchanged = invariants(op.attributes["body"])
+            outputs = [
+                buffers[operand] if same or operand in dying else self.copied(buffers[operand], output, steps)
+                for operand, output, same in zip(op.operands, outputs, unchanged, strict=True)
+            ]
+            steps.append(
+                self._while(op, outputs, [s for s, same in zip(outputs, unchanged, strict=True) if not same])
+            )
+        return outputs
+
+    def _branch(
+        self, computation: Computation, arguments: Iterator[ir.Buffer], outputs: list[ir.Buffer]
+    ) -> tuple[plan.Step, ...]:
+        graph = flatten(computation)
+        steps, results = self.run(graph, [next(arguments) for _ in graph.parameters], ())
+        for result, output in zip(results, outputs, strict=True):
+            self.copied(result, output, steps)
+        return tuple(steps)
+
+    def _while(self, op: Instruction, state: list[ir.Buffer], changing: list[ir.Buffer]) -> plan.While:
+        condition, (flag,) = self.run(flatten(op.attributes["condition"]), state, ())
+        body, results = self.run(flatten(op.attributes["body"]), state, changing)
+        overwritten = set(map(self.slot, changing))
+        # A result that lies in another array of the state is saved before that one is overwritten.
+        saved = [
+            self.copied(result, self.names.buffer("saved", result.type, *result.shape), body)
+            if self.slot(result) in overwritten and self.slot(result) != self.slot(own)
+            else result
+            for result, own in zip(results, state, strict=True)
+        ]
+        for result, own in zip(saved, state, strict=True):
+            self.copied(result, own, body)
+        return plan.While(tuple(condition), self.place(flag), tuple(body))
+
+
+def _reads(group: Group) -> list[Instruction]:
+    """The group's inputs, once for each operand that names them."""
+    return [node for user in group.members or [group.head] for node in user.operands if node in group.inputs]
+
+
+def _is_view(group: Group) -> bool:
+    return (
+        group.kind is Kind.LOOP
+        and group.roots == [group.head]
+        and len(group.inputs) == 1
+        and all(node.opcode == "reshape" for node in group.members or [group.head])
+    )
+
+
+def _bytes(buffer: ir.Buffer) -> Expr:
+    return buffer.size * buffer.type.bytes
+
+
+def _tree(name: str, shape: Shape, buffers: Iterator[tuple[int, ir.Buffer]]) -> plan.Tree:
+    if not isinstance(shape, ArrayShape):
+        return tuple(_tree(f"{name}.{index}", part, buffers) for index, part in enumerate(shape.parts))
+    number, buffer = next(buffers)
+    if rewrites.is_packed(shape):
+        return plan.Array(name, number, shape.element, tuple(map(as_expr, shape.dimensions)), packed=True)
+    return plan.Array(name, number, shape.element, buffer.shape)

@@ -1,0 +1,273 @@
+"""The one canonical form of a scatter, which every schedule works from.
+
+The output is a table. Its *rows* run over the axes along which an index or a batch moves the window, and
+its *columns* over the window's other axes. An *entry* is one row's worth of one update: a window that is
+several rows high has an entry for each *tap*. An entry's *key* is its row, or `rows` if it is dropped.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+
+from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.kernel import ir
+from inbounds.analysis.op_maps.builder import by_axis, other_axes
+from inbounds.emitters import memory
+from inbounds.emitters.builder import Condition, KernelBuilder, Operands, Point, at_most, below, split
+from inbounds.emitters.elements.emitter import Elements
+from inbounds.emitters.scatter.combiner import Monoid, is_overwrite, monoid_of
+from inbounds.emitters.schedules.job import Job
+from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum, variable
+
+
+@dataclass(frozen=True)
+class Scatter:
+    job: Job
+
+    @property
+    def op(self) -> Instruction:
+        return self.job.group.head
+
+    @cached_property
+    def outputs(self) -> list[ir.Buffer]:
+        return [self.job.outputs[root] for root in self.job.group.roots]
+
+    @property
+    def operands(self) -> tuple[Instruction, ...]:
+        return self.op.operands[: len(self.outputs)]
+
+    @property
+    def indices(self) -> Instruction:
+        return self.op.operands[len(self.outputs)]
+
+    @property
+    def updates(self) -> tuple[Instruction, ...]:
+        return self.op.operands[len(self.outputs) + 1 :]
+
+    @cached_property
+    def monoid(self) -> Monoid | None:
+        return monoid_of(self.op.attributes["to_apply"])
+
+    @cached_property
+    def overwrites(self) -> bool:
+        return is_overwrite(self.op.attributes["to_apply"])
+
+    @property
+    def is_unique(self) -> bool:
+        return bool(self.op.attributes["unique_indices"])
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether the promise of sorted indices means that each row's entries are consecutive, in its order."""
+        single = self.indexed == self.row_axes and len(self.indexed) == 1 and self.taps == 1
+        return single and bool(self.op.attributes["indices_are_sorted"])
+
+    # Shapes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.operands[0].array.dimensions
+
+    @property
+    def indexed(self) -> tuple[int, ...]:
+        return tuple(self.op.attributes["scatter_dims_to_operand_dims"])
+
+    @cached_property
+    def window(self) -> tuple[int, ...]:
+        """The window's extent along each axis of the output."""
+        extents = self.updates[0].array.dimensions
+        return tuple(
+            extents[self._spanned[axis]] if axis in self._spanned else 1 for axis in range(len(self.shape))
+        )
+
+    @cached_property
+    def row_axes(self) -> tuple[int, ...]:
+        moving = {*self.indexed, *self.op.attributes["input_batching_dims"]}
+        return tuple(axis for axis in sorted(moving) if self.window[axis] < self.shape[axis])
+
+    @cached_property
+    def column_axes(self) -> list[int]:
+        return other_axes(len(self.shape), self.row_axes)
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.row_axes)
+
+    @property
+    def columns(self) -> int:
+        return math.prod(self.window[axis] for axis in self.column_axes)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.window[axis] for axis in self.row_axes)
+
+    @property
+    def expected_entries(self) -> int:
+        """The number of entries that kernels are tuned for. It is `entries`, unless that is a launch argument."""
+        return math.prod(self._batch) * self.taps
+
+    @property
+    def count(self) -> Expr:
+        """The number of updates."""
+        sizes = self.job.options.sizes
+        return (
+            variable(sizes[0].variable.name) * math.prod(self._batch[1:])
+            if sizes
+            else as_expr(math.prod(self._batch))
+        )
+
+    @property
+    def entries(self) -> Expr:
+        return self.count * self.taps
+
+    @cached_property
+    def counter(self) -> ElementType:
+        """The type of keys and of counts of entries, with a bit to spare."""
+        most = self.entries.evaluate({size.variable.name: size.high for size in self.job.options.sizes})
+        return ElementType.U32 if max(most, self.rows) < 2**31 else ElementType.U64
+
+    @property
+    def lanes(self) -> int:
+        """The most columns that are adjacent, and aligned to their number, in both the updates and the output."""
+        wide = [axis for axis, size in enumerate(self.shape) if size > 1][-1:]
+        if not wide or wide[0] in self.row_axes:
+            return 1
+        return math.gcd(self.window[wide[0]], self.shape[wide[0]], memory.widest_lanes(*self.outputs))
+
+    # Indices
+
+    def starts(self, e: Elements, numbers: Sequence[Expr]) -> dict[int, ir.Operand]:
+        """Where the window of each lane's update starts, along each indexed axis."""
+        vector_axis, rank = self.op.attributes["index_vector_dim"], self.indices.array.rank
+        places = [self._batch_point(e.b, number) for number in numbers]
+        points = [
+            (*place[:vector_axis], as_expr(component), *place[vector_axis:])[:rank]
+            for component in range(len(self.indexed))
+            for place in places
+        ]
+        loaded = split(e.at(self.indices, points), len(points)) if points else []
+        return {
+            axis: e.b.pack(loaded[k * len(places) : (k + 1) * len(places)])
+            for k, axis in enumerate(self.indexed)
+        }
+
+    def batch_position(self, b: KernelBuilder, number: Expr) -> dict[int, Expr]:
+        """Where an update lies along each batching axis of the output."""
+        given, place = self.op.attributes, self._batch_point(b, number)
+        pairs = zip(given["input_batching_dims"], given["scatter_indices_batching_dims"], strict=True)
+        return {axis: place[paired - (paired > given["index_vector_dim"])] for axis, paired in pairs}
+
+    def keys(self, e: Elements, entries: Sequence[Expr]) -> ir.Operand:
+        b, numbers = e.b, [e.b.simplify(entry // self.taps) for entry in entries]
+        strides = {
+            axis: math.prod(self.shape[a] for a in self.row_axes if a > axis) for axis in self.row_axes
+        }
+
+        def known(entry: Expr, number: Expr) -> ir.Operand:
+            offsets = self._tap(entry) | self.batch_position(b, number)
+            return b.from_index(sum(offsets[axis] * stride for axis, stride in strides.items()), self.counter)
+
+        parts = [b.pack(list(map(known, entries, numbers)))] if self.taps > 1 or self._is_batched else []
+        inside = []
+        for axis, start in self.starts(e, numbers).items():
+            # A negative start becomes too large, once it is unsigned.
+            unsigned = b.convert(start, ElementType.U64 if start.type.bits > 32 else self.counter)
+            inside.append(b.compare("LE", unsigned, self.shape[axis] - self.window[axis]))
+            if axis in strides:
+                row = b.convert(unsigned, self.counter)
+                parts.append(b.arithmetic("multiply", row, strides[axis]) if strides[axis] > 1 else row)
+        key = reduce(partial(b.compute, "add"), parts) if parts else ir.Constant(self.counter, 0)
+        return b.select(reduce(partial(b.compute, "and"), inside), key, self.rows) if inside else key
+
+    # Elements
+
+    def update_values(self, e: Elements, cells: Sequence[tuple[Expr, Expr]]) -> Operands:
+        """Each operand's update in each lane's entry and column."""
+        places = [
+            (e.b.simplify(entry // self.taps), self._tap(entry) | self._column(column))
+            for entry, column in cells
+        ]
+        return self.window_values(e, [(number, by_axis(within)) for number, within in places])
+
+    def window_values(self, e: Elements, places: Sequence[tuple[Expr, Sequence[Expr]]]) -> Operands:
+        """Each operand's update, for each lane's number of an update and place in its window."""
+        batch_axes = other_axes(self.updates[0].array.rank, self._spanned.values())
+        points = []
+        for number, within in places:
+            placed = dict(zip(batch_axes, self._batch_point(e.b, number), strict=True))
+            points.append(
+                tuple(by_axis(placed | {to: e.b.simplify(within[a]) for a, to in self._spanned.items()}))
+            )
+        return tuple(e.at(updates, points) for updates in self.updates)
+
+    def output_points(self, b: KernelBuilder, row: Expr, columns: Sequence[Expr]) -> list[Point]:
+        placed = dict(
+            zip(self.row_axes, delinearize(row, [self.shape[a] for a in self.row_axes]), strict=True)
+        )
+        return [tuple(map(b.simplify, by_axis(placed | self._column(column)))) for column in columns]
+
+    def combine(self, e: Elements, old: Operands, new: Operands) -> Operands:
+        """The combiner, as it is written."""
+        return e.apply(self.op.attributes["to_apply"], old + new)
+
+    def batch(
+        self, e: Elements, first: Expr, length: int, columns: Sequence[Expr]
+    ) -> list[tuple[ir.Operand, ir.Operand]]:
+        """The key and the updates of each of some consecutive entries. Those past the end are dropped."""
+        b, width = e.b, len(columns)
+
+        def read(entries: list[Expr]) -> Operands:
+            return self.keys(e, entries), *self.update_values(e, [(at, c) for at in entries for c in columns])
+
+        def edge() -> Operands:
+            keys, values = read([b.simplify(minimum(first + k, self.entries - 1)) for k in range(length)])
+            numbers = b.pack([b.from_index(first + k, self.counter) for k in range(length)])
+            return b.select(
+                b.compare("LT", numbers, b.from_index(self.entries, self.counter)), keys, self.rows
+            ), values
+
+        whole: list[Condition] = [at_most(first + length, self.entries)]
+        keys, values = b.choose(whole, lambda: read([first + k for k in range(length)]), edge)
+        parts = split(values, length * width)
+        return [
+            (key, b.pack(parts[k * width : (k + 1) * width])) for k, key in enumerate(split(keys, length))
+        ]
+
+    @contextmanager
+    def row_of(self, b: KernelBuilder, key: ir.Operand) -> Iterator[Expr]:
+        """Enters with the key as an index, unless its entry is dropped."""
+        row = b.to_index(key, "row")
+        with b.when(below(row, self.rows)):
+            yield row
+
+    @cached_property
+    def _spanned(self) -> dict[int, int]:
+        """The axis of the updates that runs along each axis of the output, where one does."""
+        given = self.op.attributes
+        axes = other_axes(len(self.shape), given["inserted_window_dims"], given["input_batching_dims"])
+        return dict(zip(axes, given["update_window_dims"], strict=True))
+
+    @cached_property
+    def _batch(self) -> list[int]:
+        extents = self.updates[0].array.dimensions
+        return [extents[axis] for axis in other_axes(len(extents), self._spanned.values())]
+
+    @property
+    def _is_batched(self) -> bool:
+        return bool(self.op.attributes["input_batching_dims"])
+
+    def _batch_point(self, b: KernelBuilder, number: Expr) -> Point:
+        return tuple(map(b.simplify, delinearize(number, self._batch)))
+
+    def _tap(self, entry: Expr) -> dict[int, Expr]:
+        extents = [self.window[axis] for axis in self.row_axes]
+        return dict(zip(self.row_axes, delinearize(entry % self.taps, extents), strict=True))
+
+    def _column(self, column: Expr) -> dict[int, Expr]:
+        extents = [self.window[axis] for axis in self.column_axes]
+        return dict(zip(self.column_axes, delinearize(column, extents), strict=True))

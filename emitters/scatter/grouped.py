@@ -1,0 +1,226 @@
+"""Grouping by destination: entries are put in the order of their rows, and each row is gathered and
+written once. Nothing is atomic, and the order of combining is fixed.
+
+So that a hot row does not run alone, aligned stretches of the sorted entries that lie inside one row are
+totalled first, in parallel, and stretches of those totals likewise. A row then takes what is left at its
+two ends from each level. A combiner that is not associative folds its entries one by one instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.kernel import ir
+from inbounds.emitters import blocks, memory
+from inbounds.emitters.builder import KernelBuilder, Operands
+from inbounds.emitters.elements.arithmetic import widened
+from inbounds.emitters.elements.emitter import Elements
+from inbounds.emitters.scatter import sort
+from inbounds.emitters.scatter.combiner import Monoid
+from inbounds.emitters.scatter.form import Scatter
+from inbounds.emitters.scatter.target import RowWriter
+from inbounds.emitters.scatter.teams import Teams, TeamShape
+from inbounds.emitters.schedules.grid import each_item, start_flat
+from inbounds.indexing.expr import Expr, ceildiv, minimum
+
+_STRETCH_PER_MEMBER = 32
+_LONGEST_TOP_LEVEL = 4  # stretches
+_LANES_IN_FLIGHT = 32
+
+
+def team_shape(s: Scatter) -> TeamShape:
+    return TeamShape.of(s, s.expected_entries // s.rows if s.monoid else 1)
+
+
+def levels(s: Scatter) -> int:
+    """How many times stretches are totalled before even a row that has every entry is short."""
+    stretch, count = _STRETCH_PER_MEMBER * team_shape(s).members, 0
+    while s.monoid and not s.is_unique and s.expected_entries > _LONGEST_TOP_LEVEL * stretch ** (count + 1):
+        count += 1
+    return count
+
+
+def kernels(s: Scatter) -> list[ir.Kernel]:
+    sorting, pairs = ([], None) if s.is_sorted else sort.sort(s)
+    shape, writer = team_shape(s), RowWriter(s)
+    stretch = _STRETCH_PER_MEMBER * shape.members
+    totals = [
+        s.job.names.buffer("stretch_totals", s.monoid.type, ceildiv(s.entries, stretch**level), s.columns)
+        for level in range(1, levels(s) + 1)
+        if s.monoid
+    ]
+    grouping = _Grouping(s, pairs, shape, stretch, totals)
+    offsets = s.job.names.buffer("offsets", s.counter, s.rows + 1)
+    stretches = [grouping.total_stretches(level) for level in range(len(totals))]
+    return [
+        *writer.before,
+        *sorting,
+        grouping.find_offsets(offsets),
+        *stretches,
+        grouping.rows(offsets, writer),
+    ]
+
+
+@dataclass(frozen=True)
+class _Grouping:
+    """Level 0 is the sorted entries, and level k + 1 is `totals[k]`. Positions come from memory, so each is
+    clamped before it is used: a broken promise of sorted indices gives wrong sums, and no stray access."""
+
+    s: Scatter
+    pairs: ir.Buffer | None  # None if the indices are promised to be sorted
+    shape: TeamShape
+    stretch: int
+    totals: list[ir.Buffer]
+
+    def find_offsets(self, offsets: ir.Buffer) -> ir.Kernel:
+        """Finds by bisection how many entries come before each row."""
+        s = self.s
+        b, e = start_flat(s.job, s.rows + 1)
+        count = b.from_index(s.entries, s.counter)
+        with each_item(b, s.rows + 1, "row") as row:
+
+            def halve(_: Expr, state: Operands) -> Operands:
+                found, step = state
+                more = b.compute("add", found, step)
+                key = self._key(e, b.clamped(b.arithmetic("subtract", more, 1), s.entries - 1, "position"))
+                before = b.compute("and", b.compare("LE", more, count), self._precedes(b, key, row))
+                return b.select(before, more, found), b.arithmetic("shift-right-logical", step, 1)
+
+            zeros = b.compute("count-leading-zeros", count)
+            top = b.compute("shift-right-logical", ir.Constant(s.counter, 1 << s.counter.bits - 1), zeros)
+            steps = s.counter.bits - b.clamped(zeros, s.counter.bits, "zeros")
+            found, _ = b.fold(steps, "halving", [ir.Constant(s.counter, 0), top], halve)
+            memory.write(b, offsets, [(row,)], found)
+        return b.finish(
+            "scatter_offsets", fills=(offsets,), schedule="grouped", reason="it bisects the sorted keys"
+        )
+
+    def total_stretches(self, level: int) -> ir.Kernel:
+        s, target = self.s, self.totals[level]
+        teams = Teams(s, self.shape, target.shape[0])
+        b, span = teams.b, self.stretch ** (level + 1)
+        first, last = teams.unit * span, minimum(teams.unit * span + span, s.entries) - 1
+        keys = [self._key(teams.e, b.simplify(minimum(at, s.entries - 1))) for at in (first, last)]
+        whole = b.compare("LE", b.from_index(first + span, s.counter), b.from_index(s.entries, s.counter))
+        needed = b.compute("and", b.compute("and", whole, b.compare("EQ", *keys)), self._is_row(b, keys[0]))
+        start = b.from_index(teams.unit * self.stretch, s.counter)
+        count = b.select(needed, ir.Constant(s.counter, self.stretch), 0)
+        total = self._add_up(teams, level, count, lambda k: b.compute("add", start, k), self._monoid.identity)
+        total = self._across_members(b, total)
+        with b.when_set(needed), teams.writer() as (unit, columns):
+            memory.write(b, target, [(unit, column) for column in columns], total)
+        return b.finish(
+            "scatter_stretches", schedule="grouped", reason=f"it totals each {span} entries of one row"
+        )
+
+    def rows(self, offsets: ir.Buffer, writer: RowWriter) -> ir.Kernel:
+        s = self.s
+        teams = Teams(s, self.shape, s.rows)
+        b = teams.b
+        begin, end = (memory.read(b, offsets, [(teams.unit + k,)]) for k in (0, 1))
+        end = b.compute("maximum", begin, end, name="end")
+        if s.monoid:
+            total = self._across_members(b, self._row_total(teams, 0, begin, end, s.monoid.identity))
+            updated: Callable[[Operands], Operands] = lambda old: self._monoid.combine(b, old, (total,))
+        else:
+            updated = partial(self._one_by_one, teams, begin, end)
+        with teams.writer() as (row, columns):
+            writer.update(teams.e, row, columns, updated)
+        reason = f"{self.shape.across} by {self.shape.members} threads gather each row"
+        return b.finish("scatter_rows", fills=writer.fills, schedule="grouped", reason=reason)
+
+    @property
+    def _monoid(self) -> Monoid:
+        assert self.s.monoid is not None
+        return self.s.monoid
+
+    def _row_total(
+        self, teams: Teams, level: int, begin: ir.Operand, end: ir.Operand, total: ir.Operand
+    ) -> ir.Operand:
+        """Adds the items of a level from `begin` to `end`, taking whole stretches from the level above."""
+        b, count = teams.b, teams.b.compute("subtract", end, begin, name="count")
+        if level == len(self.totals):
+            return self._add_up(teams, level, count, lambda k: b.compute("add", begin, k), total)
+        bits = self.stretch.bit_length() - 1
+        first = b.arithmetic(
+            "shift-right-logical", b.arithmetic("add", begin, self.stretch - 1), bits, "first"
+        )
+        stop = b.compute("maximum", first, b.arithmetic("shift-right-logical", end, bits), name="stop")
+        skipped = b.arithmetic("shift-left", b.compute("subtract", stop, first), bits, "skipped")
+        gap = b.arithmetic("shift-left", first, bits, "gap")
+
+        def position(k: ir.Operand) -> ir.Operand:
+            at = b.compute("add", begin, k)
+            return b.compute("add", at, b.select(b.compare("GE", at, gap), skipped, 0))
+
+        total = self._add_up(teams, level, b.compute("subtract", count, skipped), position, total)
+        above = partial(self._row_total, teams, level + 1, first, stop, total)
+        return b.choose(b.compare("NE", first, stop), lambda: [above()], lambda: [total])[0]
+
+    def _add_up(
+        self, teams: Teams, level: int, count: ir.Operand, position: Callable[[ir.Operand], ir.Operand],
+        total: ir.Operand,
+    ) -> ir.Operand:  # fmt: skip
+        """Adds this member's share of `count` items. A batch is loaded whole, and what it has too many is masked."""
+        b, monoid, members, lanes = teams.b, self._monoid, self.shape.members, len(teams.columns)
+        batch = max(1, min(8, _LANES_IN_FLIGHT // lanes))
+        last = b.arithmetic("subtract", count, 1)
+
+        def add_batch(turn: Expr, totals: Operands) -> Operands:
+            numbers = [
+                b.from_index((turn * batch + k) * members + teams.member, count.type) for k in range(batch)
+            ]
+            items = [self._item(teams, level, position(b.compute("minimum", k, last)))[0] for k in numbers]
+            for number, item in zip(numbers, items, strict=True):
+                totals = (
+                    b.select(b.compare("LT", number, count), *monoid.combine(b, totals, (item,)), *totals),
+                )
+            return totals
+
+        turns = ceildiv(b.clamped(count, self.s.entries, "count"), batch * members)
+        return b.fold(turns, "turn", [total], add_batch, lanes)[0]
+
+    def _one_by_one(self, teams: Teams, begin: ir.Operand, end: ir.Operand, old: Operands) -> Operands:
+        s, b = self.s, teams.b
+
+        def apply(k: Expr, current: Operands) -> Operands:
+            position = b.compute("add", begin, b.from_index(k, s.counter))
+            return s.combine(teams.e, current, self._item(teams, 0, position))
+
+        count = b.clamped(b.compute("subtract", end, begin), s.entries, "count")
+        return b.fold(count, "k", [widened(b, each) for each in old], apply, len(teams.columns))
+
+    def _across_members(self, b: KernelBuilder, total: ir.Operand) -> ir.Operand:
+        shape = self.shape
+        return blocks.reduce_warp(
+            b, (total,), shape.members, partial(self._monoid.combine, b), shape.spacing
+        )[0]
+
+    def _item(self, teams: Teams, level: int, position: ir.Operand) -> Operands:
+        s, b = self.s, teams.b
+        if level:
+            source = self.totals[level - 1]
+            at = b.clamped(position, source.shape[0] - 1, "stretch")
+            return (memory.read(b, source, [(at, column) for column in teams.columns]),)
+        entry = b.clamped(position, s.entries - 1, "position")
+        if self.pairs:
+            entry = b.clamped(memory.read(b, self.pairs, [(entry, sort.ENTRY)]), s.entries - 1, "entry")
+        return s.update_values(teams.e, [(entry, column) for column in teams.columns])
+
+    def _key(self, e: Elements, position: Expr) -> ir.Operand:
+        """The row at a position in the sorted order. Of sorted indices it is the index itself, which may be
+        outside on either side."""
+        if self.pairs:
+            return memory.read(e.b, self.pairs, [(position, sort.KEY)])
+        (start,) = self.s.starts(e, [position]).values()
+        fits = self.s.rows <= start.type.limits[1]
+        return start if fits else e.b.convert(start, ElementType.S64)
+
+    def _precedes(self, b: KernelBuilder, key: ir.Operand, row: Expr) -> ir.Operand:
+        return b.compare("LT", key, b.from_index(row, key.type))
+
+    def _is_row(self, b: KernelBuilder, key: ir.Operand) -> ir.Operand:
+        return b.compute("and", b.compare("GE", key, 0), b.compare("LT", key, self.s.rows))

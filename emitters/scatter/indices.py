@@ -1,0 +1,75 @@
+"""Distributed indices: threads walk a stretch of entries, total each run of one key in registers, and
+combine in memory when the key changes. It is right for any order, and pays off for sorted indices."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from inbounds.analysis.kernel import ir
+from inbounds.emitters import blocks
+from inbounds.emitters.builder import Operands
+from inbounds.emitters.scatter import target
+from inbounds.emitters.scatter.form import Scatter
+from inbounds.emitters.schedules.job import THREADS, floor_power_of_two
+from inbounds.indexing.expr import Expr, ceildiv
+
+_BATCH = 4  # entries whose loads are in flight together
+_SCALAR_BATCH = 8
+_LONGEST_STRETCH = 64
+_THREADS_PER_MULTIPROCESSOR = 8192  # four full waves
+
+
+def obstacle(s: Scatter) -> str | None:
+    if not s.monoid:
+        return "the combiner is not known to be associative"
+    if s.job.options.deterministic and not s.monoid.is_exact:
+        return "the order of its atomics varies from run to run"
+    return "no atomic is wide enough" if s.outputs[0].type.bytes > 8 else None
+
+
+def stretch(s: Scatter) -> int:
+    """How many entries a thread walks."""
+    vectors = s.columns // s.lanes
+    if vectors == 1:
+        return _SCALAR_BATCH if s.lanes == 1 else _BATCH
+    even = s.expected_entries * vectors // (s.job.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR)
+    return max(2 * _BATCH, min(_LONGEST_STRETCH, floor_power_of_two(even)))
+
+
+def kernels(s: Scatter) -> list[ir.Kernel]:
+    return target.accumulating(s, partial(_kernel, s))
+
+
+def _kernel(s: Scatter, buffer: ir.Buffer) -> ir.Kernel:
+    monoid, lanes, length = s.monoid, s.lanes, stretch(s)
+    assert monoid is not None
+    vectors = s.columns // lanes
+    batch = length if vectors == 1 else _BATCH
+    b, e = s.job.start(ceildiv(ceildiv(s.entries, length) * vectors, THREADS))
+    item = b.step(b.block * THREADS + b.thread, "i")
+    columns = [item % vectors * lanes + lane for lane in range(lanes)]
+
+    def flush(key: ir.Operand, total: ir.Operand) -> None:
+        with s.row_of(b, key) as row:
+            monoid.apply_atomically(b, buffer, s.output_points(b, row, columns), total)
+
+    def walk(turn: Expr, state: Operands) -> Operands:
+        current, total = state
+        for key, value in s.batch(e, b.simplify(item // vectors * length + turn * batch), batch, columns):
+            changed = b.compare("NE", key, current)
+            with b.when_set(changed):
+                flush(current, total)
+            (total,) = monoid.combine(b, (b.select(changed, monoid.identity, total),), (value,))
+            current = key
+        return current, total
+
+    key, total = b.fold(
+        length // batch, "turn", (ir.Constant(s.counter, s.rows), monoid.identity), walk, (1, lanes)
+    )
+    if vectors == 1:  # neighbouring threads have neighbouring stretches, so a run goes on through the warp
+        starts, (total,) = blocks.reduce_runs(b, key, (total,), partial(monoid.combine, b))
+        key = b.select(starts, key, s.rows)
+    flush(key, total)
+    return b.finish(
+        "scatter_indices", schedule="indices", reason=f"{vectors} threads walk each {length} entries"
+    )

@@ -1,0 +1,69 @@
+"""Threads that own the output's rows: some across a row's columns, and some down its entries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from inbounds.analysis.kernel import ir
+from inbounds.emitters.builder import at_most, below
+from inbounds.emitters.scatter.form import Scatter
+from inbounds.emitters.schedules.job import THREADS, ceil_power_of_two, floor_power_of_two
+from inbounds.indexing.expr import Expr, ExprLike, as_expr, ceildiv, minimum
+
+_ENTRIES_PER_MEMBER = 8
+
+
+@dataclass(frozen=True)
+class TeamShape:
+    lanes: int
+    vectors: int  # per thread; with two, a thread reads twice as much for each index that it waits for
+    across: int  # threads that have columns
+    members: int = 1  # threads that share the entries of one column; all are in one warp
+
+    @classmethod
+    def of(cls, s: Scatter, entries_per_row: int = 1) -> TeamShape:
+        total = s.columns // s.lanes
+        vectors = 2 if total % 2 == 0 and total >= ir.WARP else 1
+        room = ir.WARP // ceil_power_of_two(total)
+        return cls(
+            s.lanes,
+            vectors,
+            total // vectors,
+            floor_power_of_two(min(room, entries_per_row // _ENTRIES_PER_MEMBER)),
+        )
+
+    @property
+    def spacing(self) -> int:
+        """The distance between members, which shuffles need to be a power of two."""
+        return ceil_power_of_two(self.across) if self.members > 1 else self.across
+
+
+class Teams:
+    """A kernel with a team for each of some units. Spare threads repeat the last unit or column, so that
+    they reach every shuffle, and write nothing."""
+
+    def __init__(self, s: Scatter, shape: TeamShape, units: ExprLike) -> None:
+        self.shape, self._units = shape, units
+        size = shape.members * shape.spacing
+        self.b, self.e = s.job.start(ceildiv(units * size, THREADS))
+        b = self.b
+        item = b.step(b.block * THREADS + b.thread, "i")
+        self._unit, self._x = b.label(item // size, "unit"), b.label(item % shape.spacing, "x")
+        self.member = b.label(item // shape.spacing % shape.members, "member")
+        self.unit = b.step(minimum(self._unit, units - 1), "row", as_expr(units) - 1)
+        self.columns = self._columns(minimum(self._x, shape.across - 1))
+
+    @contextmanager
+    def writer(self) -> Iterator[tuple[Expr, list[Expr]]]:
+        """Enters in the one thread that writes each of a unit's columns."""
+        with self.b.when(
+            below(self._unit, self._units), below(self._x, self.shape.across), at_most(self.member, 0)
+        ):
+            yield self._unit, self._columns(self._x)
+
+    def _columns(self, x: Expr) -> list[Expr]:
+        shape = self.shape
+        firsts = (self.b.simplify(x + k * shape.across) * shape.lanes for k in range(shape.vectors))
+        return [first + lane for first in firsts for lane in range(shape.lanes)]
