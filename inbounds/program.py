@@ -15,8 +15,9 @@ from inbounds.analysis.kernel.plan import Plan
 from inbounds.indexing.errors import ArgumentError, BackendError, Source, UnsupportedError
 from inbounds.runtime import cache
 from inbounds.runtime.backend import Backend, Build, Executable, Run
-from inbounds.runtime.call import as_arrays, prepare
+from inbounds.runtime.call import as_arrays, check_arguments, prepare
 from inbounds.runtime.cuda import CudaBackend
+from inbounds.runtime.frameworks import framework_of
 from inbounds.runtime.host import HostBackend
 from inbounds.runtime.memory import scratch_bytes
 from inbounds.runtime.signature import described
@@ -46,6 +47,11 @@ class Program:
             if latest is None or kinds is None or latest[0] != kinds:
                 self._latest = latest = kinds or [], prepare(self._executable, inputs, sizes or {})
         return self._signature.nest(latest[1](inputs))
+
+    def benchmark(self, *arguments: Any, sizes: Mapping[str, int] | None = None) -> float:
+        """The median seconds that a call takes. On a GPU, that is with all its memory there already."""
+        inputs = [framework_of(each).to_numpy(each) for each in as_arrays(self._signature, arguments)]
+        return self._executable.benchmark(inputs, check_arguments(self._signature, inputs, sizes or {}))
 
     @cached_property
     def plan(self) -> Plan:
@@ -137,8 +143,8 @@ def choose_backend(name: str, checked: bool = False) -> Backend | None:
     return COMPILERS[name]() if name in COMPILERS else None
 
 
-def require_kernels(plan: Plan) -> None:
-    """Refuse a plan with an op that has no kernel."""
+def require_ready(plan: Plan, prove: bool = True) -> None:
+    """Refuse a plan with an op that has no kernel, or a kernel that is not proved safe."""
     for step in plan.opaque:
         raise UnsupportedError(f"cannot run {step.opcode}: {step.reason}", instruction=step.instruction)
 
@@ -152,7 +158,7 @@ def _plan(source: Source, deterministic: bool, schedule: str | None, device: Dev
 
 
 def _build(plan: Plan, compiler: Backend, prove: bool) -> Build:
-    require_kernels(plan)
+    require_ready(plan, prove)
     source = compiler.source(plan)
     return Build.of(
         plan, source, cache.remembered((source, compiler.toolchain), partial(compiler.compile, source))

@@ -20,6 +20,7 @@ COMMANDS = {
     "emit": "print the kernels as source code",
     "run": "run a program or a map",
     "tiling": "print a dot fusion's iteration specs and fusion decisions",
+    "doctor": "say which backends work here, and how to get the others",
 }
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import shutil
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Run = Callable[[Sequence[Any]], list[Any]]  # from inputs to outputs
+_BATCHES, _BATCH_SECONDS = 7, 0.02
+_SLOW_SECONDS = 0.5  # a slower call is timed once
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +65,9 @@ class Executable:
         """A way to run on a framework's arrays where they lie, if there is one."""
         return None
 
+    def benchmark(self, inputs: Sequence[NDArray[Any]], sizes: Sizes) -> float:
+        return median_seconds(lambda _: self.run(inputs, sizes))
+
 
 class CompiledExecutable(Executable):
     """One whose kernels see memory as bytes."""
@@ -71,9 +78,11 @@ class CompiledExecutable(Executable):
         self.results = sorted({array.allocation for array in self.signature.outputs})
         assert all(self.outline.allocations[number].kind == "result" for number in self.results)
 
+    def as_bytes(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        return [to_bytes(values, array) for values, array in zip(inputs, self.signature.inputs, strict=True)]
+
     def run(self, inputs: Sequence[NDArray[Any]], sizes: Sizes) -> list[NDArray[Any]]:
-        data = [to_bytes(values, array) for values, array in zip(inputs, self.signature.inputs, strict=True)]
-        results = self.run_on_bytes(data, Layout.of(self.outline.allocations, sizes), sizes)
+        results = self.run_on_bytes(self.as_bytes(inputs), Layout.of(self.outline.allocations, sizes), sizes)
         filled = dict(zip(self.results, results, strict=True))
         return [
             from_bytes(filled[array.allocation], array, shape_of(array, sizes))
@@ -91,14 +100,31 @@ class Backend(Protocol):
     """Making one raises a `BackendError` that says what to install, if it cannot work here."""
 
     name: str
+    description: str
     device: Device  # to plan for
-    toolchain: tuple[str, ...]  # everything but the source that decides the binary; the first is for people
+    toolchain: tuple[str, ...]  # everything but the source that decides the binary
 
     def source(self, plan: Plan) -> str: ...
 
     def compile(self, source: str) -> bytes: ...
 
     def load(self, build: Build) -> Executable: ...
+
+
+def median_seconds(call: Callable[[bool], object]) -> float:
+    """Per call, over batches of calls queued back to back. The last of a batch is told to wait for them all."""
+
+    def batch(calls: int) -> float:
+        start = time.perf_counter()
+        for number in range(1, calls + 1):
+            call(number == calls)
+        return (time.perf_counter() - start) / calls
+
+    once = batch(1)
+    if once > _SLOW_SECONDS:
+        return once
+    calls = math.ceil(_BATCH_SECONDS / batch(1))
+    return sorted(batch(calls) for _ in range(_BATCHES))[_BATCHES // 2]
 
 
 def find_program(*candidates: str | None) -> str | None:

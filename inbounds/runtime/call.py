@@ -26,6 +26,15 @@ def as_arrays(signature: Signature, arguments: Sequence[Any]) -> list[Any]:
     return [_as_array(number, *pair) for number, pair in enumerate(zip(flat, signature.inputs, strict=True))]
 
 
+def check_arguments(signature: Signature, arguments: Sequence[Any], given: Sizes) -> Sizes:
+    """Checks the arrays' types and shapes, and gives the value of every size."""
+    for number, (argument, array) in enumerate(zip(arguments, signature.inputs, strict=True)):
+        found, wanted = framework_of(argument).dtype_name(argument), dtype_name(array.type)
+        if found != wanted:
+            raise mismatch(number, array, f"type {found}, not {wanted}")
+    return signature.sizes_of([tuple(argument.shape) for argument in arguments], given)
+
+
 def prepare(executable: Executable, arguments: Sequence[Any], given: Sizes) -> Run:
     """How to run on any arrays with these ones' classes, types, shapes and devices.
 
@@ -34,12 +43,7 @@ def prepare(executable: Executable, arguments: Sequence[Any], given: Sizes) -> R
     signature = executable.signature
     frameworks = [framework_of(argument) for argument in arguments]
     places = [(each, each.device(argument)) for each, argument in zip(frameworks, arguments, strict=True)]
-    for number, (each, argument, array) in enumerate(
-        zip(frameworks, arguments, signature.inputs, strict=True)
-    ):
-        if each.dtype_name(argument) != dtype_name(array.type):
-            raise mismatch(number, array, f"type {each.dtype_name(argument)}, not {dtype_name(array.type)}")
-    sizes = signature.sizes_of([tuple(argument.shape) for argument in arguments], given)
+    sizes = check_arguments(signature, arguments, given)
     if len(gpus := {each.gpu(device) for each, device in places} - {None}) > 1:
         raise ArgumentError(f"the arrays must be on one GPU, but are on GPUs {sorted(map(str, gpus))}")
     ranked = sorted(places, key=lambda place: (place[0].gpu(place[1]) is None, place[0] is NUMPY))

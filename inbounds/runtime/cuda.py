@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from inbounds.runtime.backend import (
     Run,
     compiler_version,
     find_program,
+    median_seconds,
 )
 from inbounds.runtime.frameworks import GpuFramework
 from inbounds.runtime.launches import NO_ALLOCATION, Launches, cells_of
@@ -45,7 +47,7 @@ class CudaBackend:
     name = "cuda"
 
     def __init__(self) -> None:
-        self.gpu = driver.gpu(driver.current_ordinal())
+        self.gpu = driver.current_gpu()
         self.device = self.gpu.device
         self._nvcc = find_nvcc()
         if self._nvcc is None:
@@ -54,13 +56,8 @@ class CudaBackend:
             )
         version = compiler_version(self._nvcc).strip()
         environment = (os.environ.get(name, "") for name in _NVCC_VARIABLES)
-        self.toolchain = (
-            f"nvcc {version.splitlines()[-1]}",
-            version,
-            self.device.arch,
-            *NVCC_FLAGS,
-            *environment,
-        )
+        self.toolchain = (version, self.device.arch, *NVCC_FLAGS, *environment)
+        self.description = f"{self.gpu.name}, {self.device.arch}, nvcc {version.splitlines()[-1]}"
 
     def source(self, plan: Plan) -> str:
         from inbounds.emitters.cuda import print_cuda
@@ -147,22 +144,38 @@ class _CudaExecutable(CompiledExecutable):
             )
         return self._residents.get(gpu) or self._residents.setdefault(gpu, _Resident(self, self._build, gpu))
 
-    def run_on_bytes(
+    @contextmanager
+    def _uploaded(
         self, inputs: Sequence[NDArray[Any]], layout: Layout, sizes: Sizes
-    ) -> list[NDArray[Any]]:
-        resident, cuda = self._on(self._gpu), driver.pycuda()
+    ) -> Iterator[tuple[Callable[[bool], None], list[int]]]:
+        """A way to run on copies of the inputs, which may wait for the end; and the results' addresses."""
+        resident = self._on(self._gpu)
         lengths = [data.size for data in inputs] + [layout.bytes[number] for number in self.results]
         padded = [round_up(count, WORD) for count in (*lengths, layout.scratch_bytes)]
         with self._gpu.active(), self._gpu.borrowed(padded) as bases:
             for base, data in zip(bases, inputs, strict=False):
                 if data.size:
-                    cuda.memcpy_htod(base, data)
-            resident.run(resident.cells(layout, sizes), [*bases, 0], 0, True)
-            results = [host_bytes(count) for count in lengths[len(inputs) :]]
-            for base, data in zip(bases[len(inputs) :], results, strict=False):
+                    driver.pycuda().memcpy_htod(base, data)
+            yield (
+                partial(resident.run, resident.cells(layout, sizes), [*bases, 0], 0),
+                bases[len(inputs) : -1],
+            )
+
+    def run_on_bytes(
+        self, inputs: Sequence[NDArray[Any]], layout: Layout, sizes: Sizes
+    ) -> list[NDArray[Any]]:
+        with self._uploaded(inputs, layout, sizes) as (run, bases):
+            run(True)
+            results = [host_bytes(layout.bytes[number]) for number in self.results]
+            for base, data in zip(bases, results, strict=True):
                 if data.size:
-                    cuda.memcpy_dtoh(data, base)
+                    driver.pycuda().memcpy_dtoh(data, base)
         return results
+
+    def benchmark(self, inputs: Sequence[NDArray[Any]], sizes: Sizes) -> float:
+        layout = Layout.of(self.outline.allocations, sizes)
+        with self._uploaded(self.as_bytes(inputs), layout, sizes) as (run, _):
+            return median_seconds(run)
 
     def in_place(self, framework: GpuFramework, device: Any, sizes: Sizes) -> Run:
         gpu = driver.gpu(framework.gpu(device))

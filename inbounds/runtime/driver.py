@@ -46,19 +46,18 @@ def api() -> ctypes.CDLL:
 
 def check(status: int) -> None:
     if status:
-        name, text = ctypes.c_char_p(b"an unknown error"), ctypes.c_char_p(b"")
+        name, text = ctypes.c_char_p(), ctypes.c_char_p()
         api().cuGetErrorName(status, ctypes.byref(name))
         api().cuGetErrorString(status, ctypes.byref(text))
-        raise BackendError(
-            f"the CUDA driver failed with {(name.value or b'').decode()} ({status}): {(text.value or b'').decode()}"
-        )
+        cause = b"%s: %s" % (name.value or b"an unknown error", text.value or b"code %d" % status)
+        raise BackendError(f"the CUDA driver failed with {cause.decode()}")
 
 
-def current_ordinal() -> int:
-    """The GPU that this thread last worked on through any library, or else the first."""
+def current_gpu() -> Gpu:
+    """The one that this thread last worked on through any library, or else the first."""
     pycuda()
     ordinal = ctypes.c_int()
-    return 0 if api().cuCtxGetDevice(ctypes.byref(ordinal)) else ordinal.value
+    return gpu(0 if api().cuCtxGetDevice(ctypes.byref(ordinal)) else ordinal.value)
 
 
 class Gpu:

@@ -51,7 +51,8 @@ class HostBackend:
         self._checked = checked
         flags = f"{_FLAGS} {_CHECKED_FLAGS if checked else _LIBRARY_FLAGS}"
         self._command = [compiler, "-x", "c++", "-", *flags.split()]
-        self.toolchain = (compiler_version(compiler).partition("\n")[0], os.uname().machine, *self._command)
+        self.description = compiler_version(compiler).partition("\n")[0]
+        self.toolchain = (self.description, os.uname().machine, *self._command)
 
     def source(self, plan: Plan) -> str:
         from inbounds.emitters.cuda.host import print_host

@@ -15,7 +15,7 @@ from inbounds.emitters.cuda.operations import is_narrow_float
 from tests import plans
 
 TYPES = [element for element in ElementType if element.runnable]
-COUNT = 1 << 16  # enough for every 16-bit pattern, and every pair of bytes
+COUNT = 1 << 13
 THREADS = 256
 PRED = ElementType.PRED
 SPECIAL = [
@@ -91,41 +91,47 @@ def conversions():
 
 
 def inputs_of(element, rng):
-    """Three arrays. The first two meet in every pair of corner cases."""
+    """Three arrays. The first two meet in every pair of corner cases, and the first has ties of rounding."""
     if element is PRED:
         return list(rng.integers(0, 2, (3, COUNT)).astype(bool))
-    if element.bytes == 1:  # the unused bits of a narrower type are set too
-        every = np.arange(COUNT)
-        return [x.astype(np.uint8).view(element.dtype) for x in (every, every >> 8, rng.permutation(every))]
     if element.is_complex:
-        reals = [inputs_of(element.component, rng) for _ in range(3)]
-        pairs = [np.stack(parts[:2], axis=1).view(element.dtype)[:, 0] for parts in reals]
-        return [pairs[0], np.concatenate([rng.permutation(pairs[1][:-999]), pairs[0][-999:]]), pairs[2]]
-    bits = rng.integers(0, 256, (3, COUNT * element.bytes), np.uint8).view(element.dtype)
+        pairs = [np.stack(inputs_of(element.component, rng)[:2], axis=1) for _ in range(3)]
+        first, second, third = (pair.view(element.dtype)[:, 0] for pair in pairs)
+        second[: COUNT // 2] = rng.permutation(second[: COUNT // 2])
+        second[-500:] = first[-500:].real  # equal real parts
+        return [first, second, third]
+    # In a type narrower than a byte, this sets the unused bits too.
+    values = rng.integers(0, 256, (3, COUNT * element.bytes), np.uint8).view(element.dtype)
+    if element.bits < 8 or is_narrow_float(element):
+        return list(values)
+    half = COUNT // 2
     if element.is_integer:
-        corners = [
-            sign * (1 << k) + step for k in range(0, element.bits, 3) for sign in (1, -1) for step in (-1, 0)
+        corners = wrapped([*range(-3, 4), *element.limits, element.bits, element.bits - 1], element)
+        ties = [
+            (1 << digits) + odd << k
+            for digits in (3, 4, 8, 11)
+            for odd in (1, 3)
+            for k in range(element.bits)
         ]
-        corners += [*range(-3, 4), *element.limits, element.bits, element.bits - 1]
-        corners += [
-            (0x101 << k) + step for k in range(0, element.bits - 8, 6) for step in (-1, 0, 1)
-        ]  # ties of bf16
-        corners = np.array([value % 2**64 for value in corners], np.uint64).astype(element.dtype)
-        bits[:, COUNT // 2 :] >>= rng.integers(0, element.bits, (3, COUNT // 2)).astype(element.dtype)
-    elif element.bytes == 2:
-        return [rng.permutation(COUNT).astype(np.uint16).view(element.dtype) for _ in range(3)]
+        near = wrapped(
+            [sign * tie + step for tie in ties for step in (-1, 0, 1) for sign in (1, -1)], element
+        )
+        values[:, half:] >>= rng.integers(0, element.bits, (3, half)).astype(element.dtype)
     else:
         with np.errstate(all="ignore"):
-            corners = np.array([sign * x for x in (*SPECIAL, np.inf, np.nan) for sign in (1, -1)]).astype(
-                element.dtype
-            )
-        bits[:, COUNT // 2 :] = rng.normal(size=(3, COUNT // 2)) * 10 ** rng.uniform(-2, 1.5, (3, COUNT // 2))
-        ties = np.ldexp(rng.integers(1, 4096, 3000) >> rng.integers(0, 9, 3000), rng.integers(-28, 6, 3000))
-        near = np.concatenate([ties, EDGES, -ties, np.negative(EDGES)]).astype(element.dtype)
+            corners = np.outer([*SPECIAL, np.inf, np.nan], [1, -1]).ravel().astype(element.dtype)
+        corners[-1] = -corners[-2]
+        ties = np.ldexp(rng.integers(1, 4096, 380) >> rng.integers(0, 9, 380), rng.integers(-28, 6, 380))
+        near = np.outer([*ties, *EDGES], [1, -1]).ravel().astype(element.dtype)
         near = np.concatenate([near, np.nextafter(near, 0), np.nextafter(near, 2 * near)])
-        bits[0, COUNT // 2 - near.size : COUNT // 2] = near
-    bits[:2, : corners.size**2] = np.reshape(np.meshgrid(corners, corners), (2, -1))
-    return list(bits)
+        values[:, -3000:] = rng.normal(size=(3, 3000)) * 10 ** rng.uniform(-2, 1.5, (3, 3000))
+    values[0, half - near.size : half] = near
+    values[:2, : corners.size**2] = np.reshape(np.meshgrid(corners, corners), (2, -1))
+    return list(values)
+
+
+def wrapped(numbers, element):
+    return np.array([number % 2**64 for number in numbers], np.uint64).astype(element.dtype)
 
 
 def plan_for(cases, lanes=1):

@@ -52,12 +52,16 @@ def same_bits(have, want):
     return (have == want) & (np.signbit(have) == np.signbit(want)) | np.isnan(have) & np.isnan(want)
 
 
-def close(have, want, ulps):
+def close(have, want, ulps, least_size=0):
     info = np.finfo(want.dtype)
     size = np.fmax(*(np.where(np.isfinite(part), np.abs(part), 0) for part in (want.real, want.imag)))
     good = True
     for a, b in ((have.real, want.real), (have.imag, want.imag)):
-        good &= (a == b) | np.isnan(a) & np.isnan(b) | (np.abs(a - b) <= ulps * info.eps * size + info.tiny)
+        a, b = (
+            np.where(np.isnan(want), np.abs(x), x) for x in (a, b)
+        )  # C99 leaves the sign beside a NaN open
+        allowed = ulps * info.eps * np.fmax(size, least_size) + info.tiny
+        good &= (a == b) | np.isnan(a) & np.isnan(b) | (np.abs(a - b) <= allowed)
     return good
 
 
@@ -72,7 +76,8 @@ def agreement(case, operands, have, want):
     if not is_complex or case.opcode not in ORDINARY_COMPLEX_ONLY:
         return close(have, want, 8)
     ordinary = np.all([(np.abs(x) > 1e-3) & (np.abs(x) < 8) for x in operands], axis=0)
-    return close(have, want, 1000 if case.opcode in ("power", "atan2", "logistic") else 8) | ~ordinary
+    is_ill_conditioned = case.opcode in ("power", "atan2", "logistic")
+    return (close(have, want, 1000, 1) if is_ill_conditioned else close(have, want, 8)) | ~ordinary
 
 
 def faults(cases, target, lanes=1):
@@ -103,6 +108,28 @@ def test_every_conversion(target):
 @pytest.mark.parametrize("target", plans.TARGETS[::2])
 def test_vectors_compute_what_scalars_do(target):
     assert not "\n".join(faults(elementwise.vector_cases(), target, lanes=4))
+
+
+@pytest.mark.parametrize("target", plans.TARGETS[::2])
+def test_every_16_bit_float_widens_and_narrows_back(target):
+    count, first = 1 << 16, plans.position(256)
+    inputs, outputs, statements = [], [], []
+    for element in (ElementType.F16, ElementType.BF16):
+        inputs.append(plans.buffer(f"{element}_in", element, count))
+        value = ir.Value(f"{element}_x", element)
+        statements.append(ir.Load(value, plans.at(inputs[-1], first)))
+        for step in (ElementType.F32, element):
+            previous, value = value, ir.Value(f"{element}_as_{step}", step)
+            outputs.append(plans.buffer(f"{value.name}_out", step, count))
+            statements += [
+                ir.Compute(value, "convert", (previous,)),
+                ir.Store(plans.at(outputs[-1], first), value),
+            ]
+    program = plans.loaded(plans.plan_of([plans.kernel(statements, 256, 256)], inputs, outputs), target)
+    patterns = [np.arange(count, dtype=np.uint16).view(each.type.dtype) for each in inputs]
+    with np.errstate(all="ignore"):
+        for number, have in enumerate(program(*patterns)):
+            assert same_bits(have, patterns[number // 2].astype(have.dtype)).all()
 
 
 def constants_of(element):

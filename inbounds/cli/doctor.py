@@ -1,0 +1,62 @@
+"""`inbounds doctor`: which backends work here, found by running a kernel, and how to get the others."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from inbounds.cli.streams import print_json
+from inbounds.indexing.errors import BackendError
+from inbounds.program import choose_backend, compile
+from inbounds.runtime import cache
+
+_PROBE = "x = f32[4] parameter(0)\nROOT doubled = f32[4] add(x, x)"
+_TRIALS = {
+    "cuda": ("cuda", False),
+    "host": ("host", False),
+    "checked": ("host", True),
+    "reference": ("reference", False),
+}
+_EXTRAS = {"torch": "inbounds[torch]", "jax": "inbounds[jax]", "triton": "inbounds[triton]"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has no options of its own."""
+
+
+def run(options: argparse.Namespace) -> int:
+    backends = {name: _trial(*settings) for name, settings in _TRIALS.items()}
+    automatic = compiler.name if (compiler := choose_backend("auto")) else "reference"
+    extras = {name: find_spec(name) is not None for name in _EXTRAS}
+    folder = cache.folder()
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    if options.json:
+        store = {"folder": str(folder), "writable": writable, "limit_bytes": cache.size_limit()}
+        print_json({"backends": backends, "auto": automatic, "extras": extras, "cache": store})
+        return 0
+    for name, trial in backends.items():
+        print(f"{name:10} {'works' if trial['works'] else 'missing':9} {trial['detail']}")
+    print(f"{'auto':10} takes {automatic}\n")
+    for name, installed in extras.items():
+        print(f"{name:10}", "installed" if installed else f"{'missing':9} pip install '{_EXTRAS[name]}'")
+    state = "writable" if writable else "read-only"
+    print(
+        f"\n{'cache':10} {state:9} {folder}, at most {cache.size_limit() >> 20} MiB (INBOUNDS_CACHE_DIR moves it)"
+    )
+    return 0
+
+
+def _trial(backend: str, checked: bool) -> dict[str, Any]:
+    x = np.arange(4, dtype=np.float32)
+    try:
+        compiler = choose_backend(backend, checked)
+        if not np.array_equal(compile(_PROBE, backend, checked=checked)(x), x + x):
+            raise BackendError("a test kernel gave wrong values")
+    except BackendError as error:
+        return {"works": False, "detail": str(error)}
+    return {"works": True, "detail": compiler.description if compiler else f"NumPy {np.__version__}"}

@@ -1,0 +1,98 @@
+"""`inbounds emit`: a program's kernels as CUDA C, after what was fused, how it runs, and why."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from inbounds.analysis.hlo.opcodes import require_runnable
+from inbounds.analysis.hlo.parser import parse_hlo
+from inbounds.analysis.kernel.plan import Plan
+from inbounds.cli.planning import add_planning_arguments, plan_from
+from inbounds.cli.streams import print_json, read_file
+from inbounds.emitters.cuda import print_cuda
+from inbounds.emitters.cuda.export import print_export
+from inbounds.emitters.cuda.names import kernel_symbols
+from inbounds.emitters.cuda.spelling import comment
+from inbounds.indexing.errors import ArgumentError
+from inbounds.program import require_ready
+from inbounds.runtime.memory import scratch_bytes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="an HLO program, or -")
+    parser.add_argument(
+        "-o", "--output", metavar="DIR", help="write a .cu file and a header with a C launcher"
+    )
+    add_planning_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    module = parse_hlo(read_file(options.file))
+    if options.output is not None:
+        require_runnable(module.entry)
+    show(plan_from(options, module), options)
+    return 0
+
+
+def show(plan: Plan, options: argparse.Namespace) -> None:
+    files = [] if options.output is None else _export(plan, Path(options.output))
+    if options.json:
+        print_json(_document(plan) | ({"files": files} if files else {"source": print_cuda(plan.kernels)}))
+    elif files:
+        print("\n".join(files))
+    else:
+        print("\n".join(comment("\n".join(_summary(plan)))), print_cuda(plan.kernels), sep="\n\n", end="")
+
+
+def _export(plan: Plan, folder: Path) -> list[str]:
+    require_ready(plan)
+    files = {folder / name: text for name, text in print_export(plan).items()}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, text in files.items():
+            path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise ArgumentError(f"cannot write to {folder}: {error.strerror}") from None
+    return list(map(str, files))
+
+
+def _summary(plan: Plan) -> Iterator[str]:
+    symbols = kernel_symbols(plan.kernels)
+    yield f"{plan.name}, for {plan.device.arch}. Kernels: {len(symbols)}. Scratch: {scratch_bytes(plan)} bytes."
+    for fusion in plan.fusions:
+        yield ""
+        yield f"{', '.join(fusion.roots)} (instructions: {len(fusion.instructions)})"
+        yield f"  schedule: {fusion.schedule}"
+        yield f"  reason:   {fusion.reason}"
+        yield f"  cut:      {fusion.cut}"
+        yield f"  kernels:  {', '.join(symbols[number] for number in fusion.kernels) or 'none'}"
+    for step in plan.opaque:
+        yield ""
+        yield f"{step.instruction} is opaque: {step.reason}"
+
+
+def _document(plan: Plan) -> dict[str, object]:
+    symbols = kernel_symbols(plan.kernels)
+    return {
+        "name": plan.name,
+        "arch": plan.device.arch,
+        "scratch_bytes": scratch_bytes(plan),
+        "fusions": [
+            asdict(each) | {"kernels": [symbols[number] for number in each.kernels]} for each in plan.fusions
+        ],
+        "kernels": [
+            {
+                "name": symbol,
+                "schedule": kernel.schedule,
+                "reason": kernel.reason,
+                "blocks": str(kernel.grid) if kernel.grid.as_int is None else kernel.grid.as_int,
+                "threads": kernel.threads,
+                "shared_bytes": kernel.shared_bytes,
+            }
+            for symbol, kernel in zip(symbols, plan.kernels, strict=True)
+        ],
+        "opaque": [asdict(step) for step in plan.opaque],
+    }
