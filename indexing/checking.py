@@ -39,6 +39,9 @@ def checked_domain(m: IndexingMap, domain: Domain) -> Domain:
     domain = arranged(m.variables, domain, {})
     exprs = [*m.exprs, *[end for ends in domain.ranges.values() for end in ends]]
     check_divisors([*exprs, *[expr for guard in domain.guards for expr in guard.exprs]], domain)
+    for name in sorted(domain.names.union(*[expr.variables for expr in exprs]).difference(m.variables)):
+        if not NAME.fullmatch(name):
+            raise MapError(f"{name!r} is not a name for a size")
     return domain
 
 

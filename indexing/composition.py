@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from inbounds.indexing.domain import Domain, Guard
 from inbounds.indexing.errors import ArgumentError, MapError
@@ -15,8 +15,39 @@ if TYPE_CHECKING:
     from inbounds.indexing.map import IndexingMap
 
 
-def compose(first: IndexingMap, second: IndexingMap) -> IndexingMap:
+class Step(NamedTuple):
+    """The last map of a composition, and the results that were fed to it."""
+
+    map: IndexingMap
+    fed: tuple[Expr, ...]
+    earlier: Step | None
+
+
+def compose(first: IndexingMap, second: IndexingMap, last: Step | None) -> tuple[IndexingMap, Step | None]:
+    """The composition and its steps. A map that undoes the last step cancels it, however tangled the results."""
     _check(first, second)
+    if last and _undoes(last.map, second):
+        return replace(first, results=last.fed), last.earlier
+    return _composed(first, second), Step(second, first.results, last)
+
+
+def _undoes(step: IndexingMap, then: IndexingMap) -> bool:
+    if (
+        step.variables != step.dimensions
+        or then.variables != then.dimensions
+        or len(then.results) != len(step.dimensions)
+    ):
+        return False
+    start = [variable(name) for name in step.dimensions]
+    if any(then.domain.bounds(a) != step.domain.bounds(b) for a, b in zip(then.results, start, strict=True)):
+        return False  # the usual answer, without composing
+    if not set(then.sizes).isdisjoint(step.dimensions):
+        return False
+    both = _composed(step, then)
+    return both.domain == step.domain and list(both.results) == list(map(step.domain.simplify, start))
+
+
+def _composed(first: IndexingMap, second: IndexingMap) -> IndexingMap:
     names = _new_names(first, second)
     values = dict(zip(second.dimensions, map(first.domain.simplify, first.results), strict=True))
     values.update({old: variable(new) for old, new in names.items()})

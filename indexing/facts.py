@@ -50,6 +50,7 @@ class Facts:
         self.congruences: dict[Expr, Congruence] = dict(parent.congruences) if parent else {}
         self.related: frozenset[str] = parent.related if parent else frozenset()  # names in symbolic ends
         self.contradictory: bool = parent.contradictory if parent else False
+        self._in_sums: dict[Atom, Bounds] = dict(parent._in_sums) if parent else {}
         self._bounds: dict[Expr | Atom, Bounds] = {}
         self._congruences: dict[Expr, Congruence] = {}
 
@@ -121,6 +122,7 @@ class Facts:
         if atom:
             self.atoms[atom] = narrowed
         else:
+            self._in_sums.update({each: self.atom_bounds(each) for each, _ in expr.terms})
             self.sums[expr] = limits.meet(self.sums.get(expr, UNBOUNDED))
         following = self._operand_limits(atom, narrowed) if atom else self._part_limits(expr, limits)
         self._bounds.clear()
@@ -198,8 +200,7 @@ class Facts:
         coefficients = dict(expr.terms)
         touching = [known for known in self.sums if any(atom in coefficients for atom, _ in known.terms)]
         if touching:
-            low = -self._highest({atom: -k for atom, k in expr.terms}, touching)
-            found = Bounds(low + expr.constant, self._highest(coefficients, touching) + expr.constant)
+            found = Bounds(-self._highest(expr, -1, touching), self._highest(expr, 1, touching))
         if len(coefficients) > _REGROUPED_TERMS:
             return found
         for atom, _ in reversed(expr.terms):
@@ -221,9 +222,11 @@ class Facts:
         together = self.bounds(whole).plus(Bounds(0, size - 1).scaled(-k)).unscaled(size * step).scaled(step)
         return together.plus(self.bounds(weighted_sum(((expr, 1), (group, -1), (quotient.expr, -k)))))
 
-    def _highest(self, coefficients: dict[Atom, int], sums: list[Expr]) -> End:
-        """An upper bound: keep trading a multiple of a known sum for its limit, best trade first."""
-        best, traded, unused = self._ceiling(coefficients, 0), 0, list(sums)
+    def _highest(self, expr: Expr, sign: int, sums: list[Expr]) -> End:
+        """An upper bound of `sign * expr`: trade multiples of known sums for their limits, best trade first."""
+        coefficients, depth = {atom: k * sign for atom, k in expr.terms}, expr.terms[-1][0].depth
+        traded, unused = expr.constant * sign, list(sums)
+        best = self._ceiling(coefficients, traded, depth)
         while True:
             choice = None
             for known in unused:
@@ -233,18 +236,19 @@ class Facts:
                     rest = dict(coefficients)
                     for atom, k in known.terms:
                         rest[atom] = rest.get(atom, 0) - k * multiple
-                    if (ceiling := self._ceiling(rest, traded + multiple * limit)) < best:
+                    if (ceiling := self._ceiling(rest, traded + multiple * limit, depth)) < best:
                         best, choice = ceiling, (known, rest, traded + multiple * limit)
             if choice is None:
                 return INFINITY if best[0] else best[1]
             known, coefficients, traded = choice
             unused.remove(known)
 
-    def _ceiling(self, coefficients: Mapping[Atom, int], total: int) -> tuple[int, int]:
+    def _ceiling(self, coefficients: Mapping[Atom, int], total: int, depth: int) -> tuple[int, int]:
         """How many terms have no upper bound, and the sum of the others' bounds."""
         unbounded = 0
         for atom, k in coefficients.items():
-            end = k * self.atom_bounds(atom)[k > 0]
+            # An atom deeper than the sum being bounded may contain that sum, so it is not looked into.
+            end = k * (self.atom_bounds(atom) if atom.depth <= depth else self._in_sums[atom])[k > 0]
             if type(end) is int:
                 total += end
             else:

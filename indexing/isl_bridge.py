@@ -1,6 +1,6 @@
 """Exact questions about a domain, answered by isl in a worker process.
 
-Each function raises `worker.OutOfTimeError` if `seconds` pass first. This module does not import isl.
+Each function raises `worker.OutOfTimeError` if `seconds` pass first. The answers are computed in `isl_sets`.
 """
 
 from __future__ import annotations
@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from inbounds.indexing import worker
+from inbounds.indexing.bounds import INFINITY, End
 from inbounds.indexing.domain import Domain
 from inbounds.indexing.expr import Expr
 
 DEFAULT_SECONDS = 10.0
 
 Point = dict[str, int]
+Graph = tuple[Domain, Sequence[Expr]]  # results on a domain
 
 
 def find_point(
@@ -26,15 +28,40 @@ def find_point(
     None is a proof that there is none, and rests on no simplifier rule where the problem is affine.
     Products and symbolic divisors are split on their operands' values, which ends if those are bounded.
     """
-    point: Point | None = ask("isl_sets.find_point", domain, alternatives, seconds=seconds)
+    point: Point | None = _ask("find_point", domain, alternatives, seconds=seconds)
     return point
 
 
-def ask(function: str, *arguments: object, seconds: float) -> Any:
-    """Call `module.function` of this package in the worker. It goes by name so that only the worker loads isl."""
-    return worker.call(_call_by_name, function, arguments, seconds=seconds)
+def greatest(domain: Domain, expr: Expr, *, seconds: float) -> End:
+    """The maximum of an expression on a domain that is not empty."""
+    found = _ask("greatest", domain, expr, seconds=seconds)
+    return INFINITY if found is None else found
 
 
-def _call_by_name(function: str, arguments: tuple[object, ...]) -> Any:
-    module, name = function.split(".")
-    return getattr(importlib.import_module(f"inbounds.indexing.{module}"), name)(*arguments)
+def find_unmatched(
+    graph: Graph, other: Graph, shared: Sequence[str], *, seconds: float
+) -> tuple[Point, tuple[int, ...]] | None:
+    """Values of the shared names, and a result that `graph` gives there and `other` gives for no point."""
+    values: list[int] | None = _ask("find_unmatched", graph, other, shared, seconds=seconds)
+    return None if values is None else (dict(zip(shared, values, strict=False)), tuple(values[len(shared) :]))
+
+
+def to_map(graph: Graph, parameters: Sequence[str], dimensions: Sequence[str], *, seconds: float) -> Any:
+    """An `islpy.Map` in this process. Variables that are not named here are existential."""
+    import islpy
+
+    made = islpy.Map(_ask("map_text", graph, parameters, dimensions, seconds=seconds))
+    # Names are set afterwards because isl's parser takes neither its keywords nor letters outside ASCII.
+    for kind, names in ((islpy.dim_type.param, parameters), (islpy.dim_type.in_, dimensions)):
+        for position, name in enumerate(names):
+            made = made.set_dim_name(kind, position, name)
+    return made
+
+
+def _ask(question: str, *arguments: object, seconds: float) -> Any:
+    return worker.call(_answer, question, arguments, seconds=seconds)
+
+
+def _answer(question: str, arguments: tuple[object, ...]) -> Any:
+    """A question goes by name so that only the worker imports isl."""
+    return getattr(importlib.import_module("inbounds.indexing.isl_sets"), question)(*arguments)

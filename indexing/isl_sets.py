@@ -8,13 +8,14 @@ constant is defined by linear constraints. Any other atom is only bounded at fir
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import islpy
 
 from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.domain import Domain
+from inbounds.indexing.errors import UnsupportedError
 from inbounds.indexing.expr import (
     Atom,
     Division,
@@ -23,10 +24,13 @@ from inbounds.indexing.expr import (
     Minimum,
     Quotient,
     Variable,
+    as_expr,
     atoms_of,
+    substitute_all,
 )
+from inbounds.indexing.isl_bridge import Graph, Point
+from inbounds.indexing.points import probes
 
-Point = dict[str, int]
 _SET = islpy.dim_type.set
 
 
@@ -168,3 +172,82 @@ def find_point(domain: Domain, alternatives: Sequence[Sequence[Expr]]) -> Point 
         if (point := Encoding(domain, names, alternative).find(alternative)) is not None:
             return point
     return None
+
+
+def greatest(domain: Domain, expr: Expr) -> int | None:
+    """None if there is no bound. Bisects between a value that is reached and the relaxed set's maximum."""
+    encoding = Encoding(domain, sorted(domain.names | expr.variables), [expr])
+    ceiling = domain.bounds(expr).high
+    if not is_finite(ceiling):
+        relaxed = encoding.exact_set().max_val(encoding.affine(expr))
+        if relaxed.is_infty():
+            return _unbounded(encoding, expr)
+        ceiling = integer(relaxed)
+    reached = expr.evaluate(encoding.find() or {})
+    target = ceiling  # which is usually reached
+    while reached < ceiling:
+        if point := encoding.find([expr - target]):
+            reached = expr.evaluate(point)
+        else:
+            ceiling = target - 1
+        target = (reached + ceiling + 1) // 2
+    return reached
+
+
+def find_unmatched(graph: Graph, other: Graph, shared: Sequence[str]) -> list[int] | None:
+    sample = _graph_set(graph, shared).subtract(_graph_set(other, shared)).sample_point()
+    count = len(shared) + len(graph[1])
+    return None if sample.is_void() else [integer(sample.get_coordinate_val(_SET, at)) for at in range(count)]
+
+
+def map_text(graph: Graph, parameters: Sequence[str], dimensions: Sequence[str]) -> str:
+    made = islpy.Map.from_range(_graph_set(graph, [*parameters, *dimensions]))
+    for position in range(len(parameters)):
+        made = made.set_dim_name(islpy.dim_type.out, position, f"parameter{position}")
+    made = made.move_dims(islpy.dim_type.param, 0, islpy.dim_type.out, 0, len(parameters))
+    return str(made.move_dims(islpy.dim_type.in_, 0, islpy.dim_type.out, 0, len(dimensions)))
+
+
+def _graph_set(graph: Graph, names: Sequence[str]) -> Any:
+    """The set of `names` followed by the results."""
+    domain, results = graph
+    outputs = {f"#r{k}": (result, result) for k, result in enumerate(results)}
+    encoding = Encoding(Domain({**domain.ranges, **outputs}, domain.guards), [*names, *outputs])
+    if beyond := _not_affine(encoding):
+        raise UnsupportedError(
+            f"isl cannot state {beyond}, which multiplies or divides by a variable or a size"
+        )
+    count = len(names) + len(outputs)
+    return encoding.exact_set().project_out(_SET, count, len(encoding.positions) - count)
+
+
+def _unbounded(encoding: Encoding, expr: Expr) -> None:
+    """Confirm that `expr` has no maximum. Where the set is relaxed, that takes a ray on which it is exact."""
+    if not _not_affine(encoding):
+        return
+    domain = encoding.domain
+    for point in probes(domain, expr.variables):
+        for free in _rays(domain, expr):
+            values = {name: as_expr(value) for name, value in point.items() if name not in free}
+            guards = [guard.substitute(values) for guard in domain.conditions]
+            ranges = {
+                name: substitute_all(domain.ranges[name], values) for name in free & domain.ranges.keys()
+            }
+            ray = Encoding(Domain(ranges, guards), sorted(free), [along := expr.substitute(values)])  # type: ignore[arg-type]
+            if not _not_affine(ray) and ray.exact_set().max_val(ray.affine(along)).is_infty():
+                return
+    raise UnsupportedError(f"cannot tell whether {expr} has a bound over all sizes")
+
+
+def _rays(domain: Domain, expr: Expr) -> Iterator[frozenset[str]]:
+    """Each unbounded size, with the variables whose ranges grow with it."""
+    for size in sorted((domain.names | expr.variables) - domain.ranges.keys()):
+        free = {size}
+        for name, (low, high) in domain.ranges.items():
+            if not free.isdisjoint(low.variables | high.variables):
+                free.add(name)
+        yield from (frozenset(free), frozenset({size}))
+
+
+def _not_affine(encoding: Encoding) -> Atom | None:
+    return next((atom for atom in encoding.inexact if not isinstance(atom, Extremum)), None)

@@ -21,7 +21,8 @@ from inbounds.indexing.syntax import MapSyntax, parse_conditions, parse_map
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-    from inbounds.indexing.relations import Collision, Difference
+    from inbounds.indexing.inverse import Collision
+    from inbounds.indexing.relations import Difference
     from inbounds.indexing.sympy_bridge import SympyMap
 
 SIMPLIFY_SECONDS = 2.0
@@ -141,6 +142,11 @@ class IndexingMap:
         return (*self.results, *[each for source in self.sources.values() for each in source.coordinates])
 
     @cached_property
+    def _steps(self) -> composition.Step | None:
+        """How `then` made this map. It lets a later inverse cancel, and is no part of the map's meaning."""
+        return None
+
+    @cached_property
     def head(self) -> Span:
         """Where the dimensions are declared: in the text that was parsed, or else in a text made for errors."""
         text = map_text.head(self)
@@ -152,7 +158,9 @@ class IndexingMap:
         Sizes are shared by name. `other`'s range and runtime variables come after this map's, renamed if their
         names are taken. The results are simplified as they are built, so that a long chain stays small.
         """
-        return composition.compose(self, other)
+        made, steps = composition.compose(self, other, self._steps)
+        vars(made).update(_steps=steps)
+        return made
 
     def restrict(
         self, conditions: str | Mapping[str | Expr, tuple[ExprLike | None, ExprLike | None]]
@@ -211,7 +219,7 @@ class IndexingMap:
 
     def collision(self, *, seconds: float = DEFAULT_SECONDS) -> Collision | None:
         """Two points with different dimensions and equal results, or None if there are none."""
-        from inbounds.indexing.relations import collision
+        from inbounds.indexing.inverse import collision
 
         return collision(self, seconds)
 
@@ -262,6 +270,8 @@ class IndexingMap:
             simplifier = made.domain.simplifier if applied is None else Simplifier(made.domain.facts, applied)
             domain = guards.minimized(made.domain, log, seconds)
             made = made.rebuilt(domain, lambda exprs: map(simplifier.simplify, exprs))
+        if not (drop or rescale):
+            vars(made).update(_steps=self._steps)
         return variables.without_unused(made, log, seconds) if drop else made
 
     def __str__(self) -> str:

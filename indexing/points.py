@@ -53,13 +53,17 @@ def find_point(
     possible = [each for each in alternatives if not any(domain.is_nonnegative(-1 - expr) for expr in each)]
     if domain.known_empty or not possible:
         return None
+    point = probe(domain, possible)
+    return isl_bridge.find_point(domain, possible, seconds=seconds) if point is None else point
+
+
+def probe(domain: Domain, alternatives: Sequence[Sequence[Expr]]) -> Point | None:
+    """The first of `probes` that `find_point` could return."""
     slacks = [slack for guard in domain.guards for slack in guard.slacks]
-    names = [name for each in alternatives for expr in each for name in expr.variables]
-    for point in probes(domain, names):
-        if satisfies(point, slacks) and any(satisfies(point, each) for each in possible):
+    for point in probes(domain, [name for each in alternatives for expr in each for name in expr.variables]):
+        if satisfies(point, slacks) and any(satisfies(point, each) for each in alternatives):
             return point
-    found = isl_bridge.find_point(domain, possible, seconds=seconds)
-    return None if found is None else {name: 1 for name in names} | found
+    return None
 
 
 class _Choices:

@@ -43,6 +43,14 @@ def latex(expr: Expr) -> str:
     return _written(expr, _LATEX)
 
 
+def latex_operation(kind: type[Atom], left: str, right: str) -> str:
+    """One operation on operands that are already LaTeX, and may be sums."""
+    is_infix = issubclass(kind, _LATEX.infix)
+    operands = [_LATEX.group.format(each) if is_infix and " " in each else each for each in (left, right)]
+    written = _LATEX.operations[kind].format(*operands)
+    return _LATEX.group.format(written) if is_infix else written
+
+
 def latex_name(name: str) -> str:
     """`d0` with a subscript, and a longer name as one word."""
     if match := re.fullmatch(r"([A-Za-z])([0-9]*)", name):

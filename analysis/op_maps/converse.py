@@ -9,29 +9,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from inbounds.analysis.hlo.module import Instruction
-from inbounds.analysis.hlo.types import leaves
 from inbounds.analysis.op_maps.builder import MapBuilder
 from inbounds.analysis.op_maps.draft import Draft
 from inbounds.analysis.op_maps.movement import reinterpreted, reshaped
-from inbounds.analysis.op_maps.table import operand_map
-from inbounds.indexing.expr import Division, Expr, Quotient, Remainder, Variable, atoms_of, variable
+from inbounds.indexing.domain import Guard
+from inbounds.indexing.expr import Division, Expr, Quotient, Remainder, Variable, as_expr, atoms_of, variable
 from inbounds.indexing.map import IndexingMap
 
 # These ops are their own converse with the two shapes exchanged, which needs no solving.
 _SYMMETRIC = {"reshape": reshaped, "bitcast": reinterpreted}
 
 
-def result_map(instruction: Instruction, operand: int) -> IndexingMap:
-    """The converse of `operand_map`."""
-    given = leaves(instruction.operands[operand].shape)[0]
+def converse(forward: IndexingMap, instruction: Instruction, operand: int) -> IndexingMap:
+    """Turn around an `operand_map` that is not known to be empty."""
+    given = instruction.operands[operand].array
     if rule := _SYMMETRIC.get(instruction.opcode):
         return rule(MapBuilder(given.dimensions), given, instruction.array)
-    return _converse(operand_map(instruction, operand), given.dimensions)
+    return _solved(forward, given.dimensions)
 
 
-def _converse(forward: IndexingMap, shape: Sequence[int]) -> IndexingMap:
-    if forward.domain.known_empty:
-        return MapBuilder([0] * len(shape) or [0]).to(())
+def _solved(forward: IndexingMap, shape: Sequence[int]) -> IndexingMap:
     draft = Draft.of(forward)
     coordinates = [draft.add_variable(0, size - 1) for size in shape]
     for coordinate, result in zip(coordinates, draft.results, strict=True):
@@ -39,7 +36,7 @@ def _converse(forward: IndexingMap, shape: Sequence[int]) -> IndexingMap:
     draft.dimensions = [str(coordinate) for coordinate in coordinates]
     draft.results = [variable(name) for name in forward.dimensions]
     _name_divisions(draft)
-    while any(_solve(draft, guard.expr - guard.low) for guard in draft.guards if guard.low is guard.high):
+    while any(_solve(draft, guard) for guard in draft.guards if guard.low is guard.high):
         pass
     return draft.finished()
 
@@ -54,8 +51,9 @@ def _name_divisions(draft: Draft) -> None:
         draft.require(quotient * divisor + remainder - numerator, 0, 0)
 
 
-def _solve(draft: Draft, zero: Expr) -> bool:
-    """Eliminate range variables by the equation `zero = 0`. False if it holds none that can be."""
+def _solve(draft: Draft, equation: Guard) -> bool:
+    """Eliminate a range variable by a guard whose ends are equal. False if it holds none that can be."""
+    zero = equation.slacks[0]
     nested = frozenset().union(*(atom.variables for atom, _ in zero.terms if atom.operands))
     free = set(draft.range_variables) - nested
     unknowns = {atom.name: k for atom, k in zero.terms if isinstance(atom, Variable) and atom.name in free}
@@ -68,26 +66,27 @@ def _solve(draft: Draft, zero: Expr) -> bool:
     narrowest, major = min(unknowns, key=width), max(unknowns, key=lambda name: abs(unknowns[name]))
     if len(unknowns) > 1 and width(narrowest) == 0:
         draft.eliminate(narrowest, draft.ranges[narrowest][0])
-    elif sum(abs(k) * width(name) for name, k in unknowns.items() if name != major) < abs(unknowns[major]):
-        _solve_for_digit(draft, zero, unknowns, major)
-    else:  # windows overlap: solving for the widest variable leaves the fewest points to range over
-        widest = max(unknowns, key=width)
-        _solve_for_digit(draft, zero, {widest: unknowns[widest]}, widest)
+        return True
+    if sum(abs(k) * width(name) for name, k in unknowns.items() if name != major) >= abs(unknowns[major]):
+        # Windows overlap. Solving for the widest variable leaves the fewest points to range over.
+        major = max(unknowns, key=width)
+        unknowns = {major: unknowns[major]}
+    draft.guards.remove(equation)
+    _solve_for_digit(draft, zero, unknowns, major)
     return True
 
 
 def _solve_for_digit(draft: Draft, zero: Expr, unknowns: dict[str, int], major: str) -> None:
-    """The other unknowns add up to less than one step of `major`, so a division finds it.
+    """The other unknowns in `zero = 0` span less than one step of `major`, so a division finds it.
 
-    The equation stays, with a remainder where `major` was, and gives the next digit.
+    The remainder gives a new equation for them.
     """
     sign, step = (1, unknowns[major]) if unknowns[major] > 0 else (-1, -unknowns[major])
-    total, minor = -zero * sign + variable(major) * step, zero * 0
+    minor = as_expr(0)
     for name, coefficient in unknowns.items():
         if name != major:
             least = min(sign * coefficient * end for end in draft.ranges[name])
             minor += variable(name) * (sign * coefficient) - least
-    total += minor
-    draft.guards = [g for g in draft.guards if g.low is not g.high or g.expr - g.low is not zero]
+    total = variable(major) * step + minor - zero * sign  # the unknowns cancel
     draft.require(total % step - minor, 0, 0)
     draft.eliminate(major, total // step)

@@ -79,7 +79,7 @@ def _with_shared_offsets(given: IndexingMap) -> IndexingMap:
 
 
 def _spelling(given: IndexingMap) -> Hashable:
-    """The map with its inner variables numbered as they first appear, which the order of composing does not affect."""
+    """The map with its inner variables numbered as they appear, whichever op brought them in first."""
     draft = Draft.of(given)
     if len(given.range_variables) > 1 or len(given.runtime_variables) > 1:
         appearance = dict.fromkeys(name for result in given.results for name in _names(result))

@@ -12,7 +12,7 @@ from inbounds.indexing.map import IndexingMap, RuntimeSource
 
 @dataclass
 class Draft:
-    """A variable in `ranges` is a dimension, a runtime variable if it has a source, or else a range variable."""
+    """A variable in `ranges` is a dimension, or runtime if it has a source, or else a range variable."""
 
     dimensions: Sequence[str]
     results: Sequence[Expr]

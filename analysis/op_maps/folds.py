@@ -75,13 +75,6 @@ def convolution(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
     return out.to(by_axis(placed))
 
 
-def sort(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
-    (axis,) = op.attributes["dimensions"]
-    results = list(out.coordinates)
-    results[axis] = out.each(op.operands[operand].array.dimensions[axis])
-    return out.to(results)
-
-
 def _is_initial_value(op: Instruction, operand: int) -> bool:
     return operand >= len(op.operands) // 2
 

@@ -12,7 +12,7 @@ from inbounds.indexing.map import IndexingMap
 
 def dynamic_slice(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
     if operand > 0:
-        return _every_element(out, op, operand)
+        return out.to(())
     starts = _window_starts(out, op, op.array.dimensions, first=1)
     return out.to(at + start for at, start in zip(out.coordinates, starts, strict=True))
 
@@ -21,7 +21,7 @@ def dynamic_update_slice(out: MapBuilder, op: Instruction, operand: int) -> Inde
     if operand == 0:
         return out.to(out.coordinates)
     if operand > 1:
-        return _every_element(out, op, operand)
+        return out.to(())
     window = op.operands[1].array.dimensions
     axes = zip(out.coordinates, _window_starts(out, op, window, first=2), window, strict=True)
     return out.to([out.inside(at - start, size) for at, start, size in axes])
@@ -48,7 +48,7 @@ def gather(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
 
 
 def scatter(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
-    """Range variables run over the rows of indices. An offset is not clamped: out of range, its row is dropped."""
+    """Range variables run over the rows of indices. A row whose offset is out of range is dropped."""
     given, arity = op.attributes, len(op.operands) // 2
     if operand < arity:
         return out.to(out.coordinates)
@@ -77,15 +77,9 @@ def scatter(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
     return out.to(by_axis(placed))
 
 
-def _every_element(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
-    return out.to([out.each(size) for size in op.operands[operand].array.dimensions])
-
-
 def _window_starts(out: MapBuilder, op: Instruction, window: Sequence[int], first: int) -> list[Expr]:
-    """Offsets come as one scalar per axis from operand `first` on or, in older HLO, as one vector."""
+    """Offsets come as one scalar per axis, from operand `first` on."""
     slack = [size - extent for size, extent in zip(op.operands[0].array.dimensions, window, strict=True)]
-    if slack and op.operands[first].array.rank:
-        return [out.offset(last, first, [as_expr(axis)]) for axis, last in enumerate(slack)]
     return [out.offset(last, first + axis) for axis, last in enumerate(slack)]
 
 

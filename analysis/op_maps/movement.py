@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from inbounds.analysis.hlo.module import Instruction
 from inbounds.analysis.hlo.types import ArrayShape
 from inbounds.analysis.op_maps.builder import MapBuilder, by_axis
+from inbounds.indexing.errors import UnsupportedError
 from inbounds.indexing.expr import Expr, as_expr, delinearize, linearize
 from inbounds.indexing.map import IndexingMap
 
@@ -68,7 +69,12 @@ def reshape(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
 
 
 def bitcast(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
-    return reinterpreted(out, op.array, op.operands[0].array)
+    own, other = op.array, op.operands[0].array
+    if own.tiles or other.tiles:
+        raise op.error(UnsupportedError, "a bitcast of a tiled layout has no indexing map")
+    if own.size and max(own.size, other.size) % min(own.size, other.size):
+        raise op.error(UnsupportedError, "a bitcast that splits elements unevenly has no indexing map")
+    return reinterpreted(out, own, other)
 
 
 def reshaped(at: MapBuilder, own: ArrayShape, other: ArrayShape) -> IndexingMap:

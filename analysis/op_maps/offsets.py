@@ -22,8 +22,8 @@ _CARRIERS = frozenset(
 def with_known_offsets(given: IndexingMap, op: Instruction, *, enclosed: bool) -> IndexingMap:
     """Fold in the offsets of `op` that are constants or iotas.
 
-    For an op `enclosed` in a called computation, the other sources are restated as that computation's caller sees
-    them: by a parameter's number, or else by the name of the instruction that computes them.
+    For an op `enclosed` in a called computation, the other sources are restated as its caller sees them: by a
+    parameter's number, or else by the name of the instruction that computes them.
     """
     if not given.sources:
         return given
@@ -88,9 +88,10 @@ def _known_value(value: Instruction, coordinates: Sequence[Expr]) -> Expr | None
         return coordinates[axis] if _holds(value.array.element, 0, value.array.dimensions[axis] - 1) else None
     if value.opcode != "constant" or value.attributes["literal"] is None:
         return None
-    reachable = value.attributes["literal"][
-        tuple(slice(None) if c.terms else c.constant for c in coordinates)
+    literal = value.attributes["literal"]
+    axes = zip(coordinates, literal.strides, strict=True)  # a stride is 0 where one value stands for many
+    reachable = literal[
+        tuple(0 if not stride else slice(None) if c.terms else c.constant for c, stride in axes)
     ]
-    if reachable.size and int(reachable.min()) == int(reachable.max()):
-        return as_expr(int(reachable.min()))
-    return None
+    least, greatest = int(reachable.min()), int(reachable.max())
+    return as_expr(least) if least == greatest else None

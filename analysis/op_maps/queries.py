@@ -19,8 +19,8 @@ def output_to_input(
 ) -> list[list[IndexingMap]]:
     """For each operand, the distinct maps from an element of one output to the elements that it reads.
 
-    Outputs are the arrays of the result, depth first. `physical` orders both sides' axes by their layouts, major
-    first. Empty maps are left out.
+    Outputs are the arrays of the result, depth first. `physical` orders both sides' axes by their layouts,
+    major first. Empty maps are left out.
     """
     _check_number(instruction, "output", output, leaves(instruction.shape))
     found = [MapSet() for _ in instruction.operands]

@@ -28,7 +28,6 @@ RULES: Mapping[str, Callable[[MapBuilder, Instruction, int], IndexingMap]] = {
     "reduce": folds.reduce,
     "reduce-window": folds.reduce_window,
     "select-and-scatter": folds.select_and_scatter,
-    "sort": folds.sort,
     "dynamic-slice": indirect.dynamic_slice,
     "dynamic-update-slice": indirect.dynamic_update_slice,
     "gather": indirect.gather,

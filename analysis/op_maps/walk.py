@@ -13,7 +13,7 @@ from typing import NamedTuple
 from inbounds.analysis.hlo.module import Computation, Instruction
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE
 from inbounds.analysis.hlo.types import ArrayShape, TupleShape, leaves
-from inbounds.analysis.op_maps.converse import result_map
+from inbounds.analysis.op_maps.converse import converse
 from inbounds.analysis.op_maps.distinct import MapSet
 from inbounds.analysis.op_maps.offsets import with_known_offsets
 from inbounds.analysis.op_maps.table import operand_map
@@ -50,7 +50,7 @@ class Walk:
         self._summaries: dict[tuple[Computation, Port], list[tuple[Port, IndexingMap]]] = {}
 
     def across(self, op: Instruction, start: Port, *, enclosed: bool = False) -> Iterator[Hop]:
-        """The maps from one array of `op` to the arrays on its other side. `enclosed`: it is inside a call."""
+        """The maps from one array of `op` to those on its other side. It is `enclosed` inside a call."""
         if op.opcode in _CALLS:
             key = (op.called[0], start)
             if key not in self._summaries:
@@ -68,9 +68,11 @@ class Walk:
         for operand in range(len(op.operands)) if start.operand is None else [start.operand]:
             step = None
             if op.opcode not in ELEMENTWISE or op.operands[operand].array.rank != op.array.rank:
-                written = result_map(op, operand) if self._forward else operand_map(op, operand)
+                written = operand_map(op, operand)
                 if written.domain.known_empty:
                     continue
+                if self._forward:
+                    written = converse(written, op, operand)
                 step = with_known_offsets(written, op, enclosed=enclosed)
             if self._forward:
                 yield from ((Port(None, leaf), step) for leaf in range(len(leaves(op.shape))))

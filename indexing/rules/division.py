@@ -23,6 +23,7 @@ from inbounds.indexing.expr import (
     from_terms,
     weighted_sum,
 )
+from inbounds.indexing.facts import major_first
 from inbounds.indexing.rules import sizes
 
 if TYPE_CHECKING:
@@ -53,10 +54,7 @@ def pull_multiples(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     kept = tuple([term for term in x.terms if term[1] % n])
     if len(kept) == len(x.terms) and 0 <= x.constant < n:
         return None
-    rest = from_terms(x.constant % n, kept)
-    low = s.bounds(rest).low
-    if low < 0 <= s.bounds(x).low and is_finite(low) and any(k > 0 for _, k in kept):
-        rest -= low // n * n  # a nonnegative numerator stays so: it needs no floor correction in C
+    rest = keeping_sign(s, x, from_terms(x.constant % n, kept), n)
     if rest is x:
         return None
     return s.remainder(rest, n) if wraps else (x - rest) // n + s.quotient(rest, n)
@@ -75,11 +73,30 @@ def drop_low_digits(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     return None
 
 
+def drop_low_residue(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+    """The last rule, for a lowest digit `b` that is in `a` too, so that its coefficient is `j*g + 1`."""
+    for atom, k in x.terms:
+        low, high = s.facts.atom_bounds(atom)
+        g = high - low + 1
+        if abs(k) == 1 or not 1 < g <= n or n % g or k % g not in (1, g - 1):
+            continue
+        digit = atom.expr - low if k % g == 1 else high - atom.expr
+        rest = x - digit
+        if all(c % g == 0 for _, c in rest.terms) and rest.constant % g == 0:
+            return s.remainder(rest // g, n // g) * g + digit if wraps else s.quotient(rest // g, n // g)
+    return None
+
+
 def negate_numerator(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(-x) / n = -((x + n - 1) / n)` and `(-x) mod n = n - 1 - (x + n - 1) mod n`."""
-    if any(k > 0 for _, k in x.terms):
+    if all(k > 0 for _, k in x.terms):
         return None
-    return n - 1 - s.remainder(n - 1 - x, n) if wraps else -s.quotient(n - 1 - x, n)
+    atom, k = major_first(x.terms)[0]
+    low, high = s.bounds(x - atom.expr * k)
+    if k > 0 or (high - low >= -k and any(c > 0 for _, c in x.terms)):
+        return None
+    mirrored = keeping_sign(s, x, n - 1 - x, n)
+    return n - 1 - s.remainder(mirrored, n) if wraps else (mirrored + x) // n - s.quotient(mirrored, n)
 
 
 def small_residues(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
@@ -143,6 +160,12 @@ def as_quotient(s: Simplifier, x: Expr) -> tuple[Expr, int] | None:
     return None
 
 
+def keeping_sign(s: Simplifier, old: Expr, new: Expr, n: int) -> Expr:
+    """`new` plus a multiple of `n`, nonnegative if `old` is: such a numerator needs no floor correction in C."""
+    low = s.bounds(new).low
+    return new - low // n * n if low < 0 <= s.bounds(old).low and is_finite(low) else new
+
+
 def common_factors(x: Expr, n: int) -> list[int]:
     """Divisors of `n` at which `x` might split into high and low digits, largest first."""
     found, running = set(), n
@@ -172,6 +195,7 @@ QUOTIENT_RULES: tuple[DivisionRule, ...] = (
     constant_quotient,
     pull_multiples,
     drop_low_digits,
+    drop_low_residue,
     negate_numerator,
     small_residues,
     lift_remainder,
@@ -183,6 +207,7 @@ REMAINDER_RULES: tuple[DivisionRule, ...] = (
     known_residue,
     pull_multiples,
     drop_low_digits,
+    drop_low_residue,
     negate_numerator,
     small_residues,
     drop_inner_remainder,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from inbounds.indexing.expr import Atom, Expr, Quotient, Remainder, weighted_sum
+from inbounds.indexing.rules.division import keeping_sign
 
 if TYPE_CHECKING:
     from inbounds.indexing.simplifier import Simplifier
@@ -29,7 +30,8 @@ def join_digits(s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Ato
             offset = 0 if step > 0 else n * (m - 1)
             joined = s.sum(weighted_sum(((upper.numerator, step), (atom.expr, 1)), offset))
             if all(other is not atom for other, _ in joined.terms):
-                parts = ((atom.expr, -k), (upper.expr, -k * step), (s.remainder(joined, m * n), k))
+                digits = s.remainder(keeping_sign(s, x, joined, m * n), m * n)
+                parts = ((atom.expr, -k), (upper.expr, -k * step), (digits, k))
                 return weighted_sum(((total, 1), *parts), -k * offset)
     return None
 
