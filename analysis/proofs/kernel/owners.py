@@ -1,0 +1,48 @@
+"""Rules out every race among many accesses at once, by finding each element's owner as a function of it.
+
+The function is a guess. What counts is the check that it names the accessing thread at every access.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from inbounds.analysis.proofs.domains import Footprint
+from inbounds.analysis.proofs.inverse import guess_inverse
+from inbounds.analysis.proofs.kernel.patches import Patch, rolled
+from inbounds.indexing.expr import ZERO, Expr, replace_atoms, substitute_all, variable
+
+_GUESSES = 2
+
+
+def have_one_owner(
+    patches: Sequence[Patch], places: Sequence[tuple[Expr, ...]], owner: tuple[Expr, ...], shared: frozenset[str]
+) -> bool:
+    """True only if equal places have equal owners. Each patch's place starts with its offset."""
+    names = [f"place {axis}" for axis in range(len(places[0]))]
+    models = sorted(range(len(patches)), key=lambda k: not patches[k].touch.writes)
+    for position in models[:_GUESSES]:
+        model = _widened(patches[position], patches)
+        place = (model.offset, *places[position][1:])
+        footprint = Footprint(model.unrolled.hull(*place, *owner), owner, place, shared)
+        guess = replace_atoms(owner, guess_inverse(footprint, [*map(variable, names)], clamp=False))
+        if all(
+            _names_owner(patch, substitute_all(guess, dict(zip(names, at, strict=True))), owner)
+            for patch, at in zip(patches, places, strict=True)
+        ):
+            return True
+    return False
+
+
+def _widened(model: Patch, patches: Sequence[Patch]) -> Patch:
+    """The model with the runs of its shifted copies, even those under other tests."""
+    copies = [each for each in patches if each.start.terms == model.start.terms]
+    return rolled(replace(each, region=model.region, label=None) for each in copies)[0]
+
+
+def _names_owner(patch: Patch, guess: Sequence[Expr], owner: Sequence[Expr]) -> bool:
+    domain = patch.unrolled.hull(*guess, *owner)
+    if not all(each.variables <= domain.ranges.keys() for each in guess):
+        return False  # the guess mentions a shared name that this access cannot see
+    return domain.known_empty or all(domain.simplify(a - b) is ZERO for a, b in zip(guess, owner, strict=True))
