@@ -92,19 +92,22 @@ def holds_at(domain: Domain, point: Point) -> bool:
 
 
 class Limits:
-    """Narrower ranges for some sizes. A size left with one value is replaced by it, which removes its products."""
+    """Narrower ranges for some sizes, and guards on them.
 
-    def __init__(self, ranges: Mapping[str, tuple[int, int]]) -> None:
+    A size left with one value is replaced by it, which makes its products linear.
+    """
+
+    def __init__(self, ranges: Mapping[str, tuple[int, int]], guards: Iterable[Guard] = ()) -> None:
         self.pinned = {name: low for name, (low, high) in ranges.items() if low == high}
-        self._ranges = {name: ends for name, ends in ranges.items() if name not in self.pinned}
+        wider = [Guard.of(variable(name), *ends) for name, ends in ranges.items() if name not in self.pinned]
+        self._guards = [*wider, *guards]
 
     def domain(self, domain: Domain) -> Domain:
         if self.pinned:
-            domain = extended(
-                Domain(), domain, {Variable(name): as_expr(k) for name, k in self.pinned.items()}
-            )
-        for name, (low, high) in self._ranges.items():
-            domain = domain.with_guard(variable(name), low, high)
+            values: dict[Atom, Expr] = {Variable(name): as_expr(k) for name, k in self.pinned.items()}
+            return extended(Domain(), Domain(domain.ranges, [*domain.guards, *self._guards]), values)
+        for guard in self._guards:
+            domain = domain.with_guard(*guard)
         return domain
 
     def exprs(self, exprs: Iterable[Expr]) -> tuple[Expr, ...]:

@@ -43,11 +43,13 @@ def _lowered(
     # A solver's witness is often the least already, so ask about everything below it before halving.
     guess, is_proved = found.point[name] - 1, True
     while floor < found.point[name]:
-        answer = between(floor, guess)
+        answer = between(floor if is_proved else guess, guess)  # one value is easier than a range
         if isinstance(answer, Counterexample):
             found = answer
+        elif isinstance(answer, Holds) or not is_proved:
+            floor = guess + 1
         else:
-            floor, is_proved = guess + 1, is_proved and isinstance(answer, Holds)
+            is_proved = False
         guess = _middle(floor, found.point[name] - 1)
     return found, is_proved
 

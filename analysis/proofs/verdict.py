@@ -96,6 +96,10 @@ class Deadline:
     def remaining(self) -> float:
         return max(0.0, self._end - time.monotonic())
 
+    def share(self, seconds: float) -> Deadline:
+        """A deadline for optional work: this one, or sooner."""
+        return self if self.remaining <= seconds else Deadline(seconds)
+
     def check(self) -> None:
         if time.monotonic() >= self._end:
             raise OutOfTime(f"the timeout of {self.seconds:g} s passed")

@@ -1,0 +1,152 @@
+"""From a question to a claim that a person can act on: the smallest witness, what fails there, and a fix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from inbounds.analysis.proofs import fixes
+from inbounds.analysis.proofs.access import Access, Obligation, Sizes
+from inbounds.analysis.proofs.domains import NO_LIMITS, Footprint, Limits, holds_at
+from inbounds.analysis.proofs.search import always_within, covers, never_collide
+from inbounds.analysis.proofs.smallest import smallest
+from inbounds.analysis.proofs.verdict import (
+    Answer,
+    Claim,
+    Counterexample,
+    Deadline,
+    Fix,
+    Holds,
+    Point,
+    all_hold,
+)
+from inbounds.indexing.domain import Domain
+from inbounds.indexing.expr import Expr
+from inbounds.indexing.points import probes
+
+_FIX_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Prover:
+    """Settles claims about one set of sizes, within one deadline."""
+
+    sizes: Sizes
+    deadline: Deadline
+
+    def bounds(self, access: Access) -> Claim:
+        def guard(deadline: Deadline) -> Fix | None:
+            def mends(domain: Domain) -> Answer:
+                return fixes.all_within([each._replace(domain=domain) for each in access.bounds], deadline)
+
+            return fixes.digit_guard(access, self.sizes, mends, deadline) or fixes.index_guard(
+                access, mends, deadline
+            )
+
+        return self.ranges("bounds", access.subject, access.bounds, guard)
+
+    def overflow(
+        self, subject: str, obligations: Sequence[Obligation], shapes: Iterable[Sequence[Expr]]
+    ) -> Claim:
+        return self.ranges(
+            "overflow", subject, obligations, partial(fixes.widening, obligations, self.sizes), shapes
+        )
+
+    def ranges(
+        self,
+        kind: str,
+        subject: str,
+        obligations: Sequence[Obligation],
+        remedy: Callable[[Deadline], Fix | None] = lambda deadline: None,
+        shapes: Iterable[Sequence[Expr]] = (),
+    ) -> Claim:
+        """One claim for all the obligations, so that its witness is the smallest for any of them."""
+        distinct = {(each.domain, each.ends): each for each in reversed(obligations)}
+        answers = {
+            each: always_within(each.domain, *each.ends, self.deadline)
+            for each in reversed(distinct.values())
+        }
+        doubtful = [each for each, answer in answers.items() if not isinstance(answer, Holds)]
+        conditions = fixes.size_conditions(self.sizes, doubtful, shapes)
+        ask = partial(fixes.all_within, doubtful)
+        claim = self._settled(kind, subject, all_hold(answers.values()), ask, conditions, remedy)
+        if claim.witness is None:
+            return claim
+        point = claim.witness
+        span, _, ends, what = next(each for each in doubtful if _fails_at(each, point))
+        value, low, high = (expr.evaluate(point) for expr in ends.exprs)
+        reason = f"{fixes.quoted(span)} is {value}, outside the range [{low}, {high}] of {what}"
+        return replace(claim, reason=reason, value=value, span=span)
+
+    def races(
+        self, subject: str, first: Access, second: Access, pairs: Sequence[tuple[Footprint, Footprint]]
+    ) -> Claim:
+        """`pairs` are the ways in which the two accesses can run at the same time."""
+
+        def ask(deadline: Deadline, limits: Limits = NO_LIMITS) -> Answer:
+            return all_hold(never_collide(one, other, deadline, limits) for one, other in pairs)
+
+        def guard(deadline: Deadline) -> Fix | None:
+            def mends(domain: Domain) -> Answer:
+                guarded = [[replace(each, domain=domain) for each in pair] for pair in pairs]
+                return all_hold(never_collide(one, other, deadline) for one, other in guarded)
+
+            return fixes.digit_guard(first, self.sizes, mends, deadline) if first is second else None
+
+        conditions = fixes.size_conditions(self.sizes, first.bounds)
+        claim = self._settled("races", subject, ask(self.deadline), ask, conditions, guard)
+        if claim.witness is None:
+            return claim
+        element = tuple(index.evaluate(claim.witness) for index in first.footprint.place)
+        span = first.index and replace(first.index[0], end=first.index[-1].end)
+        return replace(
+            claim, reason=f"two threads touch element {list(element)}", element=element, span=span or None
+        )
+
+    def coverage(self, subject: str, writes: Sequence[Access], shape: Sequence[Expr]) -> Claim:
+        def ask(deadline: Deadline, limits: Limits = NO_LIMITS) -> Answer:
+            return covers([write.footprint for write in writes], shape, deadline, limits, self.sizes.domain)
+
+        conditions = fixes.size_conditions(self.sizes, [each for write in writes for each in write.bounds])
+        claim = self._settled("coverage", subject, ask(self.deadline), ask, conditions, lambda deadline: None)
+        if claim.element is None:
+            return claim
+        return replace(claim, reason=f"nothing writes element {list(claim.element)}")
+
+    def emptiness(self, subject: str, domain: Domain) -> list[str]:
+        """A note if the domain has no point, or may have none."""
+        if not domain.known_empty and any(holds_at(domain, point) for point in probes(domain)):
+            return []
+        answer = fixes.emptiness(domain, self.deadline)
+        if isinstance(answer, Counterexample):
+            return []
+        state = "is empty" if isinstance(answer, Holds) else "may be empty (no point of it was found)"
+        return [f"the domain of {subject} {state}, and an empty domain proves any claim about its points"]
+
+    def _settled(
+        self,
+        kind: str,
+        subject: str,
+        answer: Answer,
+        ask: fixes.Question,
+        conditions: Iterable[fixes.SizeCondition],
+        remedy: Callable[[Deadline], Fix | None],
+    ) -> Claim:
+        if not isinstance(answer, Counterexample):
+            return Claim.answered(kind, subject, answer)
+        floors = self.sizes.floors
+        found = replace(answer, point={**floors, **answer.point})
+        found, is_least = smallest(partial(ask, self.deadline), found, floors)
+        found = replace(
+            found, point={**floors, **found.point}, other=found.other and {**floors, **found.other}
+        )
+        deadline = self.deadline.share(_FIX_SECONDS)
+        offered = [*fixes.safe_sizes(ask, self.sizes, found.point, conditions, deadline), remedy(deadline)]
+        claim = Claim.answered(kind, subject, found)
+        return replace(claim, minimal=is_least if floors else None, fixes=tuple(filter(None, offered)))
+
+
+def _fails_at(obligation: Obligation, point: Point) -> bool:
+    names = obligation.domain.names | obligation.ends.variables
+    return names <= point.keys() and holds_at(obligation.domain, point) and not obligation.ends.holds(point)
