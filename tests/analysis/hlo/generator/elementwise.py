@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from inbounds.analysis.hlo.opcodes import SIGNATURES
-from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.hlo.types import ElementType, Kind
 from tests.analysis.hlo.generator import data
 from tests.analysis.hlo.generator.scope import Unsuitable
 
 _ARITHMETIC = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
-_EXACT_ON_COMPLEX = {"negate", "copy", "real", "imag"}
+_EXACT_ON_COMPLEX = {"negate", "copy", "real", "imag", "maximum", "minimum"}
 _EXACT_ON_FLOATS = _EXACT_ON_COMPLEX | {
-    *("abs", "sign", "maximum", "minimum", "remainder", "is-finite", "complex"),
+    *("abs", "sign", "remainder", "is-finite", "complex"),
     *("floor", "ceil", "round-nearest-afz", "round-nearest-even"),
 }
 _OWN_RECIPE = {"compare", "select", "clamp", "convert", "reduce-precision"}
@@ -28,7 +28,7 @@ def plain(scope):
     if is_inexact_type and scope.chance(0.6):
         opcodes = [name for name in opcodes if name in exact] + [*_ARITHMETIC] * 3
     opcode = scope.one_of(opcodes)
-    if opcode == "complex" and element.bits < 32:
+    if (opcode == "complex" and element.bits < 32) or (opcode in ("abs", "sign") and element.kind is Kind.UNSIGNED):
         raise Unsuitable
     is_exact = not is_inexact_type or opcode in exact
     operands = []
@@ -42,8 +42,6 @@ def plain(scope):
         else:
             operands.append(scope.operand(element, dimensions, lambda node: node.signed_zeros))
     node = scope.emit(opcode, operands)
-    if element.is_complex and opcode in ("maximum", "minimum"):
-        return node
     return replace(node, approximate=not (is_exact or _rounded_nothing(opcode, operands, node)))
 
 
