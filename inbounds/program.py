@@ -21,6 +21,7 @@ from inbounds.runtime.frameworks import framework_of
 from inbounds.runtime.host import HostBackend
 from inbounds.runtime.memory import scratch_bytes
 from inbounds.runtime.signature import described
+from inbounds.stablehlo import to_hlo
 
 BACKENDS = ("auto", "cuda", "host", "reference")
 COMPILERS: Mapping[str, Callable[[], Backend]] = {"cuda": CudaBackend, "host": HostBackend}
@@ -92,7 +93,7 @@ def compile(
     schedule: str | None = None,
     checked: bool = False,
 ) -> Program:
-    """Plan, prove and compile an HLO module, or fetch it from the disk cache.
+    """Plan, prove and compile an HLO or StableHLO module, or fetch it from the disk cache.
 
     `backend` is `cuda`, `host`, `reference`, or `auto` for the first of those that works here.
     `deterministic` asks for the same bits on every run. `schedule` names one to use wherever it applies.
@@ -106,7 +107,7 @@ def compile(
     if compiler is None:
         from inbounds.runtime.reference import Evaluation
 
-        return Program("reference", Evaluation(parse_hlo(source)), partial(make_plan, H100))
+        return Program("reference", Evaluation(parse_hlo(to_hlo(source))), partial(make_plan, H100))
     return load_cached((source.text, bool(deterministic), schedule), make_plan, compiler)
 
 
@@ -147,12 +148,16 @@ def require_ready(plan: Plan, prove: bool = True) -> None:
     """Refuse a plan with an op that has no kernel, or a kernel that is not proved safe."""
     for step in plan.opaque:
         raise UnsupportedError(f"cannot run {step.opcode}: {step.reason}", instruction=step.instruction)
+    if prove:
+        from inbounds.analysis.proofs.kernel import require_safe
+
+        require_safe(plan)
 
 
 def _plan(source: Source, deterministic: bool, schedule: str | None, device: Device) -> Plan:
     from inbounds.emitters.planner import plan_module
 
-    module = parse_hlo(source)
+    module = parse_hlo(to_hlo(source))
     require_runnable(module.entry)
     return plan_module(module, device, deterministic=deterministic, schedule=schedule)
 

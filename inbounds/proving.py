@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from inbounds.analysis.proofs import maps
 from inbounds.analysis.proofs.access import INDEX_TYPES
 from inbounds.analysis.proofs.verdict import Deadline, Report
-from inbounds.indexing.errors import ArgumentError, Source, UnsupportedError
+from inbounds.indexing.errors import ArgumentError, Source
 from inbounds.indexing.expr import Expr
 from inbounds.indexing.map import IndexingMap
+
+if TYPE_CHECKING:
+    from inbounds.analysis.hlo.module import Module
+    from inbounds.analysis.kernel.plan import Plan
 
 DEFAULT_TIMEOUT = 10.0
 DEFAULT_INDEX_TYPE = "s32"
@@ -28,12 +33,14 @@ def prove(
     *,
     check: str | Iterable[str] | None = None,
     index_type: str | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: float | None = None,
 ) -> Report:
-    """Prove a map against the `shape` that it indexes, or prove a kernel file, given as its text or its path.
+    """Prove a map against the `shape` that it indexes, or a kernel file or HLO program, as text or a path.
 
     `check` picks among "bounds", "races", "coverage" and "overflow". A map gets bounds and overflow by default,
-    and a kernel file gets every claim. The report is true only if all are proved, for all sizes.
+    and a file gets every claim. The report is true only if all are proved, for all sizes.
+    `timeout` is in seconds. Without it a map or kernel file has `DEFAULT_TIMEOUT`, and a program has
+    a minute for each claim.
     """
     checks = None if check is None else [check] if isinstance(check, str) else list(check)
     if isinstance(subject, IndexingMap) or (isinstance(subject, str) and _MAP.match(subject)):
@@ -51,18 +58,26 @@ def prove(
 
 
 def prove_map(
-    text: Source, shape: Source | None, checks: Sequence[str] | None, index_type: str | None, timeout: float
+    text: Source,
+    shape: Source | None,
+    checks: Sequence[str] | None,
+    index_type: str | None,
+    timeout: float | None,
 ) -> Report:
     index_type = _chosen("index type", [index_type or DEFAULT_INDEX_TYPE], INDEX_TYPES)[0]
     checks = maps.DEFAULT_CHECKS if checks is None else _chosen("check", checks, maps.CHECKS)
-    return maps.prove_map(text, shape, checks, index_type, Deadline(timeout))
+    return maps.prove_map(text, shape, checks, index_type, _deadline(timeout))
 
 
 def prove_file(
-    source: Source, checks: Sequence[str] | None, index_type: str | None, timeout: float
+    source: Source,
+    checks: Sequence[str] | None,
+    index_type: str | None,
+    timeout: float | None,
+    planner: Callable[[Module], Plan] | None = None,
 ) -> Report:
     """A kernel file, known by its name or by its `format` line, or else an HLO program."""
-    deadline = Deadline(timeout)
+    deadline = _deadline(timeout)
     if index_type is not None:
         raise ArgumentError("an index type goes with a map; a file has its own")
     if source.name.endswith(".toml") or _KERNEL_FILE.search(source.text):
@@ -70,11 +85,26 @@ def prove_file(
 
         checks = claims.CHECKS if checks is None else _chosen("check", checks, claims.CHECKS)
         return claims.prove_kernel(reader.read_kernel(source), checks, deadline)
-    return _prove_program(source, checks, deadline)
+    return _prove_program(source, checks, timeout, planner)
 
 
-def _prove_program(source: Source, checks: Sequence[str] | None, deadline: Deadline) -> Report:
-    raise UnsupportedError(f"{source.name} is not a kernel file, and HLO programs cannot be proved yet")
+def _prove_program(
+    source: Source,
+    checks: Sequence[str] | None,
+    timeout: float | None,
+    planner: Callable[[Module], Plan] | None,
+) -> Report:
+    from inbounds.analysis.hlo.parser import parse_hlo
+    from inbounds.analysis.proofs.kernel import CHECKS, prove_plan
+    from inbounds.emitters.planner import plan_module
+    from inbounds.stablehlo import to_hlo
+
+    checks = CHECKS if checks is None else _chosen("check", checks, CHECKS)
+    return prove_plan((planner or plan_module)(parse_hlo(to_hlo(source))), checks=checks, timeout=timeout)
+
+
+def _deadline(timeout: float | None) -> Deadline:
+    return Deadline(DEFAULT_TIMEOUT if timeout is None else timeout)
 
 
 def _shape_text(shape: Shape) -> str:

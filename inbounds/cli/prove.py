@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 
 from inbounds import proving
 from inbounds.analysis.proofs.access import INDEX_TYPES
 from inbounds.analysis.proofs.rendering import report_lines
 from inbounds.analysis.proofs.verdict import Report, Verdict
+from inbounds.cli.planning import add_planning_arguments, plan_from
 from inbounds.cli.streams import console, print_json, read_argument, read_file
 from inbounds.indexing.errors import ArgumentError, Source
 
@@ -33,10 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=float,
-        default=proving.DEFAULT_TIMEOUT,
         metavar="SECONDS",
-        help="after this long, what is undecided is unknown (default: %(default)g)",
+        help=f"after this long, what is undecided is unknown (default: {proving.DEFAULT_TIMEOUT:g}; "
+        "for a program, 60 for each claim)",
     )
+    add_planning_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -47,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
     elif options.shape is not None:
         raise ArgumentError("--shape goes with --map; a file has its own shapes")
     else:
-        report = proving.prove_file(read_file(options.file), *settings)
+        report = proving.prove_file(read_file(options.file), *settings, partial(plan_from, options))
     if options.json:
         print_json(report.to_json())
     else:

@@ -17,7 +17,7 @@ from inbounds.indexing.domain import Domain
 from inbounds.indexing.expr import ONE, ZERO, maximum
 
 
-def convergence(trace: Trace, dependence: Dependence, deadline: Deadline) -> Iterator[Finding]:
+def convergence(dependence: Dependence, trace: Trace, deadline: Deadline) -> Iterator[Finding]:
     """Threads start together, and stay so if they agree at each `if` and on each loop's count."""
     threads = trace.kernel.threads
     judged: set[tuple[Branch | Loop, str]] = set()

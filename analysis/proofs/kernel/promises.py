@@ -27,13 +27,11 @@ class Keyed(NamedTuple):
     fixed: frozenset[str]  # the runtime variables of the box that the key determines
 
 
-def keyed(
-    touch: Touch, has_true_coordinates: bool, trace: Trace, dependence: Dependence, deadline: Deadline
-) -> Keyed | None:
+def keyed(touch: Touch, trace: Trace, dependence: Dependence, deadline: Deadline) -> Keyed | None:
     """The latest promise in whose box an access provably lies."""
     scope = touch.scope
     for promise in reversed(scope.promises):
-        positions = _positions(touch, has_true_coordinates)
+        positions = _positions(touch)
         axes = [
             next((k for k, ends in positions.items() if _lies_in(scope, ends, start, extent)), None)
             for start, extent in zip(promise.starts, promise.extents, strict=True)
@@ -73,13 +71,14 @@ def _evaluated(promise: ir.Assume, point: Point) -> tuple[list[int], list[range]
     return key, [range(start, start + extent) for start, extent in zip(starts, extents, strict=True)]
 
 
-def _positions(touch: Touch, has_true_coordinates: bool) -> dict[int, tuple[Expr, Expr]]:
+def _positions(touch: Touch) -> dict[int, tuple[Expr, Expr]]:
     """The first and last value, over the lanes, of each coordinate and (as -1) of the offset."""
     spread, ends = touch.lanes - 1, [(each, each) for each in touch.coordinates]
     if ends and spread:
         ends[-1] = ends[-1][0], ends[-1][0] + spread
-        has_true_coordinates &= touch.scope.implies(touch.buffer.shape[-1] - 1 - ends[-1][1])
-    return dict(enumerate(ends if has_true_coordinates else ())) | {-1: (touch.offset, touch.offset + spread)}
+        if not touch.scope.implies(touch.buffer.shape[-1] - 1 - ends[-1][1]):
+            ends = []  # the vector may run on into the next row
+    return dict(enumerate(ends)) | {-1: (touch.offset, touch.offset + spread)}
 
 
 def _lies_in(scope: Scope, ends: tuple[Expr, Expr], start: Expr, extent: Expr) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
@@ -46,13 +46,10 @@ class _Label(NamedTuple):
     promise: promises.Keyed | None
 
 
-def races(
-    trace: Trace, dependence: Dependence, misplaced: Container[ir.Buffer], deadline: Deadline
-) -> Iterator[Finding]:
-    """The coordinates of accesses to `misplaced` buffers are not proved to be those of their offsets."""
+def races(dependence: Dependence, trace: Trace, deadline: Deadline) -> Iterator[Finding]:
     for buffer in dict.fromkeys(touch.buffer for touch in trace.touches if touch.writes):
         if buffer.space is not ir.Space.LOCAL:
-            yield from _Judge(trace, dependence, buffer, buffer not in misplaced, deadline).findings()
+            yield from _Judge(trace, dependence, buffer, deadline).findings()
 
 
 @dataclass
@@ -60,7 +57,6 @@ class _Judge:
     trace: Trace
     dependence: Dependence
     buffer: ir.Buffer
-    has_true_coordinates: bool
     deadline: Deadline
 
     def findings(self) -> Iterator[Finding]:
@@ -102,7 +98,7 @@ class _Judge:
     def _patches(self, touches: Sequence[Touch], meeting: Meeting) -> list[Patch]:
         patches = []
         for touch in touches:
-            promise = promises.keyed(touch, self.has_true_coordinates, self.trace, self.dependence, self.deadline)
+            promise = promises.keyed(touch, self.trace, self.dependence, self.deadline)
             kept = [*meeting.counters, *filter(None, [meeting.crossed])]
             if promise:
                 kept += [*promise.fixed, *[name for part in promise.key for name in part.variables]]

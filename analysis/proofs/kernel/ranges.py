@@ -21,7 +21,15 @@ def overflow(trace: Trace, deadline: Deadline) -> Iterator[Finding]:
         yield HOLDS if low <= least and most <= high else within(scope, expr, low, high, deadline, role)
 
 
-def bounds(touch: Touch, deadline: Deadline) -> Iterator[Finding]:
+def bounds(trace: Trace, deadline: Deadline) -> Iterator[Finding]:
+    return (finding for touch in trace.touches for finding in _stays_inside(touch, deadline))
+
+
+def alignment(trace: Trace, deadline: Deadline) -> Iterator[Finding]:
+    return (_is_aligned(touch, deadline) for touch in trace.touches if touch.lanes > 1)
+
+
+def _stays_inside(touch: Touch, deadline: Deadline) -> Iterator[Finding]:
     """The offset is what runs. The coordinates keep a read of the next row from passing as inside."""
     buffer, scope = touch.buffer, touch.scope
     subject = describe(touch)
@@ -35,7 +43,7 @@ def bounds(touch: Touch, deadline: Deadline) -> Iterator[Finding]:
             yield within(scope, gap, 0, 0, deadline, "the offset less its coordinates' position", subject)
 
 
-def alignment(touch: Touch, deadline: Deadline) -> Finding:
+def _is_aligned(touch: Touch, deadline: Deadline) -> Finding:
     width, subject = touch.statement.access.bytes, describe(touch)
     if width > ir.WIDEST_ACCESS or width & (width - 1):
         return checked(False, subject, f"no instruction moves {width} bytes")

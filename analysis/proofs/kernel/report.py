@@ -2,95 +2,128 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import H100, Device
 from inbounds.analysis.kernel.plan import Plan
+from inbounds.analysis.progress import tracked
 from inbounds.analysis.proofs.kernel import launches, ranges
 from inbounds.analysis.proofs.kernel.convergence import convergence
 from inbounds.analysis.proofs.kernel.coverage import coverage
 from inbounds.analysis.proofs.kernel.dependence import Dependence
-from inbounds.analysis.proofs.kernel.findings import Finding, claims, counted
+from inbounds.analysis.proofs.kernel.findings import claims, counted
 from inbounds.analysis.proofs.kernel.races import races
 from inbounds.analysis.proofs.kernel.trace import Trace, trace
-from inbounds.analysis.proofs.verdict import Claim, Deadline, Holds, Opaque, OutOfTime, Report, Verdict
+from inbounds.analysis.proofs.verdict import Claim, Deadline, Opaque, OutOfTime, Report, Verdict
 from inbounds.indexing.errors import InboundsError, ProofError
 
-KERNEL_SECONDS = 30.0
-_MEMORY_SAFETY = ("bounds", "overflow", "arguments")
+CHECKS = ("launch", "overflow", "bounds", "alignment", "convergence", "races", "coverage", "arguments")
+
+_MEMORY_SAFETY = ("launch", "overflow", "bounds", "alignment", "arguments")
+_SECONDS = 60.0  # for each claim about each kernel, unless there is a timeout for them all
+_OPTIONAL_SECONDS = 3.0  # what `compile` spends on a claim that it can do without
+# The claims that each one's proof takes for granted.
+_PREMISES = {
+    "bounds": ("overflow",),
+    "alignment": ("overflow",),
+    "convergence": ("overflow", "bounds", "races"),
+    "races": ("overflow", "bounds", "convergence"),
+    "coverage": ("overflow", "convergence"),
+}
+
+_Clock = Callable[[str], Deadline]  # the deadline for a kind of claim that is about to be tried
 
 
-def prove_kernel(kernel: ir.Kernel, device: Device = H100, *, timeout: float = KERNEL_SECONDS) -> Report:
+def prove_kernel(kernel: ir.Kernel, device: Device = H100, *, timeout: float | None = None) -> Report:
     """Every claim about one kernel, for all its sizes and whatever memory holds."""
-    return Report(tuple(_kernel_claims(kernel, device, Deadline(timeout))), _described(kernel.sizes))
+    return Report(tuple(_kernel_claims(kernel, device, _clock(timeout))), _described(kernel.sizes))
 
 
-def prove_plan(plan: Plan, *, timeout: float | None = None) -> Report:
-    """Every claim about a plan's kernels and their arguments.
+def prove_plan(plan: Plan, *, checks: Collection[str] = CHECKS, timeout: float | None = None) -> Report:
+    """The claims about a plan's kernels and their arguments. `timeout` is in seconds for them all.
 
-    `timeout` is in seconds for the whole plan. Without one, each kernel has `KERNEL_SECONDS`.
+    A claim that is not among `checks` is reported only if it is in doubt and one of those rests on it.
     """
-    whole = None if timeout is None else Deadline(timeout)
-    found = [
+    report = _plan_report(plan, _clock(timeout))
+    premises = {premise for check in checks for premise in _PREMISES.get(check, ())}
+    chosen = (c for c in report.claims if c.kind in checks or (c.kind in premises and _is_in_doubt(c)))
+    return replace(report, claims=tuple(chosen))
+
+
+def require_safe(plan: Plan) -> None:
+    """Raises `ProofError` if a claim is refuted, or if memory safety is unknown."""
+    report = _plan_report(plan, lambda kind: Deadline(_SECONDS if kind in _MEMORY_SAFETY else _OPTIONAL_SECONDS))
+    fatal = tuple(
         claim
-        for kernel in plan.kernels
-        for claim in _kernel_claims(kernel, plan.device, whole or Deadline(KERNEL_SECONDS))
-    ]
+        for claim in report.claims
+        if claim.verdict is Verdict.REFUTED or (_is_in_doubt(claim) and claim.kind in _MEMORY_SAFETY)
+    )
+    if fatal:
+        details = replace(report, claims=fatal, opaque=())
+        raise ProofError(f"{plan.name} is not proved safe, which is a bug in inbounds:\n{details}")
+
+
+def _clock(timeout: float | None) -> _Clock:
+    whole = None if timeout is None else Deadline(timeout)
+    return lambda _: whole or Deadline(_SECONDS)
+
+
+def _plan_report(plan: Plan, clock: _Clock) -> Report:
+    kernels = tracked(plan.kernels, "proving")
+    found = [claim for kernel in kernels for claim in _kernel_claims(kernel, plan.device, clock)]
     subject = "every buffer fits its allocation, and none that is written is an input or overlaps another"
-    found += claims("arguments", subject, launches.arguments(plan, whole or Deadline(KERNEL_SECONDS)))
+    found += claims("arguments", subject, launches.arguments(plan, clock("arguments")))
     opaque = tuple(Opaque(step.instruction, step.opcode) for step in plan.opaque)
     return Report(tuple(found), _described(plan.sizes), opaque=opaque)
 
 
-def require_safe(plan: Plan) -> Report:
-    """The plan's report. Raises `ProofError` if a claim is refuted, or memory safety is unknown."""
-    report = prove_plan(plan)
-    fatal = [
-        claim
-        for claim in report.claims
-        if claim.verdict is Verdict.REFUTED or (claim.verdict is Verdict.UNKNOWN and claim.kind in _MEMORY_SAFETY)
-    ]
-    if fatal:
-        details = replace(report, claims=tuple(fatal), opaque=())
-        raise ProofError(f"{plan.name} is not proved safe, which is a bug in inbounds:\n{details}")
-    return report
-
-
-def _kernel_claims(kernel: ir.Kernel, device: Device, deadline: Deadline) -> list[Claim]:
-    found: list[Claim] = []
+def _kernel_claims(kernel: ir.Kernel, device: Device, clock: _Clock) -> list[Claim]:
+    found = [*claims("launch", _launch_text(kernel), launches.limits(kernel, device, clock("launch")))]
     try:
-        found += claims("launch", _launch_text(kernel), launches.limits(kernel, device, deadline))
-        for claim in _traced_claims(trace(kernel), deadline):
-            found.append(claim)  # noqa: PERF402
-    except (InboundsError, OutOfTime) as error:
+        traced = trace(kernel)
+    except InboundsError as error:
         found.append(Claim("bounds", "the whole kernel", Verdict.UNKNOWN, reason=str(error)))
-    return [replace(claim, kernel=kernel.name) for claim in found]
+    else:
+        found += _traced_claims(traced, clock)
+    doubtful = {claim.kind for claim in found if _is_in_doubt(claim)}
+    return [replace(_hedged(claim, doubtful), kernel=kernel.name) for claim in found]
 
 
-def _traced_claims(traced: Trace, deadline: Deadline) -> Iterator[Claim]:
+def _traced_claims(traced: Trace, clock: _Clock) -> Iterator[Claim]:
     touches, dependence = traced.touches, Dependence(traced)
-    vectors = [touch for touch in touches if touch.lanes > 1]
-    misplaced: set[ir.Buffer] = set()
-
-    def bounds() -> Iterator[Finding]:
-        for touch in touches:
-            for finding in ranges.bounds(touch, deadline) if touch.buffer not in misplaced else ():
-                yield finding
-                if not isinstance(finding.answer, Holds):
-                    misplaced.add(touch.buffer)
-
     buffers = len({touch.buffer for touch in touches})
-    written = ", ".join(dict.fromkeys(touch.buffer.name for touch in touches if touch.writes))
-    yield from claims("bounds", f"{counted(len(touches), 'access')} to {counted(buffers, 'buffer')}", [*bounds()])
-    yield from claims("overflow", "all index arithmetic", ranges.overflow(traced, deadline))
-    alignment = (ranges.alignment(touch, deadline) for touch in vectors)
-    yield from claims("alignment", counted(len(vectors), "vector access"), alignment)
+    vectors = sum(touch.lanes > 1 for touch in touches)
     collectives = " and ".join(dict.fromkeys(f"{each.name}s" for each in traced.collectives))
-    yield from claims("convergence", collectives, convergence(traced, dependence, deadline))
-    yield from claims("races", written, races(traced, dependence, misplaced, deadline))
-    yield from claims("coverage", ", ".join(b.name for b in traced.kernel.fills), coverage(traced, deadline))
+    written = ", ".join(dict.fromkeys(touch.buffer.name for touch in touches if touch.writes))
+    questions = {
+        "overflow": ("all index arithmetic", ranges.overflow),
+        "bounds": (f"{counted(len(touches), 'access')} to {counted(buffers, 'buffer')}", ranges.bounds),
+        "alignment": (counted(vectors, "vector access"), ranges.alignment),
+        "convergence": (collectives, partial(convergence, dependence)),
+        "races": (written, partial(races, dependence)),
+        "coverage": (", ".join(buffer.name for buffer in traced.kernel.fills), coverage),
+    }
+    for kind, (subject, ask) in questions.items():
+        try:
+            yield from claims(kind, subject, ask(traced, clock(kind)))
+        except (InboundsError, OutOfTime) as error:
+            yield Claim(kind, subject, Verdict.UNKNOWN, reason=str(error))
+
+
+def _hedged(claim: Claim, doubtful: Collection[str]) -> Claim:
+    """A proof from a premise that is in doubt proves nothing."""
+    premise = next((kind for kind in _PREMISES.get(claim.kind, ()) if kind in doubtful), None)
+    if premise is None or _is_in_doubt(claim):
+        return claim
+    reason = f"it holds if the claim on {premise} does"
+    return Claim(claim.kind, claim.subject, Verdict.UNKNOWN, reason=reason)
+
+
+def _is_in_doubt(claim: Claim) -> bool:
+    return claim.verdict is not Verdict.PROVED
 
 
 def _launch_text(kernel: ir.Kernel) -> str:
