@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
+import os
 import sys
 from collections.abc import Sequence
 
+from inbounds.cli import dumps, progress
 from inbounds.cli.streams import print_json
-from inbounds.indexing.errors import InboundsError
+from inbounds.indexing.errors import InboundsError, LimitError
 
 __all__ = ["main"]
 
 BAD_INPUT = 2
+INTERRUPTED, BROKEN_PIPE = 130, 141  # as a shell reports the two signals
 COMMANDS = {
     "simplify": "print a simplified indexing map",
     "maps": "print the indexing maps of an instruction or of the kernels",
@@ -26,30 +30,73 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit status."""
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        options = _parser(arguments[0] if arguments else "").parse_args(arguments)
-    except SystemExit as stop:
-        return BAD_INPUT if stop.code else 0
-    try:
-        status: int = options.run(options)
-    except InboundsError as error:
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again at exit
+        return BROKEN_PIPE
+    except OSError as error:
         print(f"error: {error}", file=sys.stderr)
-        if options.json:
-            print_json({"error": _described(error)})
         return BAD_INPUT
     return status
 
 
+def _dispatch(arguments: list[str]) -> int:
+    try:
+        options = _parser(arguments[0] if arguments else "").parse_args(arguments or ["--help"])
+    except SystemExit as stop:
+        return BAD_INPUT if stop.code or not arguments else 0
+    return _reported(options)
+
+
+def _reported(options: argparse.Namespace) -> int:
+    """Run, and turn bad input into a message."""
+    try:
+        if os.path.isdir(getattr(options, "file", None) or ""):
+            return dumps.run_on_each(options, _reported)
+        with progress.shown_on_terminal():
+            status: int = options.run(options)
+            return status
+    except InboundsError as raised:
+        error = raised
+    except MemoryError:
+        error = LimitError("this machine is out of memory")
+    print(f"error: {error}", file=sys.stderr)
+    if options.json:
+        print_json({"error": _described(error)})
+    return BAD_INPUT
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("inbounds", version("inbounds"))
+        parser.exit()
+
+
 def _parser(chosen: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("inbounds", description="Indexing maps, proofs and proved CUDA kernels.")
+    parser = argparse.ArgumentParser(
+        "inbounds",
+        description="Indexing maps, proofs and proved CUDA kernels.",
+        epilog="`inbounds COMMAND --help` lists a command's options.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if name == chosen:  # importing only this one keeps start-up short
             module = importlib.import_module(f"inbounds.cli.{name}")
-            command.add_argument("--json", action="store_true", help="print JSON")
             module.add_arguments(command)
+            if any(action.dest == "file" for action in command._actions):
+                dumps.add_arguments(command)
+            command.add_argument("--json", action="store_true", help="print JSON")
             command.set_defaults(run=module.run)
     return parser
 

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+import io
 import json
 import sys
-from pathlib import Path
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from inbounds.indexing.errors import ArgumentError, Source
+from inbounds.analysis.hlo.limits import MAX_CHARACTERS
+from inbounds.indexing.errors import ArgumentError, LimitError, Source
+from inbounds.stablehlo import to_hlo
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 
 def read_file(path: str) -> Source:
-    """A UTF-8 file, or standard input for `-`."""
+    """A UTF-8 file, or standard input for `-`. StableHLO comes back as HLO."""
+    name = "<stdin>" if path == "-" else path
     try:
-        if path == "-":
-            return Source(sys.stdin.read().removeprefix("\ufeff"), "<stdin>")
-        return Source(Path(path).read_text(encoding="utf-8-sig"), path)
+        with nullcontext(sys.stdin or io.StringIO()) if path == "-" else open(path, encoding="utf-8") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+        text.encode()  # standard input lets bad bytes through
     except OSError as error:
-        raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise ArgumentError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+        raise ArgumentError(f"cannot read {name}: {error.strerror}") from None
+    except UnicodeError:
+        raise ArgumentError(f"{name} is not UTF-8 text; if it is text, save it as UTF-8") from None
+    if len(text) > MAX_CHARACTERS:
+        raise LimitError(f"{name} is past the limit of {MAX_CHARACTERS:,} characters")
+    return to_hlo(Source(text.removeprefix("\ufeff"), name))
 
 
 def read_argument(text: str, name: str) -> Source:
@@ -38,4 +45,8 @@ def console() -> Console:
     """A console on the current standard output, on which users' text is never markup."""
     from rich.console import Console
 
-    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    class Unguarded(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError  # rich would exit with 1, which means refuted
+
+    return Unguarded(markup=False, emoji=False, highlight=False, soft_wrap=True)
