@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -103,15 +103,15 @@ def parse_map(source: Source) -> MapSyntax:
     )
 
 
-def parse_expressions(source: Source) -> tuple[Node, ...]:
-    """Expressions separated by commas; none if the text is blank."""
-    parser = _Parser(source)
+def parse_expressions(text: Source | Span, values: Mapping[str, Expr] | None = None) -> tuple[Node, ...]:
+    """Expressions separated by commas; none if the text is blank. A name in `values` stands for its value."""
+    parser = _Parser(text, values)
     return parser.listed(parser.expression, "")
 
 
-def parse_conditions(source: Source) -> tuple[Condition, ...]:
+def parse_conditions(text: Source | Span, values: Mapping[str, Expr] | None = None) -> tuple[Condition, ...]:
     """What may follow `domain:`."""
-    return _Parser(source).conditions()
+    return _Parser(text, values).conditions()
 
 
 class _Token(NamedTuple):
@@ -121,10 +121,11 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._rest = _TOKEN.finditer(source.text)
-        self.token = _Token("", 0, 0)
+    def __init__(self, text: Source | Span, values: Mapping[str, Expr] | None = None) -> None:
+        span = text if isinstance(text, Span) else Span(text, 0, len(text.text))
+        self._source, self._values = span.source, values or {}
+        self._rest = _TOKEN.finditer(span.source.text, span.start, span.end)
+        self.token = _Token("", span.start, span.start)
         self._advance()
 
     def accept(self, text: str) -> _Token | None:
@@ -172,7 +173,7 @@ class _Parser:
         if not NAME.fullmatch(self.token.text):
             raise self._unexpected("a name")
         token = self._advance()
-        return Node("name", (), self._span(token), variable(token.text))
+        return Node("name", (), self._span(token), self._values.get(token.text) or variable(token.text))
 
     def expression(self) -> Node:
         """Operator precedence with explicit stacks, so that no input reaches Python's recursion limit."""
