@@ -83,15 +83,11 @@ class Facts:
         return found
 
     def congruence(self, expr: Expr) -> Congruence:
-        found = self._congruences.get(expr)
-        if found is None:
-            found = self._termwise_congruence(expr)
-            coefficients = dict(expr.terms)
-            for known, congruence in self.congruences.items():
-                if multiple := _multiple_in(coefficients, known):
-                    rest = self._termwise_congruence(expr - known * multiple)
-                    found = found.meet(rest.plus(congruence, multiple)) or found
-            self._congruences[expr] = found
+        found = self._termwise_congruence(expr)
+        for known, congruence in self.congruences.items():
+            if multiple := _multiple_in(dict(expr.terms), known):
+                rest = self._termwise_congruence(expr - known * multiple)
+                found = found.meet(rest.plus(congruence, multiple)) or found
         return found
 
     def declare(self, atom: Atom, limits: Bounds) -> None:
@@ -256,26 +252,33 @@ class Facts:
         return unbounded, total
 
     def _termwise_congruence(self, expr: Expr) -> Congruence:
-        total = Congruence(0, expr.constant)
-        for atom, k in expr.terms:
-            alone = self._atom_congruence(atom) if atom.expr is expr else self.congruence(atom.expr)
-            total = total.plus(alone, k)
-        return total
+        """Looks only at the parts of `expr`, so guards that share atoms cannot send it round in a circle."""
+        found = self._congruences.get(expr)
+        if found is None:
+            found = Congruence(0, expr.constant)
+            for atom, k in expr.terms:
+                is_whole = atom.expr is expr
+                alone = self._atom_congruence(atom) if is_whole else self._termwise_congruence(atom.expr)
+                found = found.plus(alone, k)
+            if self.congruences and (known := self.congruences.get(expr - expr.constant)):
+                found = found.meet(Congruence(known.modulus, known.residue + expr.constant)) or found
+            self._congruences[expr] = found
+        return found
 
     def _atom_congruence(self, atom: Atom) -> Congruence:
         low, high = self.atom_bounds(atom)
         if low == high:
             return Congruence(0, low)
+        operands = [self._termwise_congruence(operand) for operand in atom.operands]
         match atom:
-            case Product(factors):
-                return reduce(Congruence.times, [self.congruence(factor.expr) for factor in factors])
-            case Extremum(left, right):
-                return self.congruence(left).join(self.congruence(right))
-            case Remainder(numerator, divisor):
-                return self.congruence(numerator).plus(self.congruence(divisor).times(ANY_INTEGER))
-            case Quotient(numerator, Expr(as_int=int(size))):
-                modulus, residue = self.congruence(numerator)
-                return ANY_INTEGER if modulus % size else Congruence(modulus // size, residue // size)
+            case Product():
+                return reduce(Congruence.times, operands)
+            case Extremum():
+                return operands[0].join(operands[1])
+            case Remainder():
+                return operands[0].plus(operands[1].times(ANY_INTEGER))
+            case Quotient(_, Expr(as_int=int(size))) if not operands[0].modulus % size:
+                return Congruence(operands[0].modulus // size, operands[0].residue // size)
         return ANY_INTEGER
 
 
