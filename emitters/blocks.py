@@ -72,9 +72,9 @@ def reduce_down(
 
 
 def peers(b: KernelBuilder, key: ir.Operand, bits: int) -> tuple[ir.Operand, ir.Operand]:
-    """How many threads of the warp have this thread's key of `bits` bits, and how many of those come before it.
+    """How many threads of the warp have this thread's key of `bits` bits, and how many of them are earlier.
 
-    One ballot per bit is faster than the match instruction, whose time grows with the number of distinct keys.
+    A ballot per bit is faster than the match instruction, whose time grows with the number of distinct keys.
     """
     same: ir.Operand = ir.Constant(ElementType.U32, ElementType.U32.limits[1])
     for bit in range(bits):
@@ -115,7 +115,7 @@ def _earlier(b: KernelBuilder) -> ir.Operand:
 
 
 def scan_block(b: KernelBuilder, count: ir.Operand) -> tuple[ir.Operand, ir.Operand]:
-    """The sum of a count over the threads before this one, and over the whole block, which must all call it."""
+    """The sum of a count over the earlier threads, and over all. The whole block must call it."""
     warps = b.threads // ir.WARP
     inclusive = _scan_warp(b, count, ir.WARP)
     totals = b.shared("warp_counts", count.type, warps)

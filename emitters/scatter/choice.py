@@ -1,4 +1,4 @@
-"""Chooses a scatter's schedule: of those that can run it, the one that the cost model expects to be fastest."""
+"""Chooses a scatter's schedule: of those that can run it, the fastest by the cost model."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ class _Schedule(NamedTuple):
 
 SCHEDULES: Mapping[str, _Schedule] = {
     "updates": _Schedule(updates.kernels, Costs.updates, updates.obstacle),
+    "banded": _Schedule(updates.banded_kernels, Costs.banded, updates.banded_obstacle),
     "indices": _Schedule(indices.kernels, Costs.indices, indices.obstacle),
     "private": _Schedule(private.kernels, Costs.private, private.obstacle),
     "grouped": _Schedule(grouped.kernels, Costs.grouped),
@@ -46,5 +47,6 @@ def schedule(job: Job) -> Scheduled:
     times = {name: each.microseconds(costs) for name, each in SCHEDULES.items() if not each.obstacle(s)}
     ranked = sorted(times, key=times.__getitem__)
     estimates = ", ".join(f"{name} {times[name]:,.0f}" for name in ranked)
-    reason = f"{s.expected_entries:,} entries of {s.columns:,} into {s.rows:,} rows; estimated microseconds: {estimates}"
+    task = f"{s.expected_entries:,} entries of {s.columns:,} into {s.rows:,} rows"
+    reason = f"{task}; estimated microseconds: {estimates}"
     return Scheduled(ranked[0], reason, SCHEDULES[ranked[0]].kernels(s))

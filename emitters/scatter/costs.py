@@ -43,6 +43,9 @@ class Costs:
             )
         return self._atomically(s.expected_entries)
 
+    def banded(self) -> float:
+        return self.updates() + 10
+
     def indices(self) -> float:
         s = self.s
         if not s.op.attributes["indices_are_sorted"]:

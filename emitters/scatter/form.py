@@ -24,6 +24,8 @@ from inbounds.emitters.scatter.combiner import Monoid, is_overwrite, monoid_of
 from inbounds.emitters.schedules.job import Job
 from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum, variable
 
+_WORTH_SKIPPING = 32  # bytes in a row
+
 
 @dataclass(frozen=True)
 class Scatter:
@@ -63,7 +65,7 @@ class Scatter:
 
     @property
     def is_sorted(self) -> bool:
-        """Whether the promise of sorted indices means that each row's entries are consecutive, in its order."""
+        """Whether a promise of sorted indices means that the keys are sorted too."""
         single = self.indexed == self.row_axes and len(self.indexed) == 1 and self.taps == 1
         return single and bool(self.op.attributes["indices_are_sorted"])
 
@@ -107,9 +109,13 @@ class Scatter:
         return math.prod(self.window[axis] for axis in self.row_axes)
 
     @property
+    def expected_count(self) -> int:
+        """The number of updates that kernels are tuned for. It is `count`, unless that is a size."""
+        return math.prod(self._batch)
+
+    @property
     def expected_entries(self) -> int:
-        """The number of entries that kernels are tuned for. It is `entries`, unless that is a launch argument."""
-        return math.prod(self._batch) * self.taps
+        return self.expected_count * self.taps
 
     @property
     def count(self) -> Expr:
@@ -133,7 +139,7 @@ class Scatter:
 
     @property
     def lanes(self) -> int:
-        """The most columns that are adjacent, and aligned to their number, in both the updates and the output."""
+        """The most columns that are adjacent, and aligned to their number, in updates and output alike."""
         wide = [axis for axis, size in enumerate(self.shape) if size > 1][-1:]
         if not wide or wide[0] in self.row_axes:
             return 1
@@ -222,7 +228,17 @@ class Scatter:
         b, width = e.b, len(columns)
 
         def read(entries: list[Expr]) -> Operands:
-            return self.keys(e, entries), *self.update_values(e, [(at, c) for at in entries for c in columns])
+            keys = self.keys(e, entries)
+            if self.columns * self.outputs[0].type.bytes < _WORTH_SKIPPING:
+                return keys, *self.update_values(e, [(at, c) for at in entries for c in columns])
+            rows = map(unless_dropped, split(keys, length), entries)
+            return keys, b.pack([part for row in rows for part in split(row, width)])
+
+        def unless_dropped(key: ir.Operand, entry: Expr) -> ir.Operand:
+            load = partial(self.update_values, e, [(entry, column) for column in columns])
+            return b.choose(
+                b.compare("NE", key, self.rows), load, lambda: [ir.Constant(self.outputs[0].type, 0)]
+            )[0]
 
         def edge() -> Operands:
             keys, values = read([b.simplify(minimum(first + k, self.entries - 1)) for k in range(length)])

@@ -124,7 +124,7 @@ class _Grouping:
         end = b.compute("maximum", begin, end, name="end")
         if s.monoid:
             total = self._across_members(b, self._row_total(teams, 0, begin, end, s.monoid.identity))
-            updated: Callable[[Operands], Operands] = lambda old: self._monoid.combine(b, old, (total,))
+            updated = partial(s.monoid.combine, b, right=(total,))
         else:
             updated = partial(self._one_by_one, teams, begin, end)
         with teams.writer() as (row, columns):
@@ -164,7 +164,7 @@ class _Grouping:
         self, teams: Teams, level: int, count: ir.Operand, position: Callable[[ir.Operand], ir.Operand],
         total: ir.Operand,
     ) -> ir.Operand:  # fmt: skip
-        """Adds this member's share of `count` items. A batch is loaded whole, and what it has too many is masked."""
+        """Adds this member's share of `count` items. A batch is loaded whole, and its excess is masked."""
         b, monoid, members, lanes = teams.b, self._monoid, self.shape.members, len(teams.columns)
         batch = max(1, min(8, _LANES_IN_FLIGHT // lanes))
         last = b.arithmetic("subtract", count, 1)

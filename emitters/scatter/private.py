@@ -32,7 +32,7 @@ _MERGE_DEPTH = 16
 
 @dataclass(frozen=True)
 class Layout:
-    """A team of consecutive threads takes one entry at a time, a column each, into one of a block's copies."""
+    """A team of consecutive threads, one for each column, takes entries into one of a block's copies."""
 
     owner: Literal["block", "warp", "thread"]
     threads: int
@@ -165,9 +165,9 @@ class _Tally:
         waits = b.compute("and", b.compare("NE", rank, 0), b.compare("NE", key, s.rows))
         waiting = b.clamped(b.compute("popcnt", b.vote("ballot", waits)), ir.WARP, "waiting")
         with b.loop(waiting // width + 1, "rank") as turn:
-            with b.when_set(b.compare("EQ", rank, b.from_index(turn, ElementType.U32))):
-                with s.row_of(b, key) as row, b.when(below(column, s.columns)):
-                    self._add(self._at(copy, row, column), value, relaxed=True)
+            is_turn = b.compare("EQ", rank, b.from_index(turn, ElementType.U32))
+            with b.when_set(is_turn), s.row_of(b, key) as row, b.when(below(column, s.columns)):
+                self._add(self._at(copy, row, column), value, relaxed=True)
             b.barrier("warp")
 
     def _add(self, point: Point, value: ir.Operand, relaxed: bool) -> None:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from inbounds.analysis.hlo.module import Instruction
+import numpy as np
+
+from inbounds.analysis.hlo.build import make
+from inbounds.analysis.hlo.module import Instruction, Padding, Slice
 from inbounds.analysis.hlo.types import ArrayShape, ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import memory
@@ -26,14 +29,21 @@ def copies(s: Scatter) -> list[ir.Kernel]:
     ]
 
 
-def accumulating(s: Scatter, update: Callable[[ir.Buffer], ir.Kernel]) -> list[ir.Kernel]:
-    """Runs atomic updates on a copy of the operand: in f32, if rounding at each of them would lose the sum."""
+def accumulating(s: Scatter, update: Callable[[ir.Buffer], ir.Kernel], spare: int = 0) -> list[ir.Kernel]:
+    """Runs atomic updates on a copy of the operand. That is the output itself, unless rounding at each
+    update would lose the sum, or the last axis is to have `spare` columns."""
     (operand,), (output,) = s.operands, s.outputs
-    if not needs_accumulator(s):
+    if not needs_accumulator(s) and not spare:
         return [*copies(s), update(output)]
-    wide = s.job.names.buffer("accumulator", ElementType.F32, *s.shape)
-    sums = Instruction(s.op.name, "parameter", ArrayShape(wide.type, s.shape), (), {})
-    rounded = loop.fill(replace(s.job, inputs={sums: wide}), {sums: output}, "round")
+    if spare:
+        element = operand.array.element
+        zero = make("constant", shape=ArrayShape(element, ()), literal=np.zeros((), element.dtype))
+        edges = [Padding(0, 0)] * (len(s.shape) - 1) + [Padding(0, spare)]
+        operand = make("pad", [operand, zero], padding=edges)
+    wide = s.job.names.buffer("accumulator", ElementType.F32, *operand.array.dimensions)
+    sums = Instruction(s.op.name, "parameter", ArrayShape(wide.type, operand.array.dimensions), (), {})
+    wanted = make("slice", [sums], slice=[Slice(0, size) for size in s.shape]) if spare else sums
+    rounded = loop.fill(replace(s.job, inputs={sums: wide}), {wanted: output}, "finish")
     return [loop.fill(s.job, {operand: wide}, "fill"), update(wide), rounded]
 
 

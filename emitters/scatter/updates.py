@@ -1,21 +1,33 @@
-"""Distributed updates: threads cover the updates, check each window against the output, and combine in memory."""
+"""Distributed updates: threads cover the updates, check each window's place, and combine in memory.
+
+If the output is too large for the cache, the updates can be taken in bands: those that land close together
+run at the same time, so that each part of the output is fetched once.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import memory
-from inbounds.emitters.builder import Operands, Point, between
+from inbounds.emitters.builder import Operands, Point, below, between, split
 from inbounds.emitters.elements.emitter import Elements
-from inbounds.emitters.scatter import target
+from inbounds.emitters.scatter import sort, target
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules.grid import each_item, start_flat
-from inbounds.indexing.expr import as_expr, delinearize
+from inbounds.emitters.schedules.job import ceil_power_of_two
+from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum
 
 _UNIQUE = "unique_indices: the windows of different updates do not overlap"
+_BYTES_PER_THREAD = 32  # in flight at once
+_MOST_TURNS = 8
+_FEWEST_THREADS_PER_MULTIPROCESSOR = 4096
+_LINE = 128  # bytes
+_SECTOR_FLOATS = 8
+_UPDATES_TO_PAY_FOR_PADDING = 8  # per row
 
 
 def obstacle(s: Scatter) -> str | None:
@@ -28,27 +40,70 @@ def obstacle(s: Scatter) -> str | None:
     return None
 
 
+def banded_obstacle(s: Scatter) -> str | None:
+    return "each part of the output is visited once anyway" if s.is_unique else obstacle(s)
+
+
 def kernels(s: Scatter) -> list[ir.Kernel]:
     if s.is_unique:
-        return [*target.copies(s), _kernel(s, *s.outputs)]
-    return target.accumulating(s, partial(_kernel, s))
+        return [*target.copies(s), _kernel(s, None, *s.outputs)]
+    return target.accumulating(s, partial(_kernel, s, None), padding(s))
 
 
-def lanes_for(s: Scatter, buffer_type: ElementType) -> int:
-    """An atomic on one element at a time coalesces only if neighbouring threads take neighbouring elements."""
-    opcode = s.monoid.opcode if s.monoid and s.monoid.type is buffer_type else None
-    adds_vectors = opcode == "add" and buffer_type is ElementType.F32 and s.job.device.capability >= 90
-    wide = s.is_unique or s.overwrites or adds_vectors or opcode in ("minimum", "maximum")
-    return min(s.lanes, ir.WIDEST_ACCESS // buffer_type.bytes) if wide else 1
+def banded_kernels(s: Scatter) -> list[ir.Kernel]:
+    sorting, order = sort.into_bands(s)
+    return [*sorting, *target.accumulating(s, partial(_kernel, s, order), padding(s))]
 
 
-def _kernel(s: Scatter, *buffers: ir.Buffer) -> ir.Kernel:
-    lanes = lanes_for(s, buffers[0].type)
-    per_update = math.prod(s.window) // lanes
-    b, e = start_flat(s.job, s.count * per_update)
-    with each_item(b, s.count * per_update) as item:
-        number, first = b.label(item // per_update, "update"), item % per_update * lanes
-        within = [tuple(map(b.simplify, delinearize(first + lane, s.window))) for lane in range(lanes)]
+def padding(s: Scatter) -> int:
+    """Atomics cost by the sector. Spare columns keep a short row inside one, and let it go as a vector."""
+    width = s.shape[-1] if s.shape else 1
+    is_short_row = s.columns == width == s.window[-1] < _SECTOR_FLOATS if width > 1 else False
+    pays = s.expected_entries >= _UPDATES_TO_PAY_FOR_PADDING * s.rows and not s.is_unique
+    return ceil_power_of_two(width) - width if is_short_row and pays and _adds_vectors(s) else 0
+
+
+def _adds_vectors(s: Scatter) -> bool:
+    adds_floats = s.monoid is not None and (s.monoid.opcode, s.monoid.type) == ("add", ElementType.F32)
+    return adds_floats and s.job.device.capability >= 90
+
+
+def _lanes(s: Scatter, element: ElementType, spare: int) -> int:
+    """Atomics on single elements coalesce only if neighbouring threads take neighbouring elements."""
+    opcode = s.monoid.opcode if s.monoid and s.monoid.type is element else None
+    wide = s.is_unique or s.overwrites or opcode in ("minimum", "maximum") or (opcode and _adds_vectors(s))
+    adjacent = s.columns + spare if spare else s.lanes
+    return min(adjacent, ir.WIDEST_ACCESS // element.bytes) if wide else 1
+
+
+def _turns(s: Scatter, vectors: int, vector_bytes: int) -> int:
+    """How many of a window's vectors a thread takes, while the threads side by side still cover a line."""
+    affordable = (
+        s.expected_count * vectors // (s.job.device.multiprocessors * _FEWEST_THREADS_PER_MULTIPROCESSOR)
+    )
+    return max(
+        1, min(_MOST_TURNS, _BYTES_PER_THREAD // vector_bytes, vectors * vector_bytes // _LINE, affordable)
+    )
+
+
+def _kernel(s: Scatter, order: ir.Buffer | None, *buffers: ir.Buffer) -> ir.Kernel:
+    window = tuple(
+        extent + whole.constant - size
+        for extent, whole, size in zip(s.window, buffers[0].shape, s.shape, strict=True)
+    )
+    lanes = _lanes(s, buffers[0].type, math.prod(window) - math.prod(s.window))
+    vectors = math.prod(window) // lanes
+    across = -(-vectors // _turns(s, vectors, lanes * buffers[0].type.bytes))
+    firsts = range(0, vectors, across)
+    b, e = start_flat(s.job, s.count * across)
+
+    def places(vector: Expr) -> list[Point]:
+        return [tuple(map(b.simplify, delinearize(vector * lanes + lane, window))) for lane in range(lanes)]
+
+    with each_item(b, s.count * across) as item:
+        number, x = b.label(item // across, "update"), b.label(item % across, "x")
+        if order:
+            number = b.clamped(memory.read(b, order, [(number, sort.ENTRY)]), s.count - 1, "update")
         starts = {axis: b.to_index(start, "start") for axis, start in s.starts(e, [number]).items()}
         inside = [
             test for axis, at in starts.items() for test in between(0, at, s.shape[axis] - s.window[axis])
@@ -59,17 +114,28 @@ def _kernel(s: Scatter, *buffers: ir.Buffer) -> ir.Kernel:
         with b.when(*inside):
             if s.is_unique:
                 b.add(ir.Assume(_UNIQUE, (number,), corner, tuple(map(as_expr, s.window))))
-            points = [
-                tuple(b.simplify(x + y) for x, y in zip(corner, place, strict=True)) for place in within
+            # All loads come first. A spare lane repeats its neighbour's element.
+            wanted = [
+                (number, [minimum(at, extent - 1) for at, extent in zip(place, s.window, strict=True)])
+                for first in firsts
+                for place in places(minimum(first + x, vectors - 1))
             ]
-            _combine(s, e, buffers, points, s.window_values(e, [(number, place) for place in within]))
-    return b.finish(
-        "scatter_updates", schedule="updates", reason=f"each thread takes {lanes} of a window's elements"
-    )
+            values = [split(value, len(wanted)) for value in s.window_values(e, wanted)]
+            for turn, first in enumerate(firsts):
+                with b.when(below(first + x, vectors)):
+                    points = [_moved(place, corner) for place in places(first + x)]
+                    own = tuple(b.pack(parts[turn * lanes : (turn + 1) * lanes]) for parts in values)
+                    _combine(s, e, buffers, points, own)
+    reason = f"each thread takes {len(firsts) * lanes} of a window's elements"
+    return b.finish("scatter_updates", schedule="banded" if order else "updates", reason=reason)
+
+
+def _moved(place: Point, corner: Point) -> Point:
+    return tuple(at + start for at, start in zip(place, corner, strict=True))
 
 
 def _combine(
-    s: Scatter, e: Elements, buffers: tuple[ir.Buffer, ...], points: list[Point], new: Operands
+    s: Scatter, e: Elements, buffers: Sequence[ir.Buffer], points: list[Point], new: Operands
 ) -> None:
     b = e.b
     if s.is_unique and not s.overwrites:
@@ -77,8 +143,7 @@ def _combine(
     if s.is_unique or s.overwrites:
         for buffer, value in zip(buffers, new, strict=True):
             memory.write(b, buffer, points, value, relaxed=not s.is_unique)
-        return
-    if s.monoid:
+    elif s.monoid:
         s.monoid.apply_atomically(b, buffers[0], points, new[0])
     else:
         b.swap(b.access(buffers[0], points[0]), lambda current: s.combine(e, (current,), new)[0])
