@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import random
 from collections.abc import Callable
@@ -44,14 +45,15 @@ class Fusion:
 
 
 def random_fusion(seed: int, input_bytes: int = 128 << 20) -> Fusion:
-    """One to three ops on an array of rank 2 to 6. Half of all ops are transposes."""
+    """One to four ops on an array of rank 2 to 6. Half of the ops drawn are transposes."""
     rng = random.Random(seed)
     dtype = rng.choice(DTYPES)
     first = shape = _shape(rng, rng.randint(2, 6), input_bytes // jnp.dtype(dtype).itemsize)
     steps = []
-    for make in rng.choices(
-        (_transpose, *_OTHER_OPS), (len(_OTHER_OPS), *[1] * len(_OTHER_OPS)), k=rng.randint(1, 3)
-    ):
+    ops = rng.choices(
+        (_transpose, *_OTHER_OPS), (len(_OTHER_OPS), *[1] * len(_OTHER_OPS)), k=rng.randint(1, 4)
+    )
+    for make, _ in itertools.groupby(ops):  # two transposes in a row are only one
         steps.append(make(rng, shape))
         arrays = (jax.ShapeDtypeStruct(each, "uint8") for each in (shape, *steps[-1].others))
         shape = jax.eval_shape(steps[-1].apply, *arrays).shape

@@ -376,7 +376,8 @@ class KernelBuilder:
 
     def fold(
         self, count: ExprLike, name: str, initial: Sequence[ir.Operand],
-        turn: Callable[[Expr, Operands], Sequence[ir.Operand]], lanes: int | Sequence[int] = 1, unroll: int = 1,
+        turn: Callable[[Expr, Operands], Sequence[ir.Operand]],
+        lanes: int | Sequence[int] = 1, unroll: int = 1,
     ) -> Operands:  # fmt: skip
         """A loop that carries values, of the initial ones' types and of at least `lanes` lanes."""
         count = self.simplify(count)

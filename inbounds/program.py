@@ -116,7 +116,7 @@ def load(plan: Plan, backend: str = "auto", *, checked: bool = False, prove: boo
     compiler = choose_backend(backend, checked)
     if compiler is None:
         raise BackendError("a plan runs on the cuda or host backend: the reference backend takes only HLO")
-    return Program(compiler.name, compiler.load(_build(plan, compiler, prove)), lambda: plan)
+    return _program(_build(plan, compiler, prove), compiler)
 
 
 def load_cached(key: tuple[object, ...], make_plan: Callable[[Device], Plan], compiler: Backend) -> Program:
@@ -125,8 +125,7 @@ def load_cached(key: tuple[object, ...], make_plan: Callable[[Device], Plan], co
     entry = cache.remembered(
         whole_key, lambda: pickle.dumps(_build(make_plan(compiler.device), compiler, True))
     )
-    build: Build = pickle.loads(entry)
-    return Program(compiler.name, compiler.load(build), partial(pickle.loads, build.pickled_plan))
+    return _program(pickle.loads(entry), compiler)
 
 
 def choose_backend(name: str, checked: bool = False) -> Backend | None:
@@ -164,7 +163,8 @@ def _plan(source: Source, deterministic: bool, schedule: str | None, device: Dev
 
 def _build(plan: Plan, compiler: Backend, prove: bool) -> Build:
     require_ready(plan, prove)
-    source = compiler.source(plan)
-    return Build.of(
-        plan, source, cache.remembered((source, compiler.toolchain), partial(compiler.compile, source))
-    )
+    return compiler.build(plan)
+
+
+def _program(build: Build, compiler: Backend) -> Program:
+    return Program(compiler.name, compiler.load(build), partial(pickle.loads, build.pickled_plan))

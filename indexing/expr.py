@@ -220,7 +220,7 @@ class Product(Atom):
 class Division(Atom):
     """What a quotient and a remainder have in common."""
 
-    __slots__ = __match_args__ = ("numerator", "divisor")  # noqa: RUF023
+    __slots__ = __match_args__ = ("numerator", "divisor")
     numerator: Expr
     divisor: Expr
 

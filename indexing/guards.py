@@ -75,7 +75,7 @@ GUARD_RULES: tuple[GuardRule, ...] = (undo_quotient, ignore_low_digits, undo_cla
 def simplified(domain: Domain, applied: list[str]) -> Domain:
     """The same points, by the named rules alone."""
     for turn in range(_ROUNDS):
-        if domain.known_empty or not domain.guards and _is_box(domain):
+        if domain.known_empty or (not domain.guards and _is_box(domain)):
             break
         before = domain
         box = _tightened(domain, applied)
@@ -242,7 +242,7 @@ def _narrowed(box: Domain, ranges: dict[str, Interval], name: str, guard: Guard)
     context = Domain({other: box.ranges[other] for other in earlier if other in box.ranges})
     ends = []
     for old, new, sign in zip(ranges[name], guard[1:], (1, -1), strict=True):
-        if new is None or context.is_nonnegative((old - new) * sign) and name not in new.variables:
+        if new is None or (context.is_nonnegative((old - new) * sign) and name not in new.variables):
             ends.append(old)
         elif name not in new.variables and context.is_nonnegative((new - old) * sign):
             ends.append(new)

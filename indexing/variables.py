@@ -71,7 +71,7 @@ def without_unused(m: IndexingMap, applied: list[str], seconds: float) -> Indexi
     """Drop the range and runtime variables that neither a result nor the other variables' domain depends on."""
     inner = m.range_variables + m.runtime_variables
     if m.domain.known_empty:
-        box = Domain({name: (0, 0) for name in m.dimensions}, [guards.NEVER])
+        box = Domain(dict.fromkeys(m.dimensions, (0, 0)), [guards.NEVER])
         return type(m)(m.dimensions, [ZERO] * len(m.results), box)
     unused = set(inner) - _needed(m)
     if not unused:

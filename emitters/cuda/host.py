@@ -17,9 +17,23 @@ _Waiting = ir.Barrier | ir.Shuffle | ir.Vote
 _BASE_STACK_BYTES = (64 << 10) + 320  # not a multiple of a page, or all stacks would share cache sets
 _STACK_BYTES_PER_STATEMENT = 256
 _ENTRY = """
-extern "C" __attribute__((visibility("default"))) int inbounds_run(char* const* memory, const s64* sizes) {
-  return run_steps(memory, sizes, nullptr);
-}
+extern "C" int pthread_mutex_lock(void*);
+extern "C" int pthread_mutex_unlock(void*);
+
+extern "C" __attribute__((visibility("default"))) int inbounds_run(char* const* bases, const s64* layout) {{
+  static long long mutex[8];  // the library has one block's state
+  pthread_mutex_lock(mutex);
+  const int status = run_steps({memory}, nullptr);
+  pthread_mutex_unlock(mutex);
+  return status;
+}}
+"""
+_MAIN = """
+int main() {{
+  return host::serve({sizes}, {allocations}, [](char* const* memory, const s64* sizes) -> int {{
+    return run_steps(memory, sizes, nullptr);
+  }});
+}}
 """
 
 
@@ -27,9 +41,11 @@ def print_host(plan: Plan, checked: bool) -> str:
     """A library that exports `inbounds_run`; or if `checked`, the program that `checked.h` describes."""
     launcher = Launcher(plan)
     code = print_kernels(plan.kernels, _CheckingPrinter if checked else _HostPrinter)
-    code += "\n" + launcher.functions(partial(_launch, launcher, checked)) + _ENTRY
+    code += "\n" + launcher.functions(partial(_launch, launcher, checked))
     if checked:
-        code += f"int main() {{ return host::serve({len(plan.sizes)}, {len(plan.allocations)}, inbounds_run); }}\n"
+        code += _MAIN.format(sizes=len(plan.sizes), allocations=len(plan.allocations))
+    else:
+        code += _ENTRY.format(memory=launcher.unpacked_layout)
     headers = {
         "host.h": True,
         "checked.h": checked,

@@ -29,6 +29,12 @@ class Launcher:
         self.symbols = kernel_symbols(plan.kernels)
         self._sizes = {size.variable.name: f"sizes[{number}]" for number, size in enumerate(plan.sizes)}
 
+    @property
+    def unpacked_layout(self) -> str:
+        """The first two arguments of `run_steps`, from the runtime's `bases` and `layout`."""
+        count = len(self.plan.allocations)
+        return f"Allocations<{count}>(bases, layout).starts, layout + {2 * count}"
+
     def number(self, expr: Expr) -> str:
         """An expression over the sizes, in 64 bits."""
         terms = [self._atom(atom) + ("" if factor == 1 else f" * {factor}") for atom, factor in expr.terms]

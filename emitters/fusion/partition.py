@@ -82,7 +82,7 @@ class _Partitioner:
         stored = set(self.required)
         for node in graph.nodes:
             if self._is_step(node):
-                self.required |= {each: f"{node.name} reads it from memory" for each in node.operands}
+                self.required |= dict.fromkeys(node.operands, f"{node.name} reads it from memory")
                 stored.update(node.operands)
             if (
                 is_given(node)

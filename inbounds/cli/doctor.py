@@ -59,4 +59,4 @@ def _trial(backend: str, checked: bool) -> dict[str, Any]:
             raise BackendError("a test kernel gave wrong values")
     except BackendError as error:
         return {"works": False, "detail": str(error)}
-    return {"works": True, "detail": compiler.description if compiler else f"NumPy {np.__version__}"}
+    return {"works": True, "detail": compiler.describe() if compiler else f"NumPy {np.__version__}"}

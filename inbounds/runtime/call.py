@@ -9,7 +9,7 @@ from inbounds.analysis.hlo.types import Kind
 from inbounds.analysis.kernel.plan import Array
 from inbounds.indexing.errors import ArgumentError
 from inbounds.runtime.backend import Executable, Run
-from inbounds.runtime.frameworks import NUMPY, GpuFramework, dtype_name, framework_of
+from inbounds.runtime.frameworks import NUMPY, Framework, dtype_name, framework_of
 from inbounds.runtime.signature import Signature, Sizes, mismatch
 
 _SCALAR_KINDS = {
@@ -38,7 +38,8 @@ def check_arguments(signature: Signature, arguments: Sequence[Any], given: Sizes
 def prepare(executable: Executable, arguments: Sequence[Any], given: Sizes) -> Run:
     """How to run on any arrays with these ones' classes, types, shapes and devices.
 
-    Outputs are of the kind and on the device of the first input that is on a GPU, or else is not NumPy's.
+    Outputs are of the kind and on the device of the first input that is traced, or else is on a GPU, or else
+    is not NumPy's.
     """
     signature = executable.signature
     frameworks = [framework_of(argument) for argument in arguments]
@@ -46,26 +47,31 @@ def prepare(executable: Executable, arguments: Sequence[Any], given: Sizes) -> R
     sizes = check_arguments(signature, arguments, given)
     if len(gpus := {each.gpu(device) for each, device in places} - {None}) > 1:
         raise ArgumentError(f"the arrays must be on one GPU, but are on GPUs {sorted(map(str, gpus))}")
-    ranked = sorted(places, key=lambda place: (place[0].gpu(place[1]) is None, place[0] is NUMPY))
-    home, device = ranked[0] if ranked else (NUMPY, None)
+    home, device = min(places, key=_precedence, default=(NUMPY, "cpu"))
 
     def through_numpy(inputs: Sequence[Any]) -> list[Any]:
         values = [each.to_numpy(array) for each, array in zip(frameworks, inputs, strict=True)]
         return [home.from_numpy(output, device) for output in executable.run(values, sizes)]
 
-    if not gpus or not isinstance(home, GpuFramework):
+    direct = home.direct(executable, device, sizes) if device is None or signature.has_whole_bytes else None
+    if direct is None:
         return through_numpy
-    is_shared = all(home.shares(array.type) for array in signature.inputs + signature.outputs)
-    in_place = executable.in_place(home, device, sizes) if is_shared else None
-    if in_place is None:
-        return through_numpy
-    strangers = {n: each for n, (each, at) in enumerate(places) if each is not home or each.gpu(at) is None}
+    strangers = {
+        number: each
+        for number, (each, at) in enumerate(places)
+        if each is not home or (device is not None and at != device)
+    }
 
-    def after_moving(inputs: Sequence[Any]) -> list[Any]:
+    def after_moving(inputs: Sequence[Any]) -> Sequence[Any]:
         moved = {n: home.from_numpy(each.to_numpy(inputs[n]), device) for n, each in strangers.items()}
-        return in_place([moved.get(n, array) for n, array in enumerate(inputs)])
+        return direct([moved.get(n, array) for n, array in enumerate(inputs)])
 
-    return after_moving if strangers else in_place
+    return after_moving if strangers else direct
+
+
+def _precedence(place: tuple[Framework, Any]) -> tuple[bool, bool, bool]:
+    framework, device = place
+    return device is not None, framework.gpu(device) is None, framework is NUMPY
 
 
 def _as_array(number: int, argument: Any, array: Array) -> Any:

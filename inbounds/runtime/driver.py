@@ -5,9 +5,9 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from inbounds.analysis.kernel.device import Device
@@ -64,7 +64,7 @@ class Gpu:
     """One device, and the primary context that all frameworks share on it. That starts on first use."""
 
     def __init__(self, ordinal: int) -> None:
-        self._handle = pycuda().Device(ordinal)
+        self.ordinal, self._handle = ordinal, pycuda().Device(ordinal)
         self.name = f"GPU {ordinal} ({self._handle.name()})"
         major, minor = self._handle.compute_capability()
         wanted = ("MULTIPROCESSOR_COUNT", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", "L2_CACHE_SIZE")
@@ -123,39 +123,50 @@ def gpu(ordinal: int) -> Gpu:
     return Gpu(ordinal)
 
 
-class Module:
-    """A cubin and its constants on one GPU, for as long as this object lives."""
+class Loaded:
+    """Cubins and constants on one GPU, for as long as this object lives. Its methods need the context."""
 
-    def __init__(self, gpu: Gpu, cubin: bytes, constants: bytes) -> None:
-        self._handle, address = ctypes.c_void_p(), ctypes.c_uint64()
-        weakref.finalize(self, _release, gpu.context, self._handle, address).atexit = False
-        if cubin:
-            check(api().cuModuleLoadData(ctypes.byref(self._handle), cubin))
-        if constants:
-            count = ctypes.c_size_t(len(constants))
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._releases: list[Callable[[], object]] = []
+        weakref.finalize(self, _release, gpu.context, self._releases).atexit = False
+
+    def module(self, cubin: bytes) -> ctypes.c_void_p:
+        handle = ctypes.c_void_p()
+        check(api().cuModuleLoadData(ctypes.byref(handle), cubin))
+        self._releases.append(partial(api().cuModuleUnload, handle))
+        return handle
+
+    def upload(self, data: bytes) -> int:
+        address, count = ctypes.c_uint64(), ctypes.c_size_t(len(data))
+        if data:
             status = api().cuMemAlloc_v2(ctypes.byref(address), count)
             if status == _OUT_OF_MEMORY:
-                raise no_room(len(constants), gpu.name)
-            check(status or api().cuMemcpyHtoD_v2(address, constants, count))
-            check(
-                api().cuStreamSynchronize(None)
-            )  # the copy returns early, and other streams do not wait for it
-        self.constants = address.value
-
-    def function(self, symbol: str, dynamic_shared_bytes: int) -> ctypes.c_void_p:
-        function = ctypes.c_void_p()
-        check(api().cuModuleGetFunction(ctypes.byref(function), self._handle, symbol.encode()))
-        if dynamic_shared_bytes:
-            check(api().cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_BYTES, dynamic_shared_bytes))
-        return function
+                raise no_room(len(data), self._gpu.name)
+            check(status)
+            self._releases.append(partial(api().cuMemFree_v2, address))
+            check(api().cuMemcpyHtoD_v2(address, data, count))
+            wait()  # the copy returns early, and other streams do not wait for it
+        return address.value
 
 
-def _release(context: ctypes.c_void_p, module: ctypes.c_void_p, constants: ctypes.c_uint64) -> None:
+def function(module: ctypes.c_void_p, symbol: str, dynamic_shared_bytes: int) -> ctypes.c_void_p:
+    handle = ctypes.c_void_p()
+    check(api().cuModuleGetFunction(ctypes.byref(handle), module, symbol.encode()))
+    if dynamic_shared_bytes:
+        check(api().cuFuncSetAttribute(handle, _MAX_DYNAMIC_SHARED_BYTES, dynamic_shared_bytes))
+    return handle
+
+
+def wait() -> None:
+    """For the default stream of the active context."""
+    check(api().cuStreamSynchronize(None))
+
+
+def _release(context: ctypes.c_void_p, releases: Sequence[Callable[[], object]]) -> None:
     """Runs on any thread, which pycuda's own objects do not allow. Kernels may still be in flight."""
     if api().cuCtxPushCurrent_v2(context) == 0:
         api().cuCtxSynchronize()
-        if module:
-            api().cuModuleUnload(module)
-        if constants:
-            api().cuMemFree_v2(constants)
+        for release in releases:
+            release()
         api().cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))

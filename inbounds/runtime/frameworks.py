@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from functools import cache, lru_cache, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel.ir import WIDEST_ACCESS
 from inbounds.indexing.errors import ArgumentError
-from inbounds.runtime import dlpack
-from inbounds.runtime.signature import Shape
+from inbounds.runtime.backend import CompiledExecutable, Executable, Run
+from inbounds.runtime.memory import Layout, no_room, packed
+from inbounds.runtime.signature import Shape, Sizes, shape_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 class Framework:
     """NumPy, and what every adapter offers. A `device` is whatever the framework's arrays call theirs."""
+
+    def __init__(self, module: Any = None) -> None:
+        self.module = module
 
     def dtype_name(self, array: Any) -> str:
         """NumPy's name for the array's type."""
@@ -40,18 +44,43 @@ class Framework:
     def from_numpy(self, values: NDArray[Any], device: Any) -> Any:
         return values
 
+    def direct(self, executable: Executable, device: Any, sizes: Sizes) -> Run | None:
+        """A way to run on arrays where they lie, if that is better than through NumPy."""
+        return None
+
 
 class GpuFramework(Framework):
-    """A framework whose arrays can be used where they lie on a GPU."""
+    """A framework that lets us launch on its stream and allocate from its pool."""
 
-    hides_its_stream: ClassVar[bool] = False  # then a call has to wait for its own kernels
+    def direct(self, executable: Executable, device: Any, sizes: Sizes) -> Run | None:
+        ordinal = self.gpu(device)
+        if ordinal is None or not isinstance(executable, CompiledExecutable) or executable.platform != "cuda":
+            return None
+        entry, layout = executable.entry(ordinal), Layout.of(executable.outline, sizes)
+        # The frameworks round every allocation up to 256 bytes or more, which pads it to a word.
+        allocators = [self.allocator(shape_of(each, sizes), each.type, device) for each in executable.results]
+        if layout.scratch_bytes:
+            allocators.append(self.allocator((layout.scratch_bytes,), ElementType.U8, device))
+        last_bases = [0] * (not layout.scratch_bytes) + [entry.constants]
+        address, stream = self.address, self.stream(device)
 
-    def __init__(self, module: Any) -> None:
-        self.module = module
+        def call(inputs: Sequence[Any]) -> list[Any]:
+            held: list[Any] = []
+            try:
+                made = [allocate() for allocate in allocators]
+                bases = [address(array, held) for array in (*inputs, *made)] + last_bases
+            except Exception as error:
+                if self.is_out_of_memory(error):
+                    raise no_room(
+                        sum(layout.result_bytes) + layout.scratch_bytes, f"GPU {ordinal}"
+                    ) from error
+                raise
+            # The framework reuses freed memory in the order of this stream, so scratch can go on return.
+            if status := entry.run(packed(bases), layout.words, stream(), entry.state):
+                entry.check(status)
+            return executable.in_order(made)
 
-    def shares(self, element: ElementType) -> bool:
-        """Whether it stores this type as kernels do."""
-        return element.bits >= 8
+        return call
 
     def stream(self, device: Any) -> Callable[[], int]:
         """Gives the handle of the calling thread's current stream."""
@@ -116,44 +145,32 @@ class Torch(GpuFramework):
         return isinstance(error, self.module.OutOfMemoryError)
 
 
-class Jax(GpuFramework):
-    hides_its_stream = True
+class Jax(Framework):
+    """Its stream is hidden from Python, so a program runs as a call from XLA. A tracer's device is None."""
 
     def device(self, array: Any) -> Any:
         if isinstance(array, self.module.core.Tracer):
-            raise ArgumentError(
-                "a program takes arrays with values, and cannot be traced by jax.jit or jax.grad"
-            )
+            return None
         if len(array.devices()) > 1:
-            raise ArgumentError(f"a program runs on one device, but an array lies on {len(array.devices())}")
+            raise ArgumentError(
+                f"a program runs on one device, but an array lies on {len(array.devices())}; use shard_map"
+            )
         return next(iter(array.devices()))
 
     def gpu(self, device: Any) -> int | None:
-        is_cuda = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
+        is_cuda = device and device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
         return int(device.local_hardware_id) if is_cuda else None
 
     def from_numpy(self, values: NDArray[Any], device: Any) -> Any:
         with self.module.enable_x64(True):  # or 64-bit results would be cut to 32
             return self.module.device_put(values, device)
 
-    def stream(self, device: Any) -> Callable[[], int]:
-        return lambda: 0
+    def direct(self, executable: Executable, device: Any, sizes: Sizes) -> Run | None:
+        from inbounds.runtime import xla
 
-    def address(self, array: Any, held: list[Any]) -> int:
-        if not array.size:
-            return 0
-        held.append(array.block_until_ready().__dlpack__())
-        start, is_row_major = dlpack.locate(held[-1])
-        if is_row_major and start % WIDEST_ACCESS == 0:
-            return start
-        held.append(self.from_numpy(self.to_numpy(array).copy(), self.device(array)))
-        return self.address(held[-1], held)
-
-    def allocator(self, shape: Shape, element: ElementType, device: Any) -> Callable[[], Any]:
-        return _jax_allocator(self.module, shape, element, device)
-
-    def is_out_of_memory(self, error: Exception) -> bool:
-        return "RESOURCE_EXHAUSTED" in str(error)
+        if device is None:
+            return xla.traceable(executable, sizes)
+        return None if self.gpu(device) is None else xla.jitted(executable, sizes)
 
 
 class CuPy(GpuFramework):
@@ -211,13 +228,3 @@ def element_type(name: str) -> ElementType:
 @cache
 def _adapter(adapter: Callable[[Any], Framework], module: Any) -> Framework:
     return adapter(module)
-
-
-@lru_cache(maxsize=1024)
-def _jax_allocator(jax: Any, shape: Shape, element: ElementType, device: Any) -> Callable[[], Any]:
-    empty = partial(jax.lax.empty, shape, element.dtype)
-    with jax.enable_x64(True):
-        allocate: Callable[[], Any] = (
-            jax.jit(empty, out_shardings=jax.sharding.SingleDeviceSharding(device)).lower().compile()
-        )
-    return allocate

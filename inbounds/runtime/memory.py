@@ -3,45 +3,77 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from inbounds.analysis.kernel.ir import WIDEST_ACCESS
-from inbounds.analysis.kernel.plan import Allocation, Array, Plan
+from inbounds.analysis.kernel.plan import Array, Plan, arrays
 from inbounds.indexing.errors import LimitError
 from inbounds.runtime.signature import Shape, Sizes, value_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-ARENA_ALIGNMENT = 256  # as the driver aligns allocations, so that warps' accesses start on cache lines
+ALIGNMENT = 256  # as the driver aligns allocations, so that warps' accesses start on cache lines
 WORD = 4
 MOST_BYTES = 1 << 60
 
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """All the scratch allocations share one arena."""
+    """Where a plan's allocations lie, at given sizes.
 
-    bytes: tuple[int, ...]  # of each allocation
-    scratch_offsets: dict[int, int]
+    A run has base addresses: the inputs', the results', the arena's that all scratch shares, and that of
+    the block of constants. `words` has a base's number and an offset for each allocation, then the sizes.
+    """
+
+    lengths: tuple[int, ...]  # of each allocation, in bytes
+    result_bytes: tuple[int, ...]
     scratch_bytes: int
+    sizes: tuple[int, ...]
+    words: bytes
 
     @staticmethod
-    def of(allocations: Sequence[Allocation], sizes: Sizes) -> Layout:
-        lengths = tuple([value_of(allocation.bytes, sizes) for allocation in allocations])
-        offsets, end = {}, 0
-        for number, allocation in enumerate(allocations):
-            if allocation.kind == "scratch":
-                offsets[number] = round_up(end, ARENA_ALIGNMENT)
-                end = offsets[number] + round_up(lengths[number], WORD)
-        return Layout(lengths, offsets, end)
+    def of(plan: Plan, sizes: Sizes) -> Layout:
+        lengths = tuple([value_of(allocation.bytes, sizes) for allocation in plan.allocations])
+        results = results_of(plan)
+        bases = {array.allocation: base for base, array in enumerate((*arrays(plan.parameters), *results))}
+        pools, ends = {"scratch": len(bases), "constant": len(bases) + 1}, {"scratch": 0, "constant": 0}
+        words: list[int] = []
+        for number, allocation in enumerate(plan.allocations):
+            if number in bases:
+                words += bases[number], 0
+            else:
+                words += pools[allocation.kind], ends[allocation.kind]
+                ends[allocation.kind] += round_up(lengths[number], ALIGNMENT)
+        result_bytes = tuple([lengths[array.allocation] for array in results])
+        if (needed := sum(result_bytes) + ends["scratch"]) > MOST_BYTES:
+            raise no_room(needed, "any device")
+        values = tuple([sizes[size.variable.name] for size in plan.sizes])
+        return Layout(lengths, result_bytes, ends["scratch"], values, packed([*words, *values]))
+
+
+def results_of(plan: Plan) -> list[Array]:
+    """One for each allocation that is returned, which several outputs may share."""
+    return list({array.allocation: array for array in arrays(plan.result)}.values())
+
+
+def constants_of(plan: Plan) -> bytes:
+    contents = (allocation.contents for allocation in plan.allocations if allocation.kind == "constant")
+    return b"".join(each.ljust(round_up(len(each), ALIGNMENT), b"\0") for each in contents)
 
 
 def scratch_bytes(plan: Plan) -> int:
     """At the largest sizes."""
-    return Layout.of(plan.allocations, {size.variable.name: size.high for size in plan.sizes}).scratch_bytes
+    largest = {size.variable.name: size.high for size in plan.sizes}
+    scratch = (allocation for allocation in plan.allocations if allocation.kind == "scratch")
+    return sum(round_up(value_of(allocation.bytes, largest), ALIGNMENT) for allocation in scratch)
+
+
+def packed(words: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(words)}q", *words)
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -76,12 +108,12 @@ def to_bytes(values: NDArray[Any], array: Array) -> NDArray[Any]:
     if not array.packed:
         return flat
     bits = array.type.bits
-    packed = host_bytes(-(-flat.size * bits // 8))
-    packed[:] = 0
+    shared = host_bytes(-(-flat.size * bits // 8))
+    shared[:] = 0
     for slot, shift in enumerate(range(0, 8, bits)):
         fields = flat[slot :: 8 // bits]
-        packed[: fields.size] |= (fields & (1 << bits) - 1) << shift
-    return packed
+        shared[: fields.size] |= (fields & (1 << bits) - 1) << shift
+    return shared
 
 
 def from_bytes(data: NDArray[Any], array: Array, shape: Shape) -> NDArray[Any]:

@@ -31,6 +31,11 @@ class Signature:
     def outputs(self) -> tuple[Array, ...]:
         return tuple(arrays(self.result))
 
+    @cached_property
+    def has_whole_bytes(self) -> bool:
+        """Frameworks store narrower types in ways of their own, so those go through NumPy."""
+        return all(array.type.bits >= 8 for array in self.inputs + self.outputs)
+
     def flatten(self, arguments: Sequence[Any]) -> list[Any]:
         """One argument for each input. A tuple parameter may be given as a tuple or as its arrays."""
         flat = list(flattened(arguments))

@@ -40,7 +40,9 @@ def claims(kind: str, subject: str, findings: Iterable[Finding]) -> Iterator[Cla
         claim = Claim.answered(kind, finding.subject, finding.answer)
         known = failures.get(finding.subject)
         if known is None or (known.verdict, claim.verdict) == (Verdict.UNKNOWN, Verdict.REFUTED):
-            failures[finding.subject] = replace(claim, reason=claim.reason or finding.reason, value=finding.value)
+            failures[finding.subject] = replace(
+                claim, reason=claim.reason or finding.reason, value=finding.value
+            )
         if len(failures) == _MOST_FAILURES:
             break
     yield from failures.values()

@@ -80,7 +80,13 @@ def _uses(program: plan.Plan, step: plan.Step) -> list[_Use]:
             kernel = program.kernels[step.kernel]
             written = walk.written(kernel)
             return [
-                _Use(f"{buffer.name} of {kernel.name}", place, _bytes(buffer), buffer in written, ir.WIDEST_ACCESS)
+                _Use(
+                    f"{buffer.name} of {kernel.name}",
+                    place,
+                    _bytes(buffer),
+                    buffer in written,
+                    ir.WIDEST_ACCESS,
+                )
                 for buffer, place in zip(kernel.parameters, step.arguments, strict=False)
             ]
         case plan.Copy(source, target, size):

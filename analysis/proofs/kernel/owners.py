@@ -17,7 +17,10 @@ _GUESSES = 2
 
 
 def have_one_owner(
-    patches: Sequence[Patch], places: Sequence[tuple[Expr, ...]], owner: tuple[Expr, ...], shared: frozenset[str]
+    patches: Sequence[Patch],
+    places: Sequence[tuple[Expr, ...]],
+    owner: tuple[Expr, ...],
+    shared: frozenset[str],
 ) -> bool:
     """True only if equal places have equal owners. Each patch's place starts with its offset."""
     names = [f"place {axis}" for axis in range(len(places[0]))]
@@ -45,4 +48,6 @@ def _names_owner(patch: Patch, guess: Sequence[Expr], owner: Sequence[Expr]) -> 
     domain = patch.unrolled.hull(*guess, *owner)
     if not all(each.variables <= domain.ranges.keys() for each in guess):
         return False  # the guess mentions a shared name that this access cannot see
-    return domain.known_empty or all(domain.simplify(a - b) is ZERO for a, b in zip(guess, owner, strict=True))
+    return domain.known_empty or all(
+        domain.simplify(a - b) is ZERO for a, b in zip(guess, owner, strict=True)
+    )

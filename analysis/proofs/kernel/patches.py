@@ -49,7 +49,9 @@ class Patch:
         return Region(self.unrolled.ranges, (*self.region.tests, inside))
 
 
-def patch_of(touch: Touch, runtime: Container[str], kept: Iterable[str] = (), label: Hashable = None) -> Patch:
+def patch_of(
+    touch: Touch, runtime: Container[str], kept: Iterable[str] = (), label: Hashable = None
+) -> Patch:
     """An access as a patch. A loop whose counter only moves the offset becomes a run, unless it is `kept`."""
     scope, start = touch.scope, touch.scope.expanded(touch.offset)
     tests = _telling_tests(touch, start)
@@ -73,7 +75,9 @@ def patch_of(touch: Touch, runtime: Container[str], kept: Iterable[str] = (), la
 def rolled(patches: Iterable[Patch]) -> list[Patch]:
     """The same elements in as few patches as can be found."""
     current = list(dict.fromkeys(patches))
-    while len(fewer := list(dict.fromkeys(_with_arms_joined(list(_with_copies_joined(current)))))) < len(current):
+    while len(fewer := list(dict.fromkeys(_with_arms_joined(list(_with_copies_joined(current)))))) < len(
+        current
+    ):
         current = fewer
     return current
 

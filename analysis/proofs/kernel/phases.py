@@ -84,12 +84,16 @@ class _Phases:
                 yield from (self._around_barrier(event, counters) for event in events)
                 continue
             leaves = _leaves(tuple(events))
-            if touches := [each for each in leaves if isinstance(each, Touch) and each.buffer is self._buffer]:
+            if touches := [
+                each for each in leaves if isinstance(each, Touch) and each.buffer is self._buffer
+            ]:
                 self.meetings.append(Meeting(touches, touches, counters))
                 yield _Stretch([_Reach(touches)], [_Reach(touches)], _Passage.ALWAYS)
 
     def _synchronizes(self, event: Touch | ir.Barrier | Choice | Repeat) -> bool:
-        return any(isinstance(each, ir.Barrier) and each.scope in self._barriers for each in _leaves((event,)))
+        return any(
+            isinstance(each, ir.Barrier) and each.scope in self._barriers for each in _leaves((event,))
+        )
 
     def _around_barrier(self, event: object, counters: tuple[str, ...]) -> _Stretch:
         if isinstance(event, Choice):
@@ -97,7 +101,9 @@ class _Phases:
             passage = min(_Passage.MAYBE, max(one.passage, other.passage))
             return _Stretch(one.head + other.head, one.tail + other.tail, passage)
         if isinstance(event, Repeat):
-            return self._loop(event.loop, self.sequence(event.body, (*counters, event.loop.counter)), counters)
+            return self._loop(
+                event.loop, self.sequence(event.body, (*counters, event.loop.counter)), counters
+            )
         return _Stretch([], [], _Passage.NEVER)
 
     def _loop(self, loop: Loop, body: _Stretch, counters: tuple[str, ...]) -> _Stretch:
@@ -111,7 +117,11 @@ class _Phases:
         return _Stretch(_where(body.head, turn), _where(body.tail, loop.count - 1 - turn), passage)
 
     def _meet(
-        self, firsts: list[_Reach], seconds: list[_Reach], counters: tuple[str, ...], crossed: str | None = None
+        self,
+        firsts: list[_Reach],
+        seconds: list[_Reach],
+        counters: tuple[str, ...],
+        crossed: str | None = None,
     ) -> None:
         for one, other in itertools.product(firsts, seconds):
             certain = one.certain and other.certain

@@ -58,7 +58,9 @@ def broken_by(first: Scope, point: Point, second: Scope, other: Point) -> str | 
     """The reason of a promise that rules out this pair of points, if there is one."""
     for one, two in itertools.product(first.promises, second.promises):
         (key, box), (other_key, other_box) = _evaluated(one, point), _evaluated(two, other)
-        overlap = all(max(a.start, b.start) < min(a.stop, b.stop) for a, b in zip(box, other_box, strict=False))
+        overlap = all(
+            max(a.start, b.start) < min(a.stop, b.stop) for a, b in zip(box, other_box, strict=False)
+        )
         if one.reason == two.reason and key != other_key and overlap:
             return one.reason
     return None

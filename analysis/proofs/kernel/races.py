@@ -102,12 +102,18 @@ class _Judge:
             kept = [*meeting.counters, *filter(None, [meeting.crossed])]
             if promise:
                 kept += [*promise.fixed, *[name for part in promise.key for name in part.variables]]
-            patches.append(patch_of(touch, self.trace.runtime, kept, _Label(touch.writes, touch.is_atomic, promise)))
+            patches.append(
+                patch_of(touch, self.trace.runtime, kept, _Label(touch.writes, touch.is_atomic, promise))
+            )
         return rolled(patches)
 
-    def _places(self, patches: Sequence[Patch], rivals: _Rivals) -> tuple[list[tuple[Expr, ...]], tuple[str, ...]]:
+    def _places(
+        self, patches: Sequence[Patch], rivals: _Rivals
+    ) -> tuple[list[tuple[Expr, ...]], tuple[str, ...]]:
         """What must be equal for two of these accesses to meet, and the promise on which that rests."""
-        swaps = any(isinstance(t.statement, ir.CompareAndSwap) and t.buffer is self.buffer for t in self.trace.touches)
+        swaps = any(
+            isinstance(t.statement, ir.CompareAndSwap) and t.buffer is self.buffer for t in self.trace.touches
+        )
         per_unit = max(1, _WORD // self.buffer.type.bytes) if swaps else 1
         group = (WARP_NUMBER,) if rivals.group == "warp" else ()
         places = [(patch.offset // per_unit, *group) for patch in patches]

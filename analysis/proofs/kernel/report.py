@@ -55,7 +55,9 @@ def prove_plan(plan: Plan, *, checks: Collection[str] = CHECKS, timeout: float |
 
 def require_safe(plan: Plan) -> None:
     """Raises `ProofError` if a claim is refuted, or if memory safety is unknown."""
-    report = _plan_report(plan, lambda kind: Deadline(_SECONDS if kind in _MEMORY_SAFETY else _OPTIONAL_SECONDS))
+    report = _plan_report(
+        plan, lambda kind: Deadline(_SECONDS if kind in _MEMORY_SAFETY else _OPTIONAL_SECONDS)
+    )
     fatal = tuple(
         claim
         for claim in report.claims

@@ -176,7 +176,9 @@ class _Tracer:
             case ir.Shuffle() | ir.Vote():
                 self._exchange(statement)
             case ir.Assume(reason, key, starts, extents):
-                promise = ir.Assume(reason, *[tuple(map(self._ghost, part)) for part in (key, starts, extents)])
+                promise = ir.Assume(
+                    reason, *[tuple(map(self._ghost, part)) for part in (key, starts, extents)]
+                )
                 self._scope = replace(scope, promises=(*scope.promises, promise))
 
     # Indices
@@ -245,7 +247,9 @@ class _Tracer:
             raise self._malformed(f"{buffer.name} is neither a parameter nor scratch")
         if len(access.coordinates) != len(buffer.shape) or access.lanes < 1:
             raise self._malformed(f"an access to {buffer.name} has the wrong number of coordinates or lanes")
-        touch = Touch(statement, scope, self._lift(access.offset), tuple(map(self._ghost, access.coordinates)))
+        touch = Touch(
+            statement, scope, self._lift(access.offset), tuple(map(self._ghost, access.coordinates))
+        )
         self._trace.touches.append(touch)
         yield touch
         if isinstance(statement, ir.CompareAndSwap):
@@ -260,7 +264,9 @@ class _Tracer:
             return self._anything()
         if touch.buffer.space is ir.Space.SHARED:
             return Origin(self._scope, indices=[touch.offset, BLOCK, *self._turn()])
-        return Origin(self._scope, (), [touch.offset, *(self._turn() if touch.buffer in self._written else ())])
+        return Origin(
+            self._scope, (), [touch.offset, *(self._turn() if touch.buffer in self._written else ())]
+        )
 
     def _exchange(self, statement: ir.Shuffle | ir.Vote) -> None:
         scope, name = self._scope, "vote"
@@ -295,7 +301,9 @@ class _Tracer:
         for comparison in comparisons:
             if guards:
                 self._scope = self._scope.where(Test((guards[-1],), True))
-            left, right = (self._lift_as(side, comparison.type) for side in (comparison.left, comparison.right))
+            left, right = (
+                self._lift_as(side, comparison.type) for side in (comparison.left, comparison.right)
+            )
             guards.append(Guard(right - left, ZERO, ZERO if comparison.operator == "==" else None))
         self._scope = outer
         return Test(tuple(guards), True)
@@ -323,7 +331,9 @@ class _Tracer:
         named = statement.variable
         loop = Loop(self._scope, named.name, self._lift_as(statement.count, named.type))
         body = self._block(statement.body, self._scope.inside(loop), named)
-        for result, *operands in zip(statement.results, statement.initial, statement.body.yields, strict=True):
+        for result, *operands in zip(
+            statement.results, statement.initial, statement.body.yields, strict=True
+        ):
             self._trace.origins[result] = Origin(self._scope, operands, [loop.count, variable(named.name)])
         return Repeat(loop, body)
 

@@ -28,7 +28,9 @@ def plain(scope):
     if is_inexact_type and scope.chance(0.6):
         opcodes = [name for name in opcodes if name in exact] + [*_ARITHMETIC] * 3
     opcode = scope.one_of(opcodes)
-    if (opcode == "complex" and element.bits < 32) or (opcode in ("abs", "sign") and element.kind is Kind.UNSIGNED):
+    if (opcode == "complex" and element.bits < 32) or (
+        opcode in ("abs", "sign") and element.kind is Kind.UNSIGNED
+    ):
         raise Unsuitable
     is_exact = not is_inexact_type or opcode in exact
     operands = []

@@ -1,0 +1,1 @@
+"""Proofs about a hand-written kernel, from the TOML file that describes it."""
