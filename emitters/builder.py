@@ -32,6 +32,7 @@ Point = tuple[Expr, ...]
 Operands = tuple[ir.Operand, ...]
 _T = TypeVar("_T")
 _LONGEST_NAME = 32
+_ATOM_NAMES: dict[type, str] = {Quotient: "quotient", Remainder: "remainder"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,7 +197,7 @@ class KernelBuilder:
     def _named(self, atom: Atom) -> ir.Index:
         def define() -> ir.Index:
             value = self._lowering.definition(atom)
-            kind = {Quotient: "quotient", Remainder: "remainder"}.get(type(atom), "index")
+            kind = _ATOM_NAMES.get(type(atom), "index")
             name = self._fresh(self._labels.get(atom.expr, kind))
             named = ir.IndexVariable(name, self._lowering.type_for(atom.expr))
             self.add(ir.LetIndex(named, value))
@@ -240,9 +241,9 @@ class KernelBuilder:
     def convert(self, operand: ir.Operand, element: ElementType) -> ir.Operand:
         if operand.type is element:
             return operand
-        if isinstance(operand, ir.Constant) and operand.type.is_float and element is ElementType.F32:
-            if operand.type.bits < element.bits:
-                return ir.Constant(element, operand.value)
+        is_widening = operand.type.is_float and operand.type.bits < 32 and element is ElementType.F32
+        if is_widening and isinstance(operand, ir.Constant):
+            return ir.Constant(element, operand.value)
         return self.compute("convert", operand, result=element, name=f"as_{element}")
 
     def pack(self, parts: Sequence[ir.Operand]) -> ir.Operand:

@@ -14,6 +14,7 @@ from inbounds.indexing.errors import (
 )
 from inbounds.indexing.map import IndexingMap
 from inbounds.program import Program, compile
+from inbounds.proving import prove
 
 __all__ = [
     "ArgumentError",
@@ -29,4 +30,5 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "parse_hlo",
+    "prove",
 ]

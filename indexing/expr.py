@@ -7,6 +7,7 @@ Division rounds down, a remainder takes the divisor's sign, and a constant divis
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import re
@@ -148,21 +149,13 @@ class Atom:
     __slots__ = ("__weakref__", "depth", "expr", "operands", "order", "variables")
 
     rank: ClassVar[int]
+    compute: ClassVar[staticmethod[..., int]]  # the operation on integers
+    build: ClassVar[staticmethod[..., Expr]]  # and on expressions
     expr: Expr
     operands: tuple[Expr, ...]
     variables: frozenset[str]
     depth: int
     order: tuple[Any, ...]  # a structural sort key, the same in every process
-
-    @staticmethod
-    def compute(*operands: int) -> int:
-        """The operation on integers."""
-        raise NotImplementedError
-
-    @staticmethod
-    def build(*operands: Expr) -> Expr:
-        """The operation on expressions."""
-        raise NotImplementedError
 
     @classmethod
     def _intern(cls, operands: tuple[Expr, ...], **fields: object) -> Self:
@@ -214,7 +207,7 @@ class Product(Atom):
         return _ATOMS.get((cls, factors)) or cls._intern(tuple(f.expr for f in factors), factors=factors)
 
     compute = staticmethod(lambda *factors: math.prod(factors))
-    build = staticmethod(lambda *factors: math.prod(factors))
+    build = staticmethod(lambda *factors: functools.reduce(operator.mul, factors))
 
 
 class Division(Atom):
@@ -254,8 +247,7 @@ class Extremum(Atom):
         return _ATOMS.get((cls, left, right)) or cls._intern((left, right), left=left, right=right)
 
     @classmethod
-    def build(cls, *operands: Expr) -> Expr:
-        left, right = operands
+    def of(cls, left: Expr, right: Expr) -> Expr:
         if left.terms == right.terms:
             return from_terms(cls.compute(left.constant, right.constant), left.terms)
         return cls(left, right).expr
@@ -265,12 +257,14 @@ class Minimum(Extremum):
     __slots__ = ()
     rank = 4
     compute = staticmethod(min)
+    build = staticmethod(lambda left, right: Minimum.of(left, right))
 
 
 class Maximum(Extremum):
     __slots__ = ()
     rank = 5
     compute = staticmethod(max)
+    build = staticmethod(lambda left, right: Maximum.of(left, right))
 
 
 ExprLike = Expr | int
@@ -292,11 +286,11 @@ def as_expr(value: ExprLike) -> Expr:
 
 
 def minimum(left: ExprLike, right: ExprLike) -> Expr:
-    return Minimum.build(as_expr(left), as_expr(right))
+    return Minimum.of(as_expr(left), as_expr(right))
 
 
 def maximum(left: ExprLike, right: ExprLike) -> Expr:
-    return Maximum.build(as_expr(left), as_expr(right))
+    return Maximum.of(as_expr(left), as_expr(right))
 
 
 def ceildiv(numerator: ExprLike, divisor: ExprLike) -> Expr:
@@ -445,9 +439,8 @@ def _flattened(expr: Expr) -> tuple[list[Any], Any]:
     def flat(each: Expr) -> tuple[int, list[tuple[int, int]]]:
         return each.constant, [(rows[atom], coefficient) for atom, coefficient in each.terms]
 
-    return [a.name if isinstance(a, Variable) else (type(a), *map(flat, a.operands)) for a in rows], flat(
-        expr
-    )
+    table = [a.name if isinstance(a, Variable) else (type(a), *map(flat, a.operands)) for a in rows]
+    return table, flat(expr)
 
 
 def _from_pickle(table: list[Any], total: Any) -> Expr:

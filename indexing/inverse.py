@@ -12,7 +12,7 @@ from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.composition import fresh_name
 from inbounds.indexing.domain import Domain, Guard, Interval
 from inbounds.indexing.errors import MapError, UnsupportedError
-from inbounds.indexing.expr import (
+from inbounds.indexing.expr import ONE, (
     ZERO,
     Atom,
     Expr,
@@ -151,7 +151,7 @@ def _atom_hull(m: IndexingMap, atom: Atom, operands: list[Interval]) -> Interval
     if isinstance(atom, Extremum):
         return Interval(atom.build(*lows), atom.build(*highs))
     if isinstance(atom, Product) and all(map(sizes.is_nonnegative, lows)):
-        return Interval(math.prod(lows), math.prod(highs))
+        return Interval(math.prod(lows, start=ONE), math.prod(highs, start=ONE))
     if isinstance(atom, Quotient) and lows[1] is highs[1] and sizes.is_nonnegative(lows[1] - 1):
         return Interval(lows[0] // lows[1], highs[0] // lows[1])
     if isinstance(atom, Remainder) and sizes.is_nonnegative(lows[1] - 1):

@@ -116,7 +116,8 @@ class Encoding:
                 zip(atom.operands, operands, strict=True), key=lambda p: self._width(p[0])
             )
             definition = _equal(atom.expr, widest * atom.compute(*[value for _, value in fixed]))
-        cases, agreed = [], []
+        cases: list[Any] = []
+        agreed: list[Any] = []
         for expr, value in fixed:
             cases += [[*agreed, value - 1 - expr], [*agreed, expr - value - 1]]
             agreed += _equal(expr, value)
@@ -181,7 +182,8 @@ def greatest(domain: Domain, expr: Expr) -> int | None:
     if not is_finite(ceiling):
         relaxed = encoding.exact_set().max_val(encoding.affine(expr))
         if relaxed.is_infty():
-            return _unbounded(encoding, expr)
+            _require_unbounded(encoding, expr)
+            return None
         ceiling = integer(relaxed)
     reached = expr.evaluate(encoding.find() or {})
     target = ceiling  # which is usually reached
@@ -221,7 +223,7 @@ def _graph_set(graph: Graph, names: Sequence[str]) -> Any:
     return encoding.exact_set().project_out(_SET, count, len(encoding.positions) - count)
 
 
-def _unbounded(encoding: Encoding, expr: Expr) -> None:
+def _require_unbounded(encoding: Encoding, expr: Expr) -> None:
     """Confirm that `expr` has no maximum. Where the set is relaxed, that takes a ray on which it is exact."""
     if not _not_affine(encoding):
         return

@@ -68,7 +68,7 @@ def serve() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     replies, sys.stdout = sys.stdout.buffer, sys.stderr
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         function, arguments, seconds = pickle.load(sys.stdin.buffer)
         signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-4))
         reply: tuple[bool, Any]

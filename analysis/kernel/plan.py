@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -22,7 +23,7 @@ class Allocation:
 
     kind: Literal["parameter", "constant", "result", "scratch"]
     bytes: Expr
-    contents: bytes = b""  # of a constant
+    contents: builtins.bytes = b""  # of a constant
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ from inbounds.analysis.proofs.verdict import (
     Fix,
     Holds,
     Point,
+    Undecided,
     all_hold,
 )
 from inbounds.indexing.domain import Domain
@@ -80,12 +81,22 @@ class Prover:
         return replace(claim, reason=reason, value=value, span=span)
 
     def races(
-        self, subject: str, first: Access, second: Access, pairs: Sequence[tuple[Footprint, Footprint]]
+        self,
+        subject: str,
+        first: Access,
+        second: Access,
+        pairs: Sequence[tuple[Footprint, Footprint]],
+        can_happen: Callable[[Counterexample], bool] = lambda found: True,
     ) -> Claim:
-        """`pairs` are the ways in which the two accesses can run at the same time."""
+        """`pairs` hold every way in which the two accesses can run at the same time."""
+
+        def vetted(answer: Answer) -> Answer:
+            if isinstance(answer, Counterexample) and not can_happen(answer):
+                return Undecided("the only collision that was found cannot happen, but another may")
+            return answer
 
         def ask(deadline: Deadline, limits: Limits = NO_LIMITS) -> Answer:
-            return all_hold(never_collide(one, other, deadline, limits) for one, other in pairs)
+            return all_hold(vetted(never_collide(one, other, deadline, limits)) for one, other in pairs)
 
         def guard(deadline: Deadline) -> Fix | None:
             def mends(domain: Domain) -> Answer:
@@ -141,8 +152,9 @@ class Prover:
         found = replace(
             found, point={**floors, **found.point}, other=found.other and {**floors, **found.other}
         )
+        mended = remedy(self.deadline.share(_FIX_SECONDS))
         deadline = self.deadline.share(_FIX_SECONDS)
-        offered = [*fixes.safe_sizes(ask, self.sizes, found.point, conditions, deadline), remedy(deadline)]
+        offered = [*fixes.safe_sizes(ask, self.sizes, found.point, conditions, deadline), mended]
         claim = Claim.answered(kind, subject, found)
         return replace(claim, minimal=is_least if floors else None, fixes=tuple(filter(None, offered)))
 

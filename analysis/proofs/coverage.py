@@ -99,7 +99,9 @@ class _Cover:
             if name not in private
         ]
         guards += footprint.domain.guards
-        used = frozenset().union(*[each.variables for each in (*footprint.place, *guards)])
+        used = frozenset().union(
+            *[each.variables for each in footprint.place], *[g.variables for g in guards]
+        )
         box = Domain(
             {**self._sizes.ranges, **{name: ranges[name] for name in ranges if name in used}},
             self._sizes.guards,

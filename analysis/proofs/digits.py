@@ -155,7 +155,7 @@ class _Agreement:
         """Whether `expr` differs by less than `|step|` between any two points. Both have the same `step`."""
         one, other = self._first.domain.bounds(expr), self._second.domain.bounds(expr)
         if step.as_int is not None:
-            return max(one.high - other.low, other.high - one.low) < abs(step.as_int)
+            return bool(max(one.high - other.low, other.high - one.low) < abs(step.as_int))
         change = expr - replace_atoms([expr], primed(self._second))[0]
         changes = [change] if self._first.domain is self._second.domain else [change, -change]
         size = self._hypotheses.positive(step)

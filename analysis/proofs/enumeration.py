@@ -66,8 +66,8 @@ class Sample:
                 self.is_whole = False  # what the claim says of these points is not for us to guess
                 inside &= operands[1] != 0
                 operands[1] = np.where(operands[1] == 0, 1, operands[1])
-            compute: Any = {Minimum: np.minimum, Maximum: np.maximum}.get(type(atom), atom.compute)
-            known[atom] = compute(*operands)
+            on_arrays: dict[type, Any] = {Minimum: np.minimum, Maximum: np.maximum}
+            known[atom] = on_arrays.get(type(atom), atom.compute)(*operands)
         for line in lines:
             inside &= total(line) >= 0
 

@@ -125,7 +125,7 @@ class _Guess:
 
     def _assign(self, name: str, value: Expr) -> None:
         del self._unknown[name]
-        change = {Variable(name): self._current(value)}
+        change: dict[Atom, Expr] = {Variable(name): self._current(value)}
         self._values = (
             dict(zip(self._values, replace_atoms(self._values.values(), change), strict=True)) | change
         )

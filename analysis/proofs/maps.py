@@ -14,7 +14,7 @@ from inbounds.indexing.domain import Domain, Guard
 from inbounds.indexing.errors import ArgumentError, MapError, Source, Span
 from inbounds.indexing.expr import ZERO, Expr, variable
 from inbounds.indexing.map import IndexingMap
-from inbounds.indexing.syntax import MapSyntax, parse_expressions, parse_map
+from inbounds.indexing.syntax import MapSyntax, Node, parse_expressions, parse_map
 
 CHECKS = ("bounds", "races", "coverage", "overflow")
 DEFAULT_CHECKS = ("bounds", "overflow")
@@ -33,7 +33,7 @@ def prove_map(
     extents = () if shape is None else _extents(shape, syntax, m)
     # `KNOWN EMPTY` has no results, and fits a shape of any rank.
     place = m.results or (ZERO,) * len(extents)
-    index = tuple(node.span for node in syntax.results) or (syntax.span,) * len(place)
+    index = tuple(node.span for node in syntax.results) or (syntax.head,) * len(place)
 
     names = tuple(
         name for name in names_in(m.domain, *place, *extents, *_written(syntax)) if name not in m.variables
@@ -66,7 +66,7 @@ def prove_map(
 
 def _extents(shape: Source, syntax: MapSyntax, m: IndexingMap) -> tuple[Expr, ...]:
     nodes = parse_expressions(shape)
-    if len(nodes) != len(m.results) and not syntax.span.text.startswith("KNOWN"):
+    if len(nodes) != len(m.results) and not syntax.head.text.startswith("KNOWN"):
         message = f"the shape has rank {len(nodes)}, but the map has {len(m.results)} result(s)"
         raise MapError(message, Span(shape, 0, len(shape.text)))
     for root in nodes:
@@ -89,7 +89,9 @@ def _written(syntax: MapSyntax) -> list[Expr]:
 
 def _arithmetic(syntax: MapSyntax, m: IndexingMap, index_type: str) -> list[Obligation]:
     """What the device computes: variables and guards on the whole box, and results where the guards hold."""
-    guards = {line[:3]: Guard(line.expr.value, line.low.value, line.high.value) for line in syntax.guards}
+    guards: dict[tuple[Node, ...], Guard] = {
+        line[:3]: Guard(line.expr.value, line.low.value, line.high.value) for line in syntax.guards
+    }
     box = Domain(m.domain.ranges, m.domain.guards[: len(m.domain.guards) - len(syntax.guards)])
     declared = (*syntax.dimensions, *syntax.range_variables, *syntax.runtime_variables)
     return [

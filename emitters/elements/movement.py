@@ -42,7 +42,7 @@ def follow(
     for name in given.runtime_variables:
         source, ends = given.sources[name], given.domain.ranges[name]
         wanted = [substitute_all(source.coordinates, values) for values in lanes]
-        starts = split(e.at(op.operands[source.operand], wanted), len(lanes))
+        starts = split(e.at(op.operands[int(source.operand)], wanted), len(lanes))
         for values, start in zip(lanes, starts, strict=True):
             values[name] = b.clamped(start, ends.high, "start")
 

@@ -55,7 +55,7 @@ def reads_per_element(node: Instruction, operand: int) -> float:
     if node.opcode in ("concatenate", "pad", "dynamic-update-slice"):
         return min(1, node.operands[operand].array.size / max(1, node.array.size))
     if node.opcode == "select-and-scatter":
-        return math.prod(window.size for window in node.attributes["window"]) ** (2 - operand)
+        return float(math.prod(window.size for window in node.attributes["window"]) ** (2 - operand))
     if node.opcode in folds.FOLDS and node.operands[operand].array.rank:
         return math.prod(folds.extents(node))
     return 1

@@ -134,7 +134,7 @@ class _Flattener:
             self.opaque[node] = reason
         if fusion:
             self.given_fusion[node] = fusion
-        outputs = (node,)
+        outputs: tuple[Instruction, ...] = (node,)
         if isinstance(shape, TupleShape):
             self.parts[node] = outputs = tuple(
                 Instruction(op.name, "get-tuple-element", part, (node,), {"index": index}, op.span)

@@ -107,7 +107,7 @@ def write_outputs(path: str, outputs: Sequence[NDArray[Any]]) -> None:
         if path.endswith(".npz"):
             np.savez(path, *stored)
         else:
-            np.save(path, *stored)
+            np.save(path, stored[0])
     except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
 

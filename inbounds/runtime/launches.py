@@ -69,13 +69,13 @@ class Launches(native.Entry):
             self._loaded = loaded = driver.Loaded(gpu)
             modules = {cubin: loaded.module(cubin) for cubin in {each.cubin for each in functions}}
             table = [
-                (driver.function(modules[cubin], symbol, shared_bytes), threads, shared_bytes)
+                _LoadedFunction(driver.function(modules[cubin], symbol, shared_bytes), threads, shared_bytes)
                 for cubin, symbol, threads, shared_bytes in functions
             ]
             address = loaded.upload(constants)
         self._table = (_LoadedFunction * len(table))(*table)
         calls = [ctypes.cast(getattr(driver.api(), name), ctypes.c_void_p) for name in _DRIVER_CALLS]
-        fields = [*calls, gpu.context, ctypes.addressof(self._table)]
+        fields = [*calls, gpu.context, ctypes.c_void_p(ctypes.addressof(self._table))]
         self._resident = (ctypes.c_void_p * len(fields))(*fields)
         super().__init__(library, ctypes.addressof(self._resident), address)
 

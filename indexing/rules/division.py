@@ -133,7 +133,7 @@ def lift_remainder(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
             low, high = s.bounds(x)
             count = abs(k) * m // n
             if high // n - low // n == count - 1:  # with fewer values, the remainder would lose a bound
-                first = low // n
+                first = int(low) // n
                 return s.remainder(s.quotient(_unwrapped(s, x - first * n, atom, k), n), count) + first
     return None
 

@@ -39,7 +39,7 @@ def _get_tuple_element(op: Draft) -> Shape:
     shape, index = op.operands[0].shape, op["index"]
     if not isinstance(shape, TupleShape) or not 0 <= index < len(shape.parts):
         raise op.error(f"cannot take element {index} of {shape}")
-    return shape.parts[index]
+    return shape.parts[int(index)]
 
 
 def _call(op: Draft) -> Shape:

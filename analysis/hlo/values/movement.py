@@ -38,7 +38,7 @@ def _pad(op: Instruction, x: Array, value: Array) -> Array:
 
 def _bitcast(op: Instruction, x: Array) -> Array:
     source, target = op.operands[0].array, op.array
-    memory = x.transpose(source.minor_to_major[::-1]).reshape(-1)
+    memory: Array = x.transpose(source.minor_to_major[::-1]).reshape(-1)
     if source.element.bits < target.element.bits:
         memory = memory.reshape(target.size, target.element.bits // source.element.bits)
     memory = formats.reinterpreted(memory, source.element, target.element)

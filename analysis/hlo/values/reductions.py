@@ -111,7 +111,7 @@ def convolution(op: Instruction, *operands: Array) -> Array:
     lhs, rhs = _factors(op, *operands)
     lhs = lhs.transpose(*labels.input_spatial, labels.input_batch, labels.input_feature)
     rhs = rhs.transpose(*labels.kernel_spatial, labels.kernel_input_feature, labels.kernel_output_feature)
-    rhs = np.flip(rhs, [axis for axis, dimension in enumerate(window) if dimension.reversed])
+    rhs = np.flip(rhs, tuple(axis for axis, dimension in enumerate(window) if dimension.reversed))
 
     # Both become stacks of matrices, one for each spatial position and group.
     batch_groups, feature_groups = op.attributes["batch_group_count"], op.attributes["feature_group_count"]

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from inbounds.analysis.proofs.access import Access, Obligation, Sizes
-from inbounds.indexing.errors import Span
-from inbounds.indexing.expr import Expr, ceildiv, maximum
+from inbounds.indexing.expr import Expr
+
+AXES = "xyz"
+BLOCK_NAMES = tuple(f"block_{axis}" for axis in AXES)
+THREAD_NAMES = tuple(f"thread_{axis}" for axis in AXES)
 
 
 class Buffer(NamedTuple):
@@ -18,22 +21,15 @@ class Buffer(NamedTuple):
     is_filled: bool
 
 
-class Loop(NamedTuple):
-    """`for (value = start; value < stop; value += step)`, whose turns are counted from 0."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Loaded:
+    """A variable whose value is read from memory."""
 
     name: str
-    start: Expr
-    stop: Expr
-    step: Expr
-    turn: Expr
-
-    @property
-    def value(self) -> Expr:
-        return self.start + self.turn * self.step
-
-    @property
-    def turns(self) -> Expr:
-        return maximum(ceildiv(self.stop - self.start, self.step), 0)
+    buffer: Buffer
+    address: tuple[Expr, ...]
+    is_distinct: bool  # no two elements hold one value
+    assumptions: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,17 +39,9 @@ class Touch:
     action: str
     buffer: Buffer
     access: Access
-    loops: tuple[Loop, ...]  # outermost first
-    names: frozenset[str]  # all that it depends on
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Barrier:
-    loops: tuple[Loop, ...]
-    span: Span
-
-
-Step = Touch | Barrier
+    phase: Expr  # how many barriers its block has passed
+    loads: tuple[Loaded, ...]  # those that decide whether, when or where it happens
+    values: Mapping[str, Expr]  # of the names in scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +50,9 @@ class Kernel:
     sizes: Sizes
     required: tuple[str, ...]  # of the sizes, in the file's words
     launch: tuple[Obligation, ...]
+    blocks: tuple[Expr, ...]  # a block's coordinates, and below a thread's in it
+    threads: tuple[Expr, ...]
     buffers: tuple[Buffer, ...]
-    steps: tuple[Step, ...]
-    names: Mapping[str, object]
+    touches: tuple[Touch, ...]
+    arithmetic: tuple[Obligation, ...]
+    loads: tuple[Loaded, ...]

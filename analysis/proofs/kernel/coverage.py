@@ -18,11 +18,13 @@ from inbounds.indexing.expr import Expr, delinearize
 
 
 def coverage(trace: Trace, deadline: Deadline) -> Iterator[Finding]:
-    answers: dict[tuple[Expr | Patch, ...], Answer] = {}  # outputs of one kernel are often written alike
+    answers: dict[
+        tuple[Expr, tuple[Patch, ...]], Answer
+    ] = {}  # outputs of one kernel are often written alike
     for buffer in trace.kernel.fills:
         stores = [t for t in trace.touches if t.buffer is buffer and isinstance(t.statement, ir.Store)]
         patches = rolled(patch_of(touch, trace.runtime) for touch in stores)
-        question = (buffer.size, *patches)
+        question = (buffer.size, tuple(patches))
         if question not in answers:
             answers[question] = _covered(trace, buffer.size, patches, deadline)
         answer = answers[question]

@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
-from inbounds.analysis.proofs.kernel.scope import Branch, Region, Test
+from inbounds.analysis.proofs.fixes import emptiness
+from inbounds.analysis.proofs.kernel.scope import Branch, Region, Scope, Test, by_cases
 from inbounds.analysis.proofs.kernel.trace import Touch
+from inbounds.analysis.proofs.verdict import Counterexample, Deadline, Point
 from inbounds.indexing.domain import Guard, Interval
 from inbounds.indexing.expr import ZERO, Expr, Variable, as_expr, variable
 
@@ -48,6 +50,19 @@ class Patch:
         inside = Test((Guard.of(self.offset, 0, self.touch.buffer.size - 1),), True)
         return Region(self.unrolled.ranges, (*self.region.tests, inside))
 
+    def located(self, point: Point, deadline: Deadline) -> tuple[Scope, Point] | None:
+        """One of the kernel's own accesses, and a point of it, that touches what the patch does at `point`."""
+        element = self.offset.evaluate(point)
+        for touch in self.touches:
+            scope, region = touch.scope, touch.scope.region
+            pins = [Guard.of(variable(n), point[n], point[n]) for n, _ in region.ranges if n in point]
+            reaches = Guard.of(element - scope.expanded(touch.offset), 0, touch.lanes - 1)
+            pinned = Region(region.ranges, (*region.tests, Test((*pins, reaches), True)))
+            found = by_cases(partial(emptiness, deadline=deadline), [pinned], [()])
+            if isinstance(found, Counterexample):
+                return scope, scope.completed(found.point)
+        return None
+
 
 def patch_of(
     touch: Touch, runtime: Container[str], kept: Iterable[str] = (), label: Hashable = None
@@ -74,12 +89,17 @@ def patch_of(
 
 def rolled(patches: Iterable[Patch]) -> list[Patch]:
     """The same elements in as few patches as can be found."""
-    current = list(dict.fromkeys(patches))
-    while len(fewer := list(dict.fromkeys(_with_arms_joined(list(_with_copies_joined(current)))))) < len(
-        current
-    ):
+    current = _distinct(patches)
+    while len(fewer := _distinct(_with_arms_joined(list(_with_copies_joined(current))))) < len(current):
         current = fewer
     return current
+
+
+def _distinct(patches: Iterable[Patch]) -> list[Patch]:
+    touches: defaultdict[Patch, list[Touch]] = defaultdict(list)
+    for patch in patches:
+        touches[patch] += patch.touches
+    return [replace(patch, touches=tuple(found)) for patch, found in touches.items()]
 
 
 def _telling_tests(touch: Touch, start: Expr) -> tuple[Test, ...]:
@@ -95,18 +115,18 @@ def _telling_tests(touch: Touch, start: Expr) -> tuple[Test, ...]:
 
 def _with_copies_joined(patches: list[Patch]) -> Iterator[Patch]:
     """Patches that differ only by evenly spaced constants make a run."""
-    families: defaultdict[Patch, list[int]] = defaultdict(list)
+    families: defaultdict[Patch, dict[int, Patch]] = defaultdict(dict)
     for patch in patches:
-        families[replace(patch, start=patch.start - patch.start.constant)].append(patch.start.constant)
-    for family, shifts in families.items():
-        shifts.sort(reverse=True)
+        families[replace(patch, start=patch.start - patch.start.constant)][patch.start.constant] = patch
+    for members in families.values():
+        shifts = sorted(members, reverse=True)
         while shifts:
-            first, count = shifts.pop(), 1
-            stride = shifts[-1] - first if shifts else 0
-            while shifts and shifts[-1] == first + count * stride:
-                shifts.pop()
-                count += 1
-            yield replace(family, start=family.start + first, runs=_joined([*family.runs, (stride, count)]))
+            run = [shifts.pop()]
+            stride = shifts[-1] - run[0] if shifts else 0
+            while shifts and shifts[-1] == run[-1] + stride:
+                run.append(shifts.pop())
+            first, touches = members[run[0]], [touch for shift in run for touch in members[shift].touches]
+            yield replace(first, runs=_joined([*first.runs, (stride, len(run))]), touches=tuple(touches))
 
 
 def _with_arms_joined(patches: list[Patch]) -> Iterator[Patch]:

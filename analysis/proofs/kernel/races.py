@@ -161,7 +161,9 @@ class _Judge:
         point, other = regions[0].completed(found.point), regions[1].completed(both | dict(found.other or {}))
         offset = pair[0].offset.evaluate(point)
         element = tuple(each.evaluate(point) for each in delinearize(offset, self.buffer.shape))
-        first, second = pair[0].located(point), pair[1].located(other)
+        first, second = pair[0].located(point, self.deadline), pair[1].located(other, self.deadline)
+        if first is None or second is None:
+            return Undecided("a collision of two sets of accesses was not found again in single accesses")
         if reason := promises.broken_by(*first, *second):
             return Undecided(f"an access is not proved to stay inside what is promised: {reason}")
         return replace(found, point=first[1], other=second[1], element=element)

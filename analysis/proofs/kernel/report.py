@@ -14,7 +14,7 @@ from inbounds.analysis.proofs.kernel import launches, ranges
 from inbounds.analysis.proofs.kernel.convergence import convergence
 from inbounds.analysis.proofs.kernel.coverage import coverage
 from inbounds.analysis.proofs.kernel.dependence import Dependence
-from inbounds.analysis.proofs.kernel.findings import claims, counted
+from inbounds.analysis.proofs.kernel.findings import Finding, claims, counted
 from inbounds.analysis.proofs.kernel.races import races
 from inbounds.analysis.proofs.kernel.trace import Trace, trace
 from inbounds.analysis.proofs.verdict import Claim, Deadline, Opaque, OutOfTime, Report, Verdict
@@ -100,7 +100,7 @@ def _traced_claims(traced: Trace, clock: _Clock) -> Iterator[Claim]:
     vectors = sum(touch.lanes > 1 for touch in touches)
     collectives = " and ".join(dict.fromkeys(f"{each.name}s" for each in traced.collectives))
     written = ", ".join(dict.fromkeys(touch.buffer.name for touch in touches if touch.writes))
-    questions = {
+    questions: dict[str, tuple[str, Callable[[Trace, Deadline], Iterator[Finding]]]] = {
         "overflow": ("all index arithmetic", ranges.overflow),
         "bounds": (f"{counted(len(touches), 'access')} to {counted(buffers, 'buffer')}", ranges.bounds),
         "alignment": (counted(vectors, "vector access"), ranges.alignment),
