@@ -12,7 +12,8 @@ from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.composition import fresh_name
 from inbounds.indexing.domain import Domain, Guard, Interval
 from inbounds.indexing.errors import MapError, UnsupportedError
-from inbounds.indexing.expr import ONE, (
+from inbounds.indexing.expr import (
+    ONE,
     ZERO,
     Atom,
     Expr,
