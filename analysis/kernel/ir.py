@@ -177,7 +177,8 @@ class FromIndex:
 
 @dataclass(frozen=True, slots=True)
 class Compute:
-    """An element-wise HLO op, with HLO's attributes, on each lane; or `fma`, with one rounding.
+    """An element-wise HLO op, with HLO's attributes, on each lane; or `fma`, with one rounding; or
+    `coarse-tanh`, which is good to 11 bits.
 
     Floats narrower than f32 only pass through `convert`, `bitcast-convert` (of one width) and `select`.
     """

@@ -16,6 +16,7 @@ from inbounds.analysis.proofs.instances import by_instances
 from inbounds.analysis.proofs.inverse import guess_inverse
 from inbounds.analysis.proofs.points import find_point, first_answer, is_nonnegative
 from inbounds.analysis.proofs.polynomials import are_linear
+from inbounds.analysis.proofs.radix import in_digits
 from inbounds.analysis.proofs.verdict import (
     Answer,
     Counterexample,
@@ -28,7 +29,7 @@ from inbounds.analysis.proofs.verdict import (
 )
 from inbounds.indexing.domain import Domain, Guard
 from inbounds.indexing.errors import LimitError, MapError
-from inbounds.indexing.expr import ONE, ZERO, Expr, replace_atoms, variable
+from inbounds.indexing.expr import ONE, ZERO, Division, Expr, atoms_of, replace_atoms, variable
 
 _MAX_CASES = 300  # of elements that no guess so far accounts for
 
@@ -47,6 +48,7 @@ def find_gap(
             (Tier.INTERVALS, lambda: Holds(Tier.INTERVALS) if cover.elements.known_empty else None),
             (Tier.STRUCTURE, cover.count),
             (Tier.ENUMERATION, cover.enumerate),
+            (Tier.STRUCTURE, cover.by_digits),
             (Tier.STRUCTURE, lambda: cover.invert(clamp=False)),
             (Tier.ELIMINATION, cover.probe),
             (Tier.STRUCTURE, lambda: cover.invert(clamp=True)),
@@ -141,6 +143,16 @@ class _Cover:
         corner = [range(min(extent.constant, len(written) + 1)) for extent in self._shape]
         gap = next((element for element in itertools.product(*corner) if element not in written), None)
         return Holds(Tier.ENUMERATION) if gap is None else Counterexample({}, Tier.ENUMERATION, element=gap)
+
+    def by_digits(self) -> Answer | None:
+        if len(self._footprints) != 1 or not any(isinstance(each, Division) for each in atoms_of(self._exprs)):
+            return None
+        linear = in_digits(self._footprints[0])
+        if linear is None:
+            return None
+        cover = _Cover([linear], self._shape, self._sizes, self._deadline, self._last)
+        answer = cover.count() or cover.invert(clamp=False)
+        return answer if isinstance(answer, Holds) else None
 
     def invert(self, clamp: bool) -> Answer | None:
         """Guess each element's writer in each footprint, and look for an element at which every guess fails."""

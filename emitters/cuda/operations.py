@@ -77,6 +77,7 @@ _FLOAT = {
     "maximum": "maximum({0}, {1})",
     "minimum": "minimum({0}, {1})",
     "clamp": "minimum(maximum({1}, {0}), {2})",
+    "coarse-tanh": "coarse_tanh({0})",
     "fma": "fma{f}({0}, {1}, {2})",
 }
 _COMPLEX = {**_ORDERED, **_FIELD, "real": "{0}.re", "imag": "{0}.im", "abs": "hypot{f}({0}.re, {0}.im)"}

@@ -49,7 +49,8 @@ def elementwise(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Ope
     element = op.array.element
     attributes = {key: op.attributes[key] for key in _PASSED_ON if op.attributes.get(key)}
     wide = [widened(e.b, operand) for operand in operands]
-    result = e.b.compute(op.opcode, *wide, result=arithmetic_type(element), name=op.name, **attributes)
+    opcode = "coarse-tanh" if op.opcode == "tanh" and element is ElementType.BF16 else op.opcode
+    result = e.b.compute(opcode, *wide, result=arithmetic_type(element), name=op.name, **attributes)
     return result if element in _STAY_WIDE else e.b.convert(result, element)
 
 

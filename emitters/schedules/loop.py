@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Instruction, post_order
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE
@@ -16,53 +17,72 @@ from inbounds.emitters.schedules.job import Job, Scheduled
 from inbounds.indexing.expr import Expr, delinearize, linearize
 
 _FEWEST_ELEMENTS_FOR_VECTORS = 1024
+_COPIES = 1
+_MANY_THREADS = 8192
 
 Outputs = Mapping[Instruction, ir.Buffer]
 
 
-def schedule(job: Job) -> Scheduled:
-    kernel = fill(job, job.outputs)
+class Planes(NamedTuple):
+    """`count` elements that are neighbours in an input lie `distance` apart in the outputs."""
+
+    count: int
+    distance: int
+
+
+def schedule(job: Job, planes: Planes | None = None) -> Scheduled:
+    kernel = fill(job, job.outputs, planes=planes)
     return Scheduled(kernel.schedule, kernel.reason, [kernel])
 
 
-def fill(job: Job, outputs: Outputs, name: str = "loop") -> ir.Kernel:
+def fill(job: Job, outputs: Outputs, name: str = "loop", planes: Planes | None = None) -> ir.Kernel:
     """A kernel that writes arrays of one size into their buffers."""
-    shape = next(iter(outputs)).array.dimensions
-    size = next(iter(outputs)).array.size
+    shape, size = next(iter(outputs)).array.dimensions, next(iter(outputs)).array.size
     fused = post_order(outputs, lambda node: () if node in job.inputs else node.operands)
     streamed = [job.inputs[node] for node in fused if node in job.inputs and 2 * node.array.size > size]
     lanes = memory.widest_lanes(*outputs.values(), *streamed) if size >= _FEWEST_ELEMENTS_FOR_VECTORS else 1
-    vectors = -(-size // lanes)
-    b, e = start_flat(job, vectors)
-    with each_item(b, vectors) as item:
-        first = item * lanes
-        places = [_coordinates(b, first + lane, shape, labelled=not lane) for lane in range(lanes)]
-        whole = [at_most(first + lanes, size)]
+    lanes = memory.dividing_lanes(planes.distance, lanes) if planes else lanes
+    count, distance = planes or Planes(_vectors_per_thread(job, size // lanes), ir.WARP * lanes)
+    distance = distance if count > 1 else lanes
+    items = -(-size // (count * distance)) * distance // lanes
+    b, e = start_flat(job, items)
+    with each_item(b, items) as item:
+        start = item // (distance // lanes) * count * distance + item % (distance // lanes) * lanes
+        firsts = [start + k * distance for k in range(count)]
+        vectors = [
+            [_coordinates(b, first + lane, shape, labelled=not lane) for lane in range(lanes)] for first in firsts
+        ]
+        whole = [at_most(firsts[-1] + lanes, size)]
         if lanes > 1 and shape[-1] >= ir.WARP * lanes and any(_reads_by_coordinates(job, n) for n in fused):
             # In a long row, nearly every vector lies inside the row, and clear of any padding.
-            *row, column = places[0]
-            places = [(*row, column + lane) for lane in range(lanes)]
-            whole = [at_most(column + lanes, shape[-1]), *_clear_of_padding(e, outputs, shape, places)]
+            vectors = [[(*row, column + lane) for lane in range(lanes)] for (*row, column), *_ in vectors]
+            for places in vectors:
+                whole += [below(places[-1][-1], shape[-1]), *_clear_of_padding(e, outputs, shape, places)]
+        if planes:  # asked for together, they share their loads
+            vectors = [[place for places in vectors for place in places]]
 
         def edge() -> None:
-            with b.loop(lanes, "lane") as lane, b.when(below(first + lane, size)):
-                store_all(e, outputs, shape, [_coordinates(b, first + lane, shape)])
+            with b.loop(count, "vector") as vector, b.loop(lanes, "lane") as lane:
+                index = start + vector * distance + lane
+                with b.when(below(index, size)):
+                    store_all(e, outputs, shape, [_coordinates(b, index, shape)])
 
-        b.choose(whole, lambda: store_all(e, outputs, shape, places), edge)
-    reason = (
-        f"each thread computes {lanes} consecutive elements"
-        if lanes > 1
-        else "each thread computes one element"
-    )
+        b.choose(whole, lambda: store_all(e, outputs, shape, *vectors), edge)
+    reason = f"each thread computes {lanes} consecutive element{'s' * (lanes > 1)}"
+    reason += f" in {count} places, {distance} apart" * (count > 1)
     return b.finish(name, fills=tuple(outputs.values()), schedule="loop", reason=reason)
 
 
-def store_all(e: Elements, outputs: Outputs, shape: Sequence[int], places: Sequence[Point]) -> None:
-    """Computes and writes each output at the elements that are as far along as `places` are in `shape`."""
-    points = {root: reshaped(e.b, places, shape, root.array.dimensions) for root in outputs}
-    values = {root: e.at(root, points[root]) for root in outputs}
-    for root, buffer in outputs.items():
-        memory.write(e.b, buffer, points[root], values[root])
+def _vectors_per_thread(job: Job, vectors: int) -> int:
+    return _COPIES if vectors >= job.device.multiprocessors * _MANY_THREADS else 1
+
+
+def store_all(e: Elements, outputs: Outputs, shape: Sequence[int], *vectors: Sequence[Point]) -> None:
+    """Computes and writes each output at the elements that are as far along as these places are in `shape`."""
+    wanted = [(root, reshaped(e.b, places, shape, root.array.dimensions)) for places in vectors for root in outputs]
+    values = [e.at(root, points) for root, points in wanted]
+    for (root, points), value in zip(wanted, values, strict=True):
+        memory.write(e.b, outputs[root], points, value)
 
 
 def reshaped(

@@ -67,8 +67,8 @@ class Sweep:
         run, others = self.run, self.order[: -len(self.run)]
         run_sizes = [self.sizes[axis] for axis in run]
         with b.when(below(b.thread, active)), b.loop(turns, "turn", unroll=turns) as turn:
-            vector = turn * active + b.thread
-            along = (vector % per_run if others else vector) * self.lanes
+            vector = turn * active + b.thread if others else b.step(turn * active + b.thread, "vector")
+            along = (b.step(vector % per_run, "column") if others else vector) * self.lanes
             within = delinearize(vector // per_run, [self.extents[axis] for axis in others])
             outer = [b.simplify(origin[axis] + at) for axis, at in zip(others, within, strict=True)]
             start = b.simplify(linearize([origin[axis] for axis in run], run_sizes) + along)

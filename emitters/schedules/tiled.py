@@ -33,6 +33,8 @@ _MOST_SHARED_BYTES = 48 * KIB
 _SECTOR = 32
 _SHORTEST_RUN = 8
 _MOST_TURNS = 32
+_MOST_PLANES = 4
+_WORD_PAIR = 8  # bytes
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class _Tiling:
 
 def schedule_or_loop(job: Job) -> Scheduled:
     frontier = _frontier(job) if next(iter(job.outputs)).array.size >= _FEWEST_ELEMENTS else []
+    if planes := next(filter(None, (_planes(job, node) for node in frontier)), None):
+        return loop.schedule(job, planes)
     if tiling := _ragged(job, frontier) or _transposed(job, frontier):
         return Scheduled("tiled", tiling.reason, [_kernel(job, tiling)])
     return loop.schedule(job)
@@ -75,6 +79,18 @@ def _frontier(job: Job) -> list[Instruction]:
         for node in aligned
         if node not in job.inputs and node.operands and not _aligned_operands(job, node)
     ]
+
+
+def _planes(job: Job, node: Instruction) -> loop.Planes | None:
+    """A few interleaved channels are pulled apart in registers."""
+    source = main_source(node, job.inputs)
+    digits = digits_of(source, node.array.size) if source else []
+    for axis, (count, stride) in enumerate(digits[:-1]):
+        distance = math.prod(digit.size for digit in digits[axis + 1 :])
+        is_interleaved = source and stride == source.element_bytes and digits[-1].stride == count * stride
+        if is_interleaved and count <= _MOST_PLANES and digits[-1].size >= ir.WARP:
+            return loop.Planes(count, distance) if distance * node.array.element.bytes % _WORD_PAIR == 0 else None
+    return None
 
 
 def _transposed(job: Job, frontier: Sequence[Instruction]) -> _Tiling | None:

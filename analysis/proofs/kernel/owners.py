@@ -1,6 +1,7 @@
-"""Rules out every race among many accesses at once, by finding each element's owner as a function of it.
+"""Rules out every race among many accesses at once, by finding each element's owner.
 
-The function is a guess. What counts is the check that it names the accessing thread at every access.
+That is a table, if the accesses are few, or else a function. The function is a guess: what counts is the
+check that it names the accessing thread at every access.
 """
 
 from __future__ import annotations
@@ -9,11 +10,33 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from inbounds.analysis.proofs.domains import Footprint
+from inbounds.analysis.proofs.enumeration import Sample, box_of, is_small
 from inbounds.analysis.proofs.inverse import guess_inverse
 from inbounds.analysis.proofs.kernel.patches import Patch, rolled
+from inbounds.analysis.proofs.verdict import Deadline
+from inbounds.indexing.domain import Domain
 from inbounds.indexing.expr import ZERO, Expr, replace_atoms, substitute_all, variable
 
 _GUESSES = 2
+
+
+def have_one_owner_by_table(
+    patches: Sequence[Patch], places: Sequence[tuple[Expr, ...]], owner: tuple[Expr, ...], deadline: Deadline
+) -> bool:
+    """True only if equal places have equal owners, even without the tests of any other variable."""
+    owners: dict[tuple[int, ...], tuple[int, ...]] = {}
+    for patch, place in zip(patches, places, strict=True):
+        exprs = (*place, *owner)
+        hull, names = patch.unrolled.hull(*exprs), frozenset().union(*[each.variables for each in exprs])
+        box = {name: values for name, values in (box_of(hull, *exprs) or {}).items() if name in names}
+        if box.keys() != names or not is_small(box):
+            return False
+        guards = [guard for guard in hull.guards if guard.variables <= names]
+        sample = Sample(Domain({n: (v.start, v.stop - 1) for n, v in box.items()}, guards), box, exprs, deadline)
+        rows = ((row[: len(place)], row[len(place) :]) for row in sample.rows())
+        if not sample.is_whole or any(owners.setdefault(at, who) != who for at, who in rows):
+            return False
+    return True
 
 
 def have_one_owner(

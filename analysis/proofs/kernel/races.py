@@ -12,7 +12,7 @@ from inbounds.analysis.proofs.domains import Footprint
 from inbounds.analysis.proofs.kernel import promises
 from inbounds.analysis.proofs.kernel.dependence import Dependence
 from inbounds.analysis.proofs.kernel.findings import HOLDS, Finding
-from inbounds.analysis.proofs.kernel.owners import have_one_owner
+from inbounds.analysis.proofs.kernel.owners import have_one_owner, have_one_owner_by_table
 from inbounds.analysis.proofs.kernel.patches import Patch, patch_of, rolled
 from inbounds.analysis.proofs.kernel.phases import Meeting, meetings
 from inbounds.analysis.proofs.kernel.scope import BLOCK, THREAD, WARP_NUMBER, Region, by_cases
@@ -131,6 +131,8 @@ class _Judge:
         places, assumptions = self._places(patches, rivals)
         if have_one_owner(patches, places, rivals.owner, self._shared(patches, meeting, rivals)):
             return Finding(Holds(Tier.STRUCTURE), assumptions=assumptions)
+        if have_one_owner_by_table(patches, places, rivals.owner, self.deadline):
+            return Finding(Holds(Tier.ENUMERATION), assumptions=assumptions)
         return None
 
     def _pair(self, pair: tuple[Patch, Patch], meeting: Meeting, rivals: _Rivals) -> Finding:

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from inbounds.analysis.kernel import ir
+from inbounds.analysis.proofs.radix import cut_as_guarded
 from inbounds.analysis.proofs.search import always_within
 from inbounds.analysis.proofs.verdict import (
     Answer,
@@ -173,7 +174,12 @@ class Scope:
 
     def implies(self, slack: Expr) -> bool:
         """True only if the cheap tiers prove `slack >= 0`."""
-        return self.domain.is_nonnegative(slack) or self.domain.is_nonnegative(self.domain.simplify(slack))
+        domain = self.domain
+        return (
+            domain.is_nonnegative(slack)
+            or domain.is_nonnegative(cut_as_guarded(slack, domain))
+            or domain.is_nonnegative(domain.simplify(slack))
+        )
 
     def always_within(self, expr: Expr, low: ExprLike, high: ExprLike, deadline: Deadline) -> Answer:
         if isinstance(low, int) and isinstance(high, int):

@@ -24,6 +24,16 @@ template <class T> INLINE T minimum(T a, T b) {
   return a == b ? bitcast<T>(bitcast<Bits<T>>(a) | bitcast<Bits<T>>(b)) : a < b || a != a ? a : b;
 }
 
+// Its relative error is at most 2^-11, an eighth of what rounding to bf16 may add.
+INLINE f32 coarse_tanh(f32 x) {
+#if __CUDA_ARCH__ >= 750
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return tanhf(x);
+#endif
+}
+
 // An integer that orders -NaN < -inf < -0 < +0 < inf < NaN.
 INLINE s32 total_order(f32 x) { return bitcast<s32>(x) ^ s32(u32(bitcast<s32>(x) >> 31) >> 1); }
 INLINE s64 total_order(f64 x) { return bitcast<s64>(x) ^ s64(u64(bitcast<s64>(x) >> 63) >> 1); }
