@@ -20,7 +20,13 @@ from scatters import POINTS, Point
 
 import inbounds
 
-_TYPES = {"f16": torch.half, "bf16": torch.bfloat16, "f32": torch.float, "f64": torch.double, "s32": torch.int}
+_TYPES = {
+    "f16": torch.half,
+    "bf16": torch.bfloat16,
+    "f32": torch.float,
+    "f64": torch.double,
+    "s32": torch.int,
+}
 
 
 def arguments(point: Point) -> tuple[torch.Tensor, torch.Tensor]:
@@ -67,7 +73,9 @@ def measure(point: Point, program: inbounds.Program) -> dict[str, float]:
     if point.indices != "outside":
         row["eager"] = timing.time_torch(partial(with_torch, point, *tensors))
     torch.cuda.empty_cache()
-    row["xla"] = timing.time_jax(partial(jax.jit(partial(with_jax, point)), *map(jax.dlpack.from_dlpack, tensors)))
+    row["xla"] = timing.time_jax(
+        partial(jax.jit(partial(with_jax, point)), *map(jax.dlpack.from_dlpack, tensors))
+    )
     return row
 
 
@@ -87,9 +95,14 @@ def main() -> int:
         is_slow = ours > peer / 0.8 + 15 * (peer < 50)
         slow += is_slow
         times = "  ".join(f"{name} {time:.0f}" for name, time in row.items())
-        print(f"{point!s:52} {program.plan.fusions[-1].schedule:8} {peer / ours:7.2f}x  {times}", "SLOW" * is_slow)
+        print(
+            f"{point!s:52} {program.plan.fusions[-1].schedule:8} {peer / ours:7.2f}x  {times}",
+            "SLOW" * is_slow,
+        )
     mean = statistics.geometric_mean(speedups)
-    print(f"{len(rows)} points: {mean:.2f}x the better peer (geometric mean), worst {min(speedups):.2f}x, {slow} slow")
+    print(
+        f"{len(rows)} points: {mean:.2f}x the better peer (geometric mean), worst {min(speedups):.2f}x, {slow} slow"
+    )
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
     return int(slow > 0)

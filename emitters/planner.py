@@ -17,12 +17,12 @@ from inbounds.emitters.fusion.flatten import Graph, flatten, invariants
 from inbounds.emitters.fusion.group import Group, Kind
 from inbounds.emitters.fusion.partition import is_given, partition
 from inbounds.emitters.scatter import choice
-from inbounds.emitters.schedules import reduction, tiled, update
+from inbounds.emitters.schedules import order, reduction, update
 from inbounds.emitters.schedules.job import BufferNames, Job, Options, Scheduled
 from inbounds.indexing.expr import Expr, as_expr, variable
 
 _SCHEDULES: Mapping[Kind, Callable[[Job], Scheduled]] = {
-    Kind.LOOP: tiled.schedule_or_loop,
+    Kind.LOOP: order.schedule,
     Kind.REDUCTION: reduction.schedule,
     Kind.SCATTER: choice.schedule,
     Kind.UPDATE: update.schedule,

@@ -145,7 +145,9 @@ class _Cover:
         return Holds(Tier.ENUMERATION) if gap is None else Counterexample({}, Tier.ENUMERATION, element=gap)
 
     def by_digits(self) -> Answer | None:
-        if len(self._footprints) != 1 or not any(isinstance(each, Division) for each in atoms_of(self._exprs)):
+        if len(self._footprints) != 1 or not any(
+            isinstance(each, Division) for each in atoms_of(self._exprs)
+        ):
             return None
         linear = in_digits(self._footprints[0])
         if linear is None:

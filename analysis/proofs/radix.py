@@ -9,7 +9,17 @@ from typing import NamedTuple
 from inbounds.analysis.proofs.domains import Footprint, inequalities
 from inbounds.indexing import guards
 from inbounds.indexing.domain import Domain, Guard
-from inbounds.indexing.expr import ZERO, Atom, Division, Expr, Quotient, Variable, atoms_of, variable, weighted_sum
+from inbounds.indexing.expr import (
+    ZERO,
+    Atom,
+    Division,
+    Expr,
+    Quotient,
+    Variable,
+    atoms_of,
+    variable,
+    weighted_sum,
+)
 
 _MAX_CHANGES = 24
 
@@ -62,7 +72,9 @@ def in_digits(footprint: Footprint) -> Footprint | None:
     """
     footprint = replace(footprint, domain=guards.simplified(footprint.domain, []), owner=())
     for _ in range(_MAX_CHANGES):
-        atoms = [atom for atom in atoms_of([*inequalities(footprint.domain), *footprint.place]) if atom.operands]
+        atoms = [
+            atom for atom in atoms_of([*inequalities(footprint.domain), *footprint.place]) if atom.operands
+        ]
         if not atoms:
             return replace(footprint, domain=guards.simplified(footprint.domain, []))
         counts = _counts(footprint)
@@ -106,11 +118,15 @@ def _changed(footprint: Footprint, atom: Division, counts: dict[str, int]) -> Fo
     return _substituted(footprint, values, {name: counts[high] * base})
 
 
-def _substituted(footprint: Footprint, values: dict[str, Expr], counts: dict[str, int], *more: Guard) -> Footprint:
+def _substituted(
+    footprint: Footprint, values: dict[str, Expr], counts: dict[str, int], *more: Guard
+) -> Footprint:
     box = Domain({name: ends for name, ends in footprint.domain.ranges.items() if name not in values})
     for name, count in counts.items():
         box = box.with_variable(name, 0, count - 1)
     lines = [*(guard.substitute(values) for guard in footprint.domain.guards), *more]
     lines = [guard._replace(expr=box.simplify(guard.expr)) for guard in lines]
     domain = Domain(box.ranges, [guard for guard in lines if not box.implies(guard)])
-    return replace(footprint, domain=domain, place=tuple(box.simplify(at.substitute(values)) for at in footprint.place))
+    return replace(
+        footprint, domain=domain, place=tuple(box.simplify(at.substitute(values)) for at in footprint.place)
+    )

@@ -42,9 +42,11 @@ def follow(
     for name in given.runtime_variables:
         source, ends = given.sources[name], given.domain.ranges[name]
         wanted = [substitute_all(source.coordinates, values) for values in lanes]
-        starts = split(e.at(op.operands[int(source.operand)], wanted), len(lanes))
-        for values, start in zip(lanes, starts, strict=True):
-            values[name] = b.clamped(start, ends.high, "start")
+        distinct = list(dict.fromkeys(wanted))  # lanes that share a start must share its variable
+        loaded = split(e.at(op.operands[int(source.operand)], distinct), len(distinct))
+        starts = {at: b.clamped(start, ends.high, "start") for at, start in zip(distinct, loaded, strict=True)}
+        for values, at in zip(lanes, wanted, strict=True):
+            values[name] = starts[at]
 
     def read(values: dict[str, Expr]) -> Read:
         conditions = [] if op.operands[operand].array.size else [_NEVER]

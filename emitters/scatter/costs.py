@@ -5,25 +5,29 @@ The rates were measured on an H100, and are scaled by the number of multiprocess
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from inbounds.emitters.scatter import grouped, indices, private, sort, target
+from inbounds.analysis.kernel import ir
+from inbounds.emitters.scatter import grouped, indices, private, sort, target, updates
 from inbounds.emitters.scatter.form import Scatter
 
 _MEASURED_MULTIPROCESSORS = 132
 _LAUNCH = 3.0
+_QUEUEING = 8.0  # what the host spends on a launch, which hides behind kernels that take longer
 _BYTES = 2.9e6  # per microsecond, as are the following
 _LONE_ATOMICS = 80e3  # to different sectors
-_FULL_SECTOR_ATOMICS = 45e3
+_FULL_SECTOR_ATOMICS = 50e3
 _ATOMICS_TO_ONE_SECTOR = 30  # if skewed indices are allowed for
 _FEWEST_ATOMICS = 500
 _SHARED_UPDATES = 700e3
-_SORTED_ENTRIES = 60e3  # per pass
-_BISECTION_STEPS = 500e3
+_SORTED_ENTRIES = 70e3  # per pass
+_BISECTION_STEPS = 300e3
 _COMPARISONS = 2e6
-_STEP_LATENCY = 0.05
+_STEP_LATENCY = 0.07
 _SWAP_PENALTY = 4
+_RUNS_BY_CHANCE = 0.9  # the atomics that are left, since indices often repeat without a promise
 _SECTOR = 32
 _RANDOM_READ = 64  # bytes that memory delivers at the least
 
@@ -35,23 +39,34 @@ class Costs:
     def updates(self) -> float:
         s = self.s
         if s.is_unique or s.overwrites:
-            stores = s.expected_entries * self._sectors_per_row(self._bytes) / self._scaled(_LONE_ATOMICS * 2)
-            return (
-                self._copy
-                + _LAUNCH
-                + max(self._stream + self._misses(s.expected_entries, self._bytes), stores)
+            sectors = s.expected_count * self._sectors_per_window(self._bytes)
+            memory = self._stream + self._misses(
+                sectors * (1 if s.overwrites and self._run_bytes >= _SECTOR else 2)
             )
-        return self._atomically(s.expected_entries)
+            return self._copy + _LAUNCH + max(memory, sectors / self._scaled(2 * _LONE_ATOMICS))
+        if updates.padding(s):
+            return self._atomically(s.expected_count, self._stream) + _LAUNCH + 2 * self._rewrite
+        return self._atomically(s.expected_count * self._sectors_per_window(self._width), self._stream)
 
     def banded(self) -> float:
-        return self.updates() + 10
+        s = self.s
+        gathering = self._moving(
+            s.expected_count * (max(s.taps * s.columns * self._bytes, _RANDOM_READ) + _RANDOM_READ)
+        )
+        sectors = s.expected_count * self._sectors_per_window(self._width)
+        time = self._sorting(s.expected_count, 1) + self._atomically(
+            sectors, gathering + 2 * self._rewrite, misses=False
+        )
+        return max(time, 6 * _QUEUEING)
 
     def indices(self) -> float:
         s = self.s
-        if not s.op.attributes["indices_are_sorted"]:
-            return 1.2 * self._atomically(s.expected_entries)
-        reach = indices.stretch(s) * (32 if s.columns == s.lanes else 1)
-        return self._atomically(min(s.expected_entries, s.rows + s.expected_entries // reach))
+        flushes = s.expected_entries * _RUNS_BY_CHANCE
+        if s.op.attributes["indices_are_sorted"]:
+            reach = indices.stretch(s) * (ir.WARP if s.columns == indices.lanes(s) else 1)
+            flushes = min(flushes, s.rows + s.expected_entries / reach)
+        sectors = flushes * (s.columns * self._width + self._spill(s.columns * self._width)) / _SECTOR
+        return self._atomically(sectors, 1.1 * self._stream, misses=not s.is_sorted)
 
     def private(self) -> float:
         s, layout = self.s, private.layout_of(self.s)
@@ -63,21 +78,22 @@ class Costs:
 
     def grouped(self) -> float:
         s, entries = self.s, self.s.expected_entries
-        sorting = (
-            0 if s.is_sorted else sort.passes(s) * (3 * _LAUNCH + entries / self._scaled(_SORTED_ENTRIES))
-        )
-        bisecting = _LAUNCH + s.rows * entries.bit_length() / self._scaled(_BISECTION_STEPS)
+        passes, launches = 0 if s.is_sorted else sort.passes(s), grouped.levels(s) + 2
+        bisecting = s.rows * entries.bit_length() / self._scaled(_BISECTION_STEPS)
         row_bytes = s.columns * self._bytes
-        read = entries * (row_bytes if s.is_sorted else max(row_bytes, _RANDOM_READ))
+        gathering = 1.1 * self._moving(
+            entries * (row_bytes + 4 if s.is_sorted else max(row_bytes, _RANDOM_READ))
+        )
         serial = 0 if s.monoid else entries / s.rows * 10 * _STEP_LATENCY
-        return (
-            sorting
+        time = (
+            self._sorting(entries, passes)
+            + launches * _LAUNCH
             + bisecting
-            + (grouped.levels(s) + 1) * _LAUNCH
-            + 1.1 * self._moving(read)
+            + gathering
             + self._rewrite
             + serial
         )
+        return max(time, (3 * passes + launches) * _QUEUEING)
 
     def inverse(self) -> float:
         s, entries = self.s, self.s.expected_entries
@@ -95,30 +111,48 @@ class Costs:
         each = _STEP_LATENCY * s.expected_entries * (1 + 10 / s.rows)
         return _LAUNCH + max(comparisons, each) + self._rewrite
 
-    def _atomically(self, rows_updated: int) -> float:
-        s = self.s
-        width = 4 if target.needs_accumulator(s) else self._bytes
+    def _sorting(self, items: int, passes: int) -> float:
+        return passes * (3 * _LAUNCH + items / self._scaled(_SORTED_ENTRIES))
+
+    def _atomically(self, sectors: float, reading: float, misses: bool = True) -> float:
+        """The time to copy the operand and update so many of its sectors, while the updates are read."""
+        s, width = self.s, self._width
         native = s.monoid is not None and s.monoid.has_atomic and s.monoid.type.bytes == width
-        sectors = self._sectors_per_row(width)
-        rate = self._scaled(_LONE_ATOMICS if s.columns * width < _SECTOR else _FULL_SECTOR_ATOMICS)
+        rate = self._scaled(_LONE_ATOMICS if self._run_bytes < _SECTOR else _FULL_SECTOR_ATOMICS)
         targets = s.rows * s.columns * width / _SECTOR
-        if rows_updated > 2 * s.rows:
+        if sectors > 2 * targets:
             rate = min(rate, max(_FEWEST_ATOMICS, targets * _ATOMICS_TO_ONE_SECTOR))
-        atomics = rows_updated * sectors / rate * (1 if native else _SWAP_PENALTY)
+        atomics = sectors / rate * (1 if native else _SWAP_PENALTY)
         widening = _LAUNCH + self._moving(8 * s.operands[0].array.size) if width > self._bytes else 0
-        return (
-            self._copy + widening + _LAUNCH + max(atomics, self._stream + self._misses(rows_updated, width))
-        )
+        return self._copy + widening + _LAUNCH + max(atomics, reading + misses * self._misses(2 * sectors))
 
-    def _misses(self, rows_updated: int, width: int) -> float:
-        """The time to read and write back the rows that the cache does not hold."""
+    def _misses(self, sectors: float) -> float:
+        """The time to move the share of some sectors of the output that the cache does not hold."""
         s = self.s
-        missing = max(0, 1 - s.job.device.l2_bytes / 2 / (s.rows * s.columns * width))
-        directions = 1 if s.overwrites and s.columns * width >= _SECTOR else 2
-        return self._moving(directions * missing * rows_updated * max(_SECTOR, s.columns * width))
+        missing = max(0, 1 - s.job.device.l2_bytes / 2 / (s.rows * s.columns * self._width))
+        return self._moving(missing * sectors * _SECTOR)
 
-    def _sectors_per_row(self, width: int) -> float:
-        return max(1, self.s.columns * width / _SECTOR)
+    def _sectors_per_window(self, width: int) -> float:
+        s, run_bytes = self.s, self._run_bytes // self._bytes * width
+        spill = self._spill(width if s.window[-1:] < s.shape[-1:] else run_bytes)
+        return s.taps * s.columns * width / run_bytes * (run_bytes + spill) / _SECTOR
+
+    @staticmethod
+    def _spill(row_bytes: int) -> int:
+        """What the sectors that a row lies in hold besides, on average."""
+        return _SECTOR - math.gcd(row_bytes, _SECTOR)
+
+    @property
+    def _run_bytes(self) -> int:
+        """Of the elements of a window that are adjacent in the output."""
+        s = self.s
+        broken = max((axis for axis, size in enumerate(s.shape) if s.window[axis] < size), default=0)
+        return math.prod(s.window[broken:]) * self._bytes
+
+    @property
+    def _width(self) -> int:
+        """The bytes of an element that is updated atomically."""
+        return 4 if target.needs_accumulator(self.s) else self._bytes
 
     @cached_property
     def _bytes(self) -> int:

@@ -26,9 +26,9 @@ from inbounds.emitters.scatter.teams import Teams, TeamShape
 from inbounds.emitters.schedules.grid import each_item, start_flat
 from inbounds.indexing.expr import Expr, ceildiv, minimum
 
-_STRETCH_PER_MEMBER = 32
-_LONGEST_TOP_LEVEL = 4  # stretches
-_LANES_IN_FLIGHT = 32
+_STRETCH_PER_MEMBER = 16
+_LONGEST_TOP_LEVEL = 8  # stretches
+_LANES_IN_FLIGHT = 16
 
 
 def team_shape(s: Scatter) -> TeamShape:

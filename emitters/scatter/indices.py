@@ -8,7 +8,7 @@ from functools import partial
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import blocks
 from inbounds.emitters.builder import Operands
-from inbounds.emitters.scatter import target
+from inbounds.emitters.scatter import target, updates
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules.job import THREADS, floor_power_of_two
 from inbounds.indexing.expr import Expr, ceildiv
@@ -27,11 +27,17 @@ def obstacle(s: Scatter) -> str | None:
     return "no atomic is wide enough" if s.outputs[0].type.bytes > 8 else None
 
 
+def lanes(s: Scatter) -> int:
+    """A thread's columns. Sorted indices leave few atomics, so then it is the loads that should be wide."""
+    assert s.monoid is not None
+    return s.lanes if s.op.attributes["indices_are_sorted"] else updates.widest_lanes(s, s.monoid.type)
+
+
 def stretch(s: Scatter) -> int:
     """How many entries a thread walks."""
-    vectors = s.columns // s.lanes
+    vectors = s.columns // lanes(s)
     if vectors == 1:
-        return _SCALAR_BATCH if s.lanes == 1 else _BATCH
+        return _SCALAR_BATCH if s.columns == 1 else _BATCH
     even = s.expected_entries * vectors // (s.job.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR)
     return max(2 * _BATCH, min(_LONGEST_STRETCH, floor_power_of_two(even)))
 
@@ -41,13 +47,13 @@ def kernels(s: Scatter) -> list[ir.Kernel]:
 
 
 def _kernel(s: Scatter, buffer: ir.Buffer) -> ir.Kernel:
-    monoid, lanes, length = s.monoid, s.lanes, stretch(s)
+    monoid, width, length = s.monoid, lanes(s), stretch(s)
     assert monoid is not None
-    vectors = s.columns // lanes
+    vectors = s.columns // width
     batch = length if vectors == 1 else _BATCH
     b, e = s.job.start(ceildiv(ceildiv(s.entries, length) * vectors, THREADS))
     item = b.step(b.block * THREADS + b.thread, "i")
-    columns = [item % vectors * lanes + lane for lane in range(lanes)]
+    columns = [item % vectors * width + lane for lane in range(width)]
 
     def flush(key: ir.Operand, total: ir.Operand) -> None:
         with s.row_of(b, key) as row:
@@ -64,7 +70,7 @@ def _kernel(s: Scatter, buffer: ir.Buffer) -> ir.Kernel:
         return current, total
 
     key, total = b.fold(
-        length // batch, "turn", (ir.Constant(s.counter, s.rows), monoid.identity), walk, (1, lanes)
+        length // batch, "turn", (ir.Constant(s.counter, s.rows), monoid.identity), walk, (1, width)
     )
     if vectors == 1:  # neighbouring threads have neighbouring stretches, so a run goes on through the warp
         starts, (total,) = blocks.reduce_runs(b, key, (total,), partial(monoid.combine, b))

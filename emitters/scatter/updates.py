@@ -68,7 +68,7 @@ def _adds_vectors(s: Scatter) -> bool:
     return adds_floats and s.job.device.capability >= 90
 
 
-def _lanes(s: Scatter, element: ElementType, spare: int) -> int:
+def widest_lanes(s: Scatter, element: ElementType, spare: int = 0) -> int:
     """Atomics on single elements coalesce only if neighbouring threads take neighbouring elements."""
     opcode = s.monoid.opcode if s.monoid and s.monoid.type is element else None
     wide = s.is_unique or s.overwrites or opcode in ("minimum", "maximum") or (opcode and _adds_vectors(s))
@@ -91,7 +91,7 @@ def _kernel(s: Scatter, order: ir.Buffer | None, *buffers: ir.Buffer) -> ir.Kern
         extent + whole.constant - size
         for extent, whole, size in zip(s.window, buffers[0].shape, s.shape, strict=True)
     )
-    lanes = _lanes(s, buffers[0].type, math.prod(window) - math.prod(s.window))
+    lanes = widest_lanes(s, buffers[0].type, math.prod(window) - math.prod(s.window))
     vectors = math.prod(window) // lanes
     across = -(-vectors // _turns(s, vectors, lanes * buffers[0].type.bytes))
     firsts = range(0, vectors, across)

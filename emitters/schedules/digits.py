@@ -6,9 +6,10 @@ This only steers the choice of a schedule. It is measured on the indexing map, a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
+from inbounds.analysis.access_cost import SECTOR_BYTES, sectors
 from inbounds.analysis.hlo.module import Instruction, post_order
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE
 from inbounds.emitters.elements.movement import operand_map
@@ -56,6 +57,16 @@ def main_source(node: Instruction, stored: Container[Instruction]) -> Source | N
     offset: Expr = linearize(point, node.array.dimensions)
     width = node.array.element.bytes
     return Source(width, lambda index: offset.evaluate({_INDEX: index}) * width)
+
+
+def efficiency(source: Source, requests: Iterable[Iterable[int]]) -> float:
+    """The share of the fetched bytes that is wanted, if each request reads at some linear indices at once."""
+    wanted = fetched = 0
+    for indices in requests:
+        addresses = list({abs(source.address(index)) for index in indices})  # padding lies before 0
+        wanted += len(addresses) * source.element_bytes
+        fetched += sectors(addresses, source.element_bytes) * SECTOR_BYTES
+    return wanted / fetched
 
 
 def digits_of(source: Source, size: int) -> list[Digit]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Instruction, post_order
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE
-from inbounds.analysis.kernel import ir
+from inbounds.analysis.kernel import ir, walk
 from inbounds.emitters import memory
 from inbounds.emitters.builder import Condition, KernelBuilder, Point, at_most, below
 from inbounds.emitters.elements.emitter import Elements
@@ -17,14 +19,13 @@ from inbounds.emitters.schedules.job import Job, Scheduled
 from inbounds.indexing.expr import Expr, delinearize, linearize
 
 _FEWEST_ELEMENTS_FOR_VECTORS = 1024
-_COPIES = 1
-_MANY_THREADS = 8192
+_SCATTERED_LANES = 4
 
 Outputs = Mapping[Instruction, ir.Buffer]
 
 
 class Planes(NamedTuple):
-    """`count` elements that are neighbours in an input lie `distance` apart in the outputs."""
+    """Elements that share their loads lie in `count` planes of the outputs, `distance` apart."""
 
     count: int
     distance: int
@@ -37,52 +38,59 @@ def schedule(job: Job, planes: Planes | None = None) -> Scheduled:
 
 def fill(job: Job, outputs: Outputs, name: str = "loop", planes: Planes | None = None) -> ir.Kernel:
     """A kernel that writes arrays of one size into their buffers."""
-    shape, size = next(iter(outputs)).array.dimensions, next(iter(outputs)).array.size
+    size = next(iter(outputs)).array.size
     fused = post_order(outputs, lambda node: () if node in job.inputs else node.operands)
     streamed = [job.inputs[node] for node in fused if node in job.inputs and 2 * node.array.size > size]
     lanes = memory.widest_lanes(*outputs.values(), *streamed) if size >= _FEWEST_ELEMENTS_FOR_VECTORS else 1
     lanes = memory.dividing_lanes(planes.distance, lanes) if planes else lanes
-    count, distance = planes or Planes(_vectors_per_thread(job, size // lanes), ir.WARP * lanes)
-    distance = distance if count > 1 else lanes
+    build = partial(
+        _kernel, job, outputs, name, any(_reads_by_coordinates(job, node) for node in fused), planes
+    )
+    kernel = build(lanes)
+    widths = {each.access.lanes for each in walk.accesses(kernel.body) if each.access.buffer in streamed}
+    # Single loads coalesce across threads, and the more lanes a thread has, the further apart those are.
+    return build(_SCATTERED_LANES) if widths == {1} and lanes == 2 * _SCATTERED_LANES else kernel
+
+
+def _kernel(
+    job: Job, outputs: Outputs, name: str, needs_coordinates: bool, planes: Planes | None, lanes: int
+) -> ir.Kernel:
+    shape, size = next(iter(outputs)).array.dimensions, next(iter(outputs)).array.size
+    count, distance = planes or Planes(1, lanes)
     items = -(-size // (count * distance)) * distance // lanes
     b, e = start_flat(job, items)
     with each_item(b, items) as item:
         start = item // (distance // lanes) * count * distance + item % (distance // lanes) * lanes
         firsts = [start + k * distance for k in range(count)]
         vectors = [
-            [_coordinates(b, first + lane, shape, labelled=not lane) for lane in range(lanes)] for first in firsts
+            [_coordinates(b, first + lane, shape, labelled=not lane) for lane in range(lanes)]
+            for first in firsts
         ]
         whole = [at_most(firsts[-1] + lanes, size)]
-        if lanes > 1 and shape[-1] >= ir.WARP * lanes and any(_reads_by_coordinates(job, n) for n in fused):
+        if lanes > 1 and shape[-1] >= ir.WARP * lanes and needs_coordinates:
             # In a long row, nearly every vector lies inside the row, and clear of any padding.
             vectors = [[(*row, column + lane) for lane in range(lanes)] for (*row, column), *_ in vectors]
             for places in vectors:
                 whole += [below(places[-1][-1], shape[-1]), *_clear_of_padding(e, outputs, shape, places)]
-        if planes:  # asked for together, they share their loads
-            vectors = [[place for places in vectors for place in places]]
 
         def edge() -> None:
-            with b.loop(count, "vector") as vector, b.loop(lanes, "lane") as lane:
-                index = start + vector * distance + lane
+            with b.loop(count, "plane") as plane, b.loop(lanes, "lane") as lane:
+                index = start + plane * distance + lane
                 with b.when(below(index, size)):
                     store_all(e, outputs, shape, [_coordinates(b, index, shape)])
 
-        b.choose(whole, lambda: store_all(e, outputs, shape, *vectors), edge)
+        b.choose(whole, lambda: store_all(e, outputs, shape, list(chain(*vectors))), edge)
     reason = f"each thread computes {lanes} consecutive element{'s' * (lanes > 1)}"
-    reason += f" in {count} places, {distance} apart" * (count > 1)
+    reason += f" in {count} planes, {distance} apart" * (count > 1)
     return b.finish(name, fills=tuple(outputs.values()), schedule="loop", reason=reason)
 
 
-def _vectors_per_thread(job: Job, vectors: int) -> int:
-    return _COPIES if vectors >= job.device.multiprocessors * _MANY_THREADS else 1
-
-
-def store_all(e: Elements, outputs: Outputs, shape: Sequence[int], *vectors: Sequence[Point]) -> None:
-    """Computes and writes each output at the elements that are as far along as these places are in `shape`."""
-    wanted = [(root, reshaped(e.b, places, shape, root.array.dimensions)) for places in vectors for root in outputs]
-    values = [e.at(root, points) for root, points in wanted]
-    for (root, points), value in zip(wanted, values, strict=True):
-        memory.write(e.b, outputs[root], points, value)
+def store_all(e: Elements, outputs: Outputs, shape: Sequence[int], places: Sequence[Point]) -> None:
+    """Computes and writes each output at the elements that are as far along as `places` are in `shape`."""
+    points = {root: reshaped(e.b, places, shape, root.array.dimensions) for root in outputs}
+    values = {root: e.at(root, points[root]) for root in outputs}
+    for root, buffer in outputs.items():
+        memory.write(e.b, buffer, points[root], values[root])
 
 
 def reshaped(

@@ -14,6 +14,17 @@ from inbounds.analysis.kernel import ir
 from inbounds.emitters.builder import Condition, KernelBuilder, Point, below
 from inbounds.indexing.expr import Expr, as_expr, delinearize, linearize, minimum
 
+_SPARE_CHUNKS = 3
+
+
+class Arrangement(NamedTuple):
+    """In each turn, `across` threads take one of the `chunks` of a run, in each of `down` runs."""
+
+    across: int
+    down: int
+    chunks: int
+    turns: int
+
 
 class Cell(NamedTuple):
     """The lanes that a thread has in one turn of a sweep. Coordinates are in the order of the box's axes."""
@@ -21,7 +32,7 @@ class Cell(NamedTuple):
     local: list[Point]  # within the tile
     place: list[Point]  # within the tensor
     clamped: list[Point]  # like `place`, but always inside the tensor
-    in_tile: Condition
+    in_tile: list[Condition]
     in_tensor: list[Condition]
 
 
@@ -49,10 +60,28 @@ class Sweep:
         """No vector this long lies across the edge of a tile or of the tensor."""
         return math.gcd(self.run_length, math.prod(self.sizes[axis] for axis in self.run))
 
-    def active(self, threads: int) -> int:
-        """Whole runs per turn, if one fits: then a thread stays in its column, and computes it only once."""
-        per_run = self.run_length // self.lanes
-        return threads - threads % per_run if per_run <= threads else threads
+    @property
+    def runs(self) -> int:
+        return math.prod(self.extents) // self.run_length
+
+    def arrangement(self, threads: int) -> Arrangement:
+        """The one with the fewest turns. A thread stays in a few columns, so it computes each only once."""
+        vectors = self.run_length // self.lanes
+        fewest = -(-vectors // threads)
+        counts = [n for n in range(fewest, fewest + _SPARE_CHUNKS) if n == fewest or vectors >= n * ir.WARP]
+        options = []
+        for chunks in counts:
+            across = -(-vectors // chunks)
+            across = -(-across // ir.WARP) * ir.WARP if 2 * across > threads else across
+            down = min(self.runs, threads // across)
+            options.append(Arrangement(across, down, chunks, chunks * -(-self.runs // down)))
+        return min(options, key=lambda option: option.turns)
+
+    def first_warp(self, threads: int) -> list[Point]:
+        """Where in the tile each thread of the first warp starts."""
+        across, down, *_ = self.arrangement(threads)
+        places = [divmod(thread, across) for thread in range(min(ir.WARP, across * down))]
+        return [self.local(as_expr(run * self.run_length + column * self.lanes)) for run, column in places]
 
     def local(self, position: Expr) -> Point:
         """The coordinates in the tile of the element that is this far along the sweep."""
@@ -62,14 +91,14 @@ class Sweep:
 
     @contextmanager
     def cells(self, b: KernelBuilder, origin: Point) -> Iterator[Cell]:
-        vectors, active = math.prod(self.extents) // self.lanes, self.active(b.threads)
-        turns, per_run = -(-vectors // active), self.run_length // self.lanes
+        across, down, chunks, turns = self.arrangement(b.threads)
         run, others = self.run, self.order[: -len(self.run)]
         run_sizes = [self.sizes[axis] for axis in run]
-        with b.when(below(b.thread, active)), b.loop(turns, "turn", unroll=turns) as turn:
-            vector = turn * active + b.thread if others else b.step(turn * active + b.thread, "vector")
-            along = (b.step(vector % per_run, "column") if others else vector) * self.lanes
-            within = delinearize(vector // per_run, [self.extents[axis] for axis in others])
+        with b.when(below(b.thread, across * down)), b.loop(turns, "turn", unroll=turns) as turn:
+            column = b.step(turn % chunks * across + b.thread % across, "column")
+            row = b.step(turn // chunks * down + b.thread // across, "row")
+            along = column * self.lanes
+            within = delinearize(row % self.runs, [self.extents[axis] for axis in others])
             outer = [b.simplify(origin[axis] + at) for axis, at in zip(others, within, strict=True)]
             start = b.simplify(linearize([origin[axis] for axis in run], run_sizes) + along)
             last = math.prod(run_sizes) - self.lanes
@@ -87,7 +116,7 @@ class Sweep:
                     minimum(start // self.lanes, last // self.lanes) * self.lanes,
                     run_sizes,
                 ),
-                below(vector, vectors),
+                [below(along, self.run_length), below(row, self.runs)],
                 [below(start, last + 1), *map(below, outer, ends)],
             )
 
@@ -115,8 +144,7 @@ def least_conflicts(write: Sweep, read: Sweep, element_bytes: int, threads: int)
     strides = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
 
     def positions(sweep: Sweep) -> list[int]:
-        vectors = min(ir.WARP, sweep.active(threads), math.prod(extents) // sweep.lanes)
-        return [linearize(sweep.local(as_expr(k * sweep.lanes)), extents).constant for k in range(vectors)]
+        return [linearize(point, extents).constant for point in sweep.first_warp(threads)]
 
     written, wanted = positions(write), positions(read)
     vector_bytes = min(ir.WIDEST_ACCESS, read.lanes * element_bytes)

@@ -32,7 +32,9 @@ def have_one_owner_by_table(
         if box.keys() != names or not is_small(box):
             return False
         guards = [guard for guard in hull.guards if guard.variables <= names]
-        sample = Sample(Domain({n: (v.start, v.stop - 1) for n, v in box.items()}, guards), box, exprs, deadline)
+        sample = Sample(
+            Domain({n: (v.start, v.stop - 1) for n, v in box.items()}, guards), box, exprs, deadline
+        )
         rows = ((row[: len(place)], row[len(place) :]) for row in sample.rows())
         if not sample.is_whole or any(owners.setdefault(at, who) != who for at, who in rows):
             return False
