@@ -6,7 +6,7 @@ from bisect import insort
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from inbounds.analysis.kernel.plan import Branch, Copy, Launch, Place, Step, While
+from inbounds.analysis.kernel.plan import Branch, Choice, Copy, Launch, Place, Step, While, rewritten
 from inbounds.indexing.expr import Expr, as_expr, ceildiv
 
 _ALIGNMENT = 256  # whole cache lines, as cudaMalloc gives
@@ -53,15 +53,12 @@ def relocated(steps: Sequence[Step], places: Mapping[int, Place]) -> tuple[Step,
                     step, source=places[step.source.allocation], target=places[step.target.allocation]
                 )
             case While():
-                flag = places[step.flag.allocation]
-                return While(relocated(step.condition, places), flag, relocated(step.body, places))
+                return replace(step, flag=places[step.flag.allocation])
             case Branch():
-                return Branch(
-                    places[step.selector.allocation], tuple(relocated(b, places) for b in step.branches)
-                )
+                return replace(step, selector=places[step.selector.allocation])
         return step
 
-    return tuple(map(moved, steps))
+    return rewritten(steps, lambda step: [moved(step)])
 
 
 def _record(steps: Sequence[Step], spans: dict[int, list[int]], time: int) -> int:
@@ -82,6 +79,8 @@ def _record(steps: Sequence[Step], spans: dict[int, list[int]], time: int) -> in
                 touch(step.selector)
                 for branch in step.branches:
                     time = _record(branch, spans, time)
+            case Choice():
+                time = _record([each for option in step.options for each in option], spans, time)
             case While():
                 start = time
                 time = _record(step.condition, spans, time)

@@ -73,6 +73,8 @@ class _Scope:
 class KernelBuilder:
     """Schedules state indices as exact expressions. They are simplified and lowered as they are used."""
 
+    narrow_opcodes: tuple[str, ...] = ()  # those that are done in f16 and bf16, if the operands are
+
     def __init__(
         self, grid: ExprLike, threads: int, sizes: Sequence[ir.Size] = (),
         index_types: tuple[ElementType, ...] = ir.INDEX_TYPES,

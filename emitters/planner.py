@@ -12,18 +12,19 @@ from inbounds.analysis.kernel import ir, plan
 from inbounds.analysis.kernel.device import H100, Device
 from inbounds.emitters import allocation
 from inbounds.emitters.builder import identifier
-from inbounds.emitters.fusion import rewrites
+from inbounds.emitters.fusion import dots, rewrites
 from inbounds.emitters.fusion.flatten import Graph, flatten, invariants
 from inbounds.emitters.fusion.group import Group, Kind
 from inbounds.emitters.fusion.partition import is_given, partition
 from inbounds.emitters.scatter import choice
-from inbounds.emitters.schedules import order, reduction, update
+from inbounds.emitters.schedules import dot, order, reduction, update
 from inbounds.emitters.schedules.job import BufferNames, Job, Options, Scheduled
 from inbounds.indexing.expr import Expr, as_expr, variable
 
 _SCHEDULES: Mapping[Kind, Callable[[Job], Scheduled]] = {
     Kind.LOOP: order.schedule,
     Kind.REDUCTION: reduction.schedule,
+    Kind.DOT: dot.schedule,
     Kind.SCATTER: choice.schedule,
     Kind.UPDATE: update.schedule,
 }
@@ -32,13 +33,15 @@ _START = as_expr(0)
 
 def plan_module(
     module: Module, device: Device = H100, *, deterministic: bool = False, schedule: str | None = None,
-    leading: Mapping[int, ir.Size] | None = None,
+    leading: Mapping[int, ir.Size] | None = None, triton: bool = False,
 ) -> plan.Plan:  # fmt: skip
     """`leading` makes the first dimension of some parameters a launch argument. It is for the indices and
-    updates of a scatter that reads them row by row; the module's own extent only tunes the kernels."""
+    updates of a scatter that reads them row by row; the module's own extent only tunes the kernels.
+    With `triton`, dots get kernels of tiles."""
     choice.check_name(schedule)
     leading = leading or {}
-    planner = _Planner(Options(device, deterministic, schedule, tuple(dict.fromkeys(leading.values()))))
+    sizes = tuple(dict.fromkeys(leading.values()))
+    planner = _Planner(Options(device, deterministic, schedule, sizes, triton))
     graph = flatten(module.entry, is_entry=True)
     arguments = [
         planner.buffer_for(node, leading.get(number)) for number, node in enumerate(graph.parameters)
@@ -115,7 +118,7 @@ class _Planner:
         """The steps that compute a graph, and the buffers of its results. Only `writable` arguments change."""
         buffers = dict(zip(graph.parameters, arguments, strict=True))
         borrowed = {node for node, buffer in buffers.items() if buffer not in writable}
-        groups = partition(graph)
+        groups = partition(graph, dots.fusions(graph) if self.options.triton else [])
         viewed: dict[Instruction, Instruction] = {}
         last_reader: dict[Instruction, Group | None] = {}
         for group in groups:
@@ -163,19 +166,23 @@ class _Planner:
             return outputs
         inputs = {node: buffers[node] for node in group.inputs}
         scheduled = _SCHEDULES[group.kind](Job(group, inputs, outputs, self.options, self.names))
-        numbers = range(len(self.kernels), len(self.kernels) + len(scheduled.kernels))
-        for number, kernel in zip(numbers, scheduled.kernels, strict=True):
-            self.kernels.append(
-                replace(kernel, name=f"{kernel.name}_{identifier(group.head.name)}_k{number}")
-            )
-            steps.append(plan.Launch(number, tuple(map(self.place, kernel.parameters))))
+        first = len(self.kernels)
+        options = [self._launches(each, group.head) for each in (scheduled.kernels, *scheduled.alternatives)]
+        steps += [plan.Choice(tuple(options))] if scheduled.alternatives else options[0]
         roots, members = (
             tuple(node.name for node in reversed(each)) for each in (group.roots, group.members)
         )
-        self.fusions.append(
-            plan.Fusion(roots, members, group.cut, scheduled.schedule, scheduled.reason, tuple(numbers))
-        )
+        reason = "; ".join([scheduled.reason, *dots.why_plain(group, self.options.triton)])
+        numbers = tuple(range(first, len(self.kernels)))
+        self.fusions.append(plan.Fusion(roots, members, group.cut, scheduled.schedule, reason, numbers))
         return outputs
+
+    def _launches(self, kernels: Sequence[ir.Kernel], head: Instruction) -> tuple[plan.Step, ...]:
+        launches = []
+        for number, kernel in enumerate(kernels, len(self.kernels)):
+            self.kernels.append(replace(kernel, name=f"{kernel.name}_{identifier(head.name)}_k{number}"))
+            launches.append(plan.Launch(number, tuple(map(self.place, kernel.parameters))))
+        return tuple(launches)
 
     def _step(
         self, graph: Graph, group: Group, buffers: Mapping[Instruction, ir.Buffer], dying: set[Instruction],

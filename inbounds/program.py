@@ -61,10 +61,10 @@ class Program:
 
     @cached_property
     def source(self) -> str:
-        """The kernels as CUDA C."""
-        from inbounds.emitters.cuda import print_cuda
+        """The kernels as CUDA C, and after them those of dots as Triton."""
+        from inbounds.emitters.source import print_sources
 
-        return print_cuda(self.plan.kernels)
+        return "\n".join(print_sources(self.plan.kernels).values())
 
     @property
     def scratch_bytes(self) -> int:
@@ -96,7 +96,7 @@ def compile(
     """Plan, prove and compile an HLO or StableHLO module, or fetch it from the disk cache.
 
     `backend` is `cuda`, `host`, `reference`, or `auto` for the first of those that works here.
-    `deterministic` asks for the same bits on every run. `schedule` names one to use wherever it applies.
+    `deterministic` asks for the same bits on every run. `schedule` forces one on every scatter.
     `checked` runs on the host, and raises at the first bad access, data race or undefined behaviour.
     """
     if not isinstance(text, str | Source):
@@ -107,7 +107,7 @@ def compile(
     if compiler is None:
         from inbounds.runtime.reference import Evaluation
 
-        return Program("reference", Evaluation(parse_hlo(to_hlo(source))), partial(make_plan, H100))
+        return Program("reference", Evaluation(parse_hlo(to_hlo(source))), partial(make_plan, H100, False))
     return load_cached((source.text, bool(deterministic), schedule), make_plan, compiler)
 
 
@@ -119,11 +119,14 @@ def load(plan: Plan, backend: str = "auto", *, checked: bool = False, prove: boo
     return _program(_build(plan, compiler, prove), compiler)
 
 
-def load_cached(key: tuple[object, ...], make_plan: Callable[[Device], Plan], compiler: Backend) -> Program:
+def load_cached(
+    key: tuple[object, ...], make_plan: Callable[[Device, bool], Plan], compiler: Backend
+) -> Program:
     """Make a plan only if the cache has none for `key`, whose `repr` must say all that the plan depends on."""
     whole_key = (key, compiler.device, compiler.toolchain, cache.source_digest())
     entry = cache.remembered(
-        whole_key, lambda: pickle.dumps(_build(make_plan(compiler.device), compiler, True))
+        whole_key,
+        lambda: pickle.dumps(_build(make_plan(compiler.device, compiler.has_triton), compiler, True)),
     )
     return _program(pickle.loads(entry), compiler)
 
@@ -153,12 +156,12 @@ def require_ready(plan: Plan, prove: bool = True) -> None:
         require_safe(plan)
 
 
-def _plan(source: Source, deterministic: bool, schedule: str | None, device: Device) -> Plan:
+def _plan(source: Source, deterministic: bool, schedule: str | None, device: Device, triton: bool) -> Plan:
     from inbounds.emitters.planner import plan_module
 
     module = parse_hlo(to_hlo(source))
     require_runnable(module.entry)
-    return plan_module(module, device, deterministic=deterministic, schedule=schedule)
+    return plan_module(module, device, deterministic=deterministic, schedule=schedule, triton=triton)
 
 
 def _build(plan: Plan, compiler: Backend, prove: bool) -> Build:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from inbounds.analysis.proofs import maps
@@ -97,10 +98,12 @@ def _prove_program(
     from inbounds.analysis.hlo.parser import parse_hlo
     from inbounds.analysis.proofs.kernel import CHECKS, prove_plan
     from inbounds.emitters.planner import plan_module
+    from inbounds.runtime import triton
     from inbounds.stablehlo import to_hlo
 
     checks = CHECKS if checks is None else _chosen("check", checks, CHECKS)
-    return prove_plan((planner or plan_module)(parse_hlo(to_hlo(source))), checks=checks, timeout=timeout)
+    planner = planner or partial(plan_module, triton=triton.installed() is not None)
+    return prove_plan(planner(parse_hlo(to_hlo(source))), checks=checks, timeout=timeout)
 
 
 def _deadline(timeout: float | None) -> Deadline:

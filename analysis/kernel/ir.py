@@ -126,12 +126,15 @@ class Access:
     """`lanes` consecutive elements from `offset` on, moved as one word and aligned to it.
 
     `offset` is what runs. `coordinates` name the first element per axis, for proofs and reports.
+    In a kernel of tiles, only the places where all of `mask` holds are touched, and the others read 0.
+    Unlike the arm of an `If`, they still compute the offset and every comparison.
     """
 
     buffer: Buffer
     coordinates: tuple[Expr, ...]
     offset: Index
     lanes: int = 1
+    mask: tuple[Comparison, ...] = ()
 
     @property
     def bytes(self) -> int:
@@ -180,7 +183,8 @@ class Compute:
     """An element-wise HLO op, with HLO's attributes, on each lane; or `fma`, with one rounding; or
     `coarse-tanh`, which is good to 11 bits.
 
-    Floats narrower than f32 only pass through `convert`, `bitcast-convert` (of one width) and `select`.
+    Floats narrower than f32 only pass through `convert`, `bitcast-convert` (of one width) and `select`,
+    and in a kernel of tiles through `add`, `subtract` and `multiply`.
     """
 
     result: Value
@@ -309,6 +313,30 @@ class Assume:
     extents: tuple[Expr, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class TileVariable:
+    """It takes all its values, from 0 to `extent - 1`, at once. That is a power of two."""
+
+    variable: IndexVariable
+    extent: int
+
+
+@dataclass(frozen=True, slots=True)
+class Dot:
+    """Adds to `accumulator`, at each row and column of the tile, a sum of products over `depth`.
+
+    `left` yields a factor from the row and the depth, and `right` one from the depth and the column. Each
+    has its own variable for the depth, and only reads memory. `precision` is for f32 factors.
+    """
+
+    result: Value
+    accumulator: Operand
+    depth: tuple[TileVariable, TileVariable]
+    left: Block
+    right: Block
+    precision: Literal["ieee", "tf32"] = "ieee"
+
+
 Statement = (
     Comment
     | LetIndex
@@ -326,6 +354,7 @@ Statement = (
     | Shuffle
     | Vote
     | Assume
+    | Dot
 )
 
 
@@ -344,6 +373,16 @@ class Size:
     high: int
 
 
+@dataclass(frozen=True, slots=True)
+class Tiles:
+    """In place of a thread's number, a kernel of tiles has a row and a column, and each value is a tensor
+    over them. It has loops, dots and masked scalar accesses; its compiler shares the work among threads."""
+
+    row: TileVariable
+    column: TileVariable
+    stages: int  # turns of a loop whose loads are in flight together
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Kernel:
     """Its arguments are `parameters`, then `sizes`. Names are C identifiers; descriptions are any text."""
@@ -359,6 +398,7 @@ class Kernel:
     resident_blocks: int = 0  # if set, the compiler keeps registers for this many blocks per multiprocessor
     schedule: str = ""
     reason: str = ""  # why that schedule
+    tiles: Tiles | None = None
 
     @property
     def shared_bytes(self) -> int:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from inbounds.analysis.hlo.types import ElementType
@@ -82,6 +82,13 @@ class Branch:
 
 
 @dataclass(frozen=True, slots=True)
+class Choice:
+    """Any one of the options does the work. A backend may time them all, and otherwise takes the first."""
+
+    options: tuple[tuple[Step, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Opaque:
     """An instruction with no kernel. A plan that has one can be proved and printed, but not run."""
 
@@ -90,7 +97,7 @@ class Opaque:
     reason: str
 
 
-Step = Launch | Copy | While | Branch | Opaque
+Step = Launch | Copy | While | Branch | Choice | Opaque
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,16 +128,53 @@ class Plan:
     def opaque(self) -> tuple[Opaque, ...]:
         return tuple(step for step in all_steps(self.steps) if isinstance(step, Opaque))
 
+    def with_steps(self, steps: tuple[Step, ...]) -> Plan:
+        """The same memory under other steps, and only the kernels that those launch."""
+        used = sorted({step.kernel for step in all_steps(steps) if isinstance(step, Launch)})
+        numbers = {old: new for new, old in enumerate(used)}
+        return replace(
+            self,
+            kernels=tuple(self.kernels[number] for number in used),
+            steps=rewritten(
+                steps, lambda s: [replace(s, kernel=numbers[s.kernel]) if isinstance(s, Launch) else s]
+            ),
+            fusions=tuple(
+                replace(each, kernels=tuple(numbers[k] for k in each.kernels if k in numbers))
+                for each in self.fusions
+            ),
+        )
+
+
+def inner_steps(step: Step) -> tuple[tuple[Step, ...], ...]:
+    match step:
+        case While():
+            return step.condition, step.body
+        case Branch(_, sequences) | Choice(sequences):
+            return sequences
+    return ()
+
 
 def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
     """Every step at any depth."""
     for step in steps:
         yield step
-        if isinstance(step, While):
-            yield from all_steps(step.condition + step.body)
-        elif isinstance(step, Branch):
-            for branch in step.branches:
-                yield from all_steps(branch)
+        for inner in inner_steps(step):
+            yield from all_steps(inner)
+
+
+def rewritten(steps: Iterable[Step], rewrite: Callable[[Step], Iterable[Step]]) -> tuple[Step, ...]:
+    """Replaces every step at any depth, the inner ones first."""
+
+    def inside(step: Step) -> Step:
+        inner = tuple(rewritten(each, rewrite) for each in inner_steps(step))
+        match step:
+            case While():
+                return While(inner[0], step.flag, inner[1])
+            case Branch():
+                return Branch(step.selector, inner)
+        return Choice(inner) if inner else step
+
+    return tuple(new for step in steps for new in rewrite(inside(step)))
 
 
 def arrays(tree: Tree) -> Iterator[Array]:

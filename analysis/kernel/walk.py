@@ -16,6 +16,8 @@ def blocks(statement: ir.Statement) -> tuple[ir.Block, ...]:
             return statement.then, statement.otherwise
         case ir.For() | ir.CompareAndSwap():
             return (statement.body,)
+        case ir.Dot():
+            return statement.left, statement.right
     return ()
 
 

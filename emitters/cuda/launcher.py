@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from inbounds.analysis.kernel import ir, walk
-from inbounds.analysis.kernel.plan import Branch, Copy, Launch, Opaque, Place, Plan, Step, While
+from inbounds.analysis.kernel.plan import Branch, Choice, Copy, Launch, Opaque, Place, Plan, Step, While
 from inbounds.emitters.cuda.names import kernel_symbols
 from inbounds.emitters.cuda.printer import pointer_type
 from inbounds.indexing.expr import Atom, Expr, Maximum, Minimum, Product, Quotient, Remainder, Variable
@@ -75,7 +75,7 @@ class Launcher:
         return (f"  {line}" for step in steps for line in self._step(step))
 
     def _step(self, step: Step) -> Iterator[str]:
-        assert not isinstance(step, Opaque)
+        assert not isinstance(step, Choice | Opaque)
         match step:
             case Launch():
                 places = "".join(f"{self._place(place)}, " for place in step.arguments)

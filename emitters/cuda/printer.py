@@ -55,6 +55,7 @@ class KernelPrinter:
     linkage: ClassVar[str] = 'extern "C"'
 
     def __init__(self, kernel: ir.Kernel) -> None:
+        assert kernel.tiles is None, "a kernel of tiles is printed as Triton"
         self.kernel = kernel
 
     def function(self, symbol: str) -> Lines:

@@ -47,6 +47,8 @@ def elementwise(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Ope
     if op.opcode == "select" and operands[1].type is operands[2].type:
         return e.b.compute("select", *operands, name=op.name)
     element = op.array.element
+    if op.opcode in e.b.narrow_opcodes and element in _STAY_WIDE and all(x.type is element for x in operands):
+        return e.b.compute(op.opcode, *operands, name=op.name)
     attributes = {key: op.attributes[key] for key in _PASSED_ON if op.attributes.get(key)}
     wide = [widened(e.b, operand) for operand in operands]
     opcode = "coarse-tanh" if op.opcode == "tanh" and element is ElementType.BF16 else op.opcode

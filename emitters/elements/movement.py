@@ -44,7 +44,9 @@ def follow(
         wanted = [substitute_all(source.coordinates, values) for values in lanes]
         distinct = list(dict.fromkeys(wanted))  # lanes that share a start must share its variable
         loaded = split(e.at(op.operands[int(source.operand)], distinct), len(distinct))
-        starts = {at: b.clamped(start, ends.high, "start") for at, start in zip(distinct, loaded, strict=True)}
+        starts = {
+            at: b.clamped(start, ends.high, "start") for at, start in zip(distinct, loaded, strict=True)
+        }
         for values, at in zip(lanes, wanted, strict=True):
             values[name] = starts[at]
 

@@ -17,6 +17,7 @@ from inbounds.analysis.hlo.types import leaves
 from inbounds.emitters.elements.arithmetic import scalar
 from inbounds.emitters.elements.movement import rearranged
 from inbounds.emitters.fusion import costs
+from inbounds.emitters.fusion.dots import TiledDot
 from inbounds.emitters.fusion.flatten import CONTROL_FLOW, Graph
 from inbounds.emitters.fusion.group import Group, Kind
 from inbounds.emitters.schedules.fold_shape import FoldShape
@@ -62,9 +63,9 @@ class _Demand:
     depth: int = 0
 
 
-def partition(graph: Graph) -> list[Group]:
+def partition(graph: Graph, dots: Sequence[TiledDot] = ()) -> list[Group]:
     """The groups, in an order in which they can run."""
-    return _Partitioner(graph).run()
+    return _Partitioner(graph, dots).run()
 
 
 def is_given(node: Instruction) -> bool:
@@ -73,13 +74,15 @@ def is_given(node: Instruction) -> bool:
 
 
 class _Partitioner:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, dots: Sequence[TiledDot]) -> None:
+        self.graph, self.dots = graph, {each.root: each for each in dots}
         self.opened: list[_Open] = []
         self.uses: defaultdict[Instruction, dict[_Use, _Demand]] = defaultdict(dict)
         self.required = dict.fromkeys(graph.given_roots, "it ends a fusion of the input")
         self.required |= dict.fromkeys(graph.results, "it is a result")
-        stored = set(self.required)
+        for each in dots:
+            self.required |= dict.fromkeys(each.reads, f"tiles of {each.dot.name} are not traced through it")
+        stored = {*self.required, *self.dots}
         for node in graph.nodes:
             if self._is_step(node):
                 self.required |= dict.fromkeys(node.operands, f"{node.name} reads it from memory")
@@ -119,6 +122,8 @@ class _Partitioner:
         elif not leaves(node.shape)[0].size:
             self._open(Kind.LOOP, node, "it is empty").group.roots += wanted
             self._read_from_memory(wanted, None)
+        elif node in self.dots:
+            self._multiply(self.dots[node])
         elif node.opcode == "scatter":
             self._overwrite(Kind.SCATTER, node, "a scatter writes where its indices say")
         else:
@@ -229,6 +234,15 @@ class _Partitioner:
                 else object()
             )
             self._want(operand, _Use(host, index), shape.rows * costs.reads_per_element(node, number), 1)
+
+    def _multiply(self, tiled: TiledDot) -> None:
+        host = self._open(Kind.DOT, tiled.root, f"it is the last that the tiles of {tiled.dot.name} reach")
+        host.group.roots.append(tiled.root)
+        host.group.folds.append(tiled.dot)
+        host.group.members.update(dict.fromkeys(reversed(tiled.members)))
+        for node in tiled.reads:
+            self._want(node, _Use(host, object()), node.array.size, 1)
+        self._read_from_memory([tiled.root], None)
 
     def _overwrite(self, kind: Kind, node: Instruction, cut: str) -> None:
         """Starts a group that fills its outputs from the first operands, and then writes part of them."""

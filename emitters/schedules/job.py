@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ class Options:
     deterministic: bool = False
     schedule: str | None = None  # forces a scatter schedule
     sizes: tuple[ir.Size, ...] = ()
+    triton: bool = False  # whether kernels of tiles can run
 
 
 @dataclass
@@ -63,6 +64,7 @@ class Scheduled(NamedTuple):
     schedule: str
     reason: str
     kernels: list[ir.Kernel]
+    alternatives: Sequence[list[ir.Kernel]] = ()  # each does the same work, and may be faster
 
 
 def ceil_power_of_two(value: int) -> int:

@@ -25,9 +25,9 @@ Outputs = Mapping[Instruction, ir.Buffer]
 
 
 class Planes(NamedTuple):
-    """Elements that share their loads lie in `count` planes of the outputs, `distance` apart."""
+    """`number` elements that are neighbours in an input lie `distance` apart in the outputs."""
 
-    count: int
+    number: int
     distance: int
 
 

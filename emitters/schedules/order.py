@@ -24,9 +24,9 @@ _TILE_BYTES = 32 * KIB  # long runs waste few sectors at their ends
 _MOST_SHARED_BYTES = 48 * KIB
 _SECTOR = 32
 _SHORTEST_RUN = 8
-_LEVEL_ONE_BYTES = 256 * KIB  # what the first-level cache cannot hold
 _MOST_PLANES = 4
 _SAMPLES = (0.1, 0.37, 0.62, 0.9)
+_WORTH_A_TILE = 0.4
 _WORTH_A_PASS = 0.3  # reads that use less of each sector cost more than a second kernel
 _WORD_PAIR = 8  # bytes
 
@@ -79,16 +79,9 @@ def _frontier(job: Job) -> list[Instruction]:
 
 
 def _planes(job: Job, node: Instruction) -> loop.Planes | None:
-    """A few interleaved channels are pulled apart in registers, and a large array that repeats is held there."""
+    """A few interleaved channels are pulled apart in registers."""
     source = main_source(node, job.inputs)
     digits = digits_of(source, node.array.size) if source else []
-    if len(digits) == 2 and not digits[0].stride and digits[1].size * digits[1].stride > _LEVEL_ONE_BYTES:
-        count = math.gcd(digits[0].size, _MOST_PLANES)
-        return (
-            loop.Planes(count, digits[1].size)
-            if count > 1 and digits[1].size % ir.WIDEST_ACCESS == 0
-            else None
-        )
     for axis, (count, stride) in enumerate(digits[:-1]):
         distance = math.prod(digit.size for digit in digits[axis + 1 :])
         is_interleaved = source and stride == source.element_bytes and digits[-1].stride == count * stride
@@ -137,7 +130,7 @@ def _transposed(job: Job, frontier: Sequence[Instruction]) -> Tiling | None:
         start, *(digits[axis].stride for axis in order if axis not in sweep.run), ir.WIDEST_ACCESS
     )
     sweep = replace(sweep, lanes=math.gcd(sweep.widest_lanes, max(1, lanes * apart // ir.WIDEST_ACCESS)))
-    if efficiency(sources[0], _sampled_reads(replace(sweep, lanes=1))) < _WORTH_A_PASS:
+    if efficiency(sources[0], _sampled_reads(replace(sweep, lanes=1))) < _WORTH_A_TILE:
         return None  # the digits describe only the start of this map
     tile = "x".join(map(str, extents))
     reason = (

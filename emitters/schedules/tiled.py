@@ -23,7 +23,7 @@ from inbounds.emitters.schedules.job import THREADS, Job
 from inbounds.emitters.schedules.tile import Sweep, least_conflicts
 from inbounds.indexing.expr import delinearize, linearize
 
-_MANY_TURNS = 32
+_MANY_TURNS = 48
 
 
 @dataclass(frozen=True)

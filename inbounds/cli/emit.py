@@ -1,4 +1,4 @@
-"""`inbounds emit`: a program's kernels as CUDA C, after what was fused, how it runs, and why."""
+"""`inbounds emit`: a program's kernels as CUDA C or Triton, after what was fused, how it runs, and why."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.analysis.kernel.plan import Plan
 from inbounds.cli.planning import add_planning_arguments, plan_from
 from inbounds.cli.streams import print_json, read_file
-from inbounds.emitters.cuda import print_cuda
 from inbounds.emitters.cuda.export import print_export
 from inbounds.emitters.cuda.names import kernel_symbols
 from inbounds.emitters.cuda.spelling import comment
+from inbounds.emitters.source import print_sources
 from inbounds.indexing.errors import ArgumentError
 from inbounds.program import require_ready
 from inbounds.runtime.memory import scratch_bytes
@@ -33,18 +33,23 @@ def run(options: argparse.Namespace) -> int:
     module = parse_hlo(read_file(options.file))
     if options.output is not None:
         require_runnable(module.entry)
+        options.triton = False  # the files build with nvcc alone
     show(plan_from(options, module), options)
     return 0
 
 
 def show(plan: Plan, options: argparse.Namespace) -> None:
     files = [] if options.output is None else _export(plan, Path(options.output))
+    sources = {} if files else print_sources(plan.kernels)
     if options.json:
-        print_json(_document(plan) | ({"files": files} if files else {"source": print_cuda(plan.kernels)}))
+        texts = {"source": sources.get("cuda", ""), "triton_source": sources.get("triton", "")}
+        print_json(_document(plan) | ({"files": files} if files else texts))
     elif files:
         print("\n".join(files))
     else:
-        print("\n".join(comment("\n".join(_summary(plan)))), print_cuda(plan.kernels), sep="\n\n", end="")
+        mark = "//" if "cuda" in sources else "#"
+        summary = "".join(f"{mark}{line.removeprefix('//')}\n" for line in comment("\n".join(_summary(plan))))
+        print(summary, *sources.values(), sep="\n", end="")
 
 
 def _export(plan: Plan, folder: Path) -> list[str]:

@@ -87,6 +87,7 @@ class Backend(Protocol):
 
     name: str
     device: Device  # to plan for
+    has_triton: bool  # whether it runs kernels of tiles
     toolchain: tuple[str, ...]  # everything but the plan that decides the build
 
     def describe(self) -> str: ...
@@ -96,7 +97,7 @@ class Backend(Protocol):
     def load(self, build: Build) -> Executable: ...
 
 
-def median_seconds(call: Callable[[bool], object]) -> float:
+def median_seconds(call: Callable[[bool], object], batch_seconds: float = _BATCH_SECONDS) -> float:
     """Per call, over batches of calls queued back to back. The last of a batch is told to wait for all."""
 
     def batch(calls: int) -> float:
@@ -108,5 +109,5 @@ def median_seconds(call: Callable[[bool], object]) -> float:
     once = batch(1)
     if once > _SLOW_SECONDS:
         return once
-    calls = math.ceil(_BATCH_SECONDS / batch(1))
+    calls = math.ceil(batch_seconds / batch(1))
     return sorted(batch(calls) for _ in range(_BATCHES))[_BATCHES // 2]

@@ -55,7 +55,7 @@ def source_digest() -> str:
     for parent, folders, files in os.walk(Path(__file__).parents[1], followlinks=True):
         folders[:] = sorted(name for name in folders if name.isidentifier() and name != "__pycache__")
         for name in sorted(files):
-            if name.endswith((".py", ".h", ".cuh", ".cpp")):
+            if name.endswith((".py", ".h", ".cuh", ".cpp", ".triton")):
                 with open(os.path.join(parent, name), "rb") as file:
                     digest.update(name.encode() + b"\0" + file.read() + b"\0")
     return digest.hexdigest()

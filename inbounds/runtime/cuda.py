@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from inbounds.analysis.kernel.plan import Plan
+from inbounds.analysis.kernel import ir
+from inbounds.analysis.kernel.plan import Choice, Plan, Step, rewritten
 from inbounds.indexing.errors import BackendError
-from inbounds.runtime import cache, driver, native
+from inbounds.runtime import cache, driver, native, triton
 from inbounds.runtime.backend import Build, CompiledExecutable, Executable, median_seconds
 from inbounds.runtime.launches import Function, Launches, print_launches
 from inbounds.runtime.memory import WORD, Layout, constants_of, host_bytes, packed, round_up
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 NVCC_FLAGS = ("-std=c++17", "-fmad=false", "-Werror=all-warnings")
 _NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_TUNING_SECONDS = 0.002  # in each batch of calls
 
 
 def find_nvcc() -> str | None:
@@ -45,27 +47,56 @@ class CudaBackend:
             "the cuda backend", *f"{native.SHARED_LIBRARY} {native.C_ONLY}".split()
         )
         environment = (os.environ.get(name, "") for name in _NVCC_VARIABLES)
-        self.toolchain = (native.identity(nvcc), self.device.arch, *NVCC_FLAGS, *environment)
+        self.toolchain = (
+            native.identity(nvcc),
+            self.device.arch,
+            *NVCC_FLAGS,
+            *environment,
+            str(triton.installed()),
+        )
+        self.has_triton = triton.installed() is not None
 
     def describe(self) -> str:
         return f"{self.gpu.name}, {self.device.arch}, nvcc {native.version(self._nvcc)[-1]}"
 
     def build(self, plan: Plan) -> Build:
-        with ThreadPoolExecutor(1) as pool:
-            library = pool.submit(self._linker.compile, print_launches(plan))
-            functions = self._functions(plan)
-        return Build.of(plan, (library.result(), functions))
+        with ThreadPoolExecutor() as pool:
+            tiled = {
+                each: pool.submit(triton.compile_tiles, each, self.device)
+                for each in plan.kernels
+                if each.tiles
+            }
+            plain = pool.submit(self._functions, [each for each in plan.kernels if not each.tiles])
 
-    def _functions(self, plan: Plan) -> list[Function]:
+            def functions(chosen: Plan) -> list[Function]:
+                return [
+                    tiled[each].result() if each.tiles else plain.result()[each] for each in chosen.kernels
+                ]
+
+            def built(steps: tuple[Step, ...]) -> Build:
+                chosen = plan.with_steps(steps)
+                return Build.of(chosen, (self._linker.compile(print_launches(chosen)), functions(chosen)))
+
+            def fastest(step: Step) -> Sequence[Step]:
+                if not isinstance(step, Choice):
+                    return [step]
+                return min(
+                    step.options,
+                    key=lambda option: _CudaExecutable(built(option), self.gpu).time_on_any_data(),
+                )
+
+            return built(rewritten(plan.steps, fastest))
+
+    def _functions(self, kernels: Sequence[ir.Kernel]) -> dict[ir.Kernel, Function]:
         from inbounds.emitters.cuda.names import kernel_symbols
         from inbounds.emitters.cuda.printer import dynamic_shared_bytes, print_cuda
 
-        if not plan.kernels:
-            return []
-        source = print_cuda(plan.kernels)
-        cubin = cache.remembered((source, self.toolchain), partial(self._compile, source))
-        named = zip(kernel_symbols(plan.kernels), plan.kernels, strict=True)
-        return [Function(cubin, symbol, each.threads, dynamic_shared_bytes(each)) for symbol, each in named]
+        source = print_cuda(kernels)
+        cubin = cache.remembered((source, self.toolchain), partial(self._compile, source)) if kernels else b""
+        named = zip(kernel_symbols(kernels), kernels, strict=True)
+        return {
+            each: Function(cubin, symbol, each.threads, dynamic_shared_bytes(each)) for symbol, each in named
+        }
 
     def _compile(self, source: str) -> bytes:
         from pycuda.compiler import compile as nvcc
@@ -103,16 +134,12 @@ class _CudaExecutable(CompiledExecutable):
         return self._entries[ordinal]
 
     @contextmanager
-    def _uploaded(
-        self, inputs: Sequence[NDArray[Any]], layout: Layout
-    ) -> Iterator[tuple[Callable[[bool], None], list[int]]]:
-        """A way to run on copies of the inputs, which may wait for the end; and the results' addresses."""
+    def _in_memory(self, layout: Layout) -> Iterator[tuple[Callable[[bool], None], list[int]]]:
+        """A way to run, which may wait for the end; and the addresses of the inputs and results."""
         entry = self.entry(self._gpu.ordinal)
-        lengths = [*(data.size for data in inputs), *layout.result_bytes, layout.scratch_bytes]
-        with self._gpu.active(), self._gpu.borrowed([round_up(count, WORD) for count in lengths]) as bases:
-            for base, data in zip(bases, inputs, strict=False):
-                if data.size:
-                    driver.pycuda().memcpy_htod(base, data)
+        inputs = [layout.lengths[array.allocation] for array in self.signature.inputs]
+        lengths = [round_up(count, WORD) for count in (*inputs, *layout.result_bytes, layout.scratch_bytes)]
+        with self._gpu.active(), self._gpu.borrowed(lengths) as bases:
             addresses = packed([*bases, entry.constants])
 
             def run(wait: bool) -> None:
@@ -120,17 +147,30 @@ class _CudaExecutable(CompiledExecutable):
                 if wait:
                     driver.wait()
 
-            yield run, bases[len(inputs) : -1]
+            yield run, bases[:-1]
 
     def run_on_bytes(self, inputs: Sequence[NDArray[Any]], layout: Layout) -> list[NDArray[Any]]:
-        with self._uploaded(inputs, layout) as (run, bases):
+        with self._in_memory(layout) as (run, bases):
+            _upload(inputs, bases)
             run(True)
             results = list(map(host_bytes, layout.result_bytes))
-            for base, data in zip(bases, results, strict=True):
+            for base, data in zip(bases[len(inputs) :], results, strict=True):
                 if data.size:
                     driver.pycuda().memcpy_dtoh(data, base)
         return results
 
     def benchmark(self, inputs: Sequence[NDArray[Any]], sizes: Sizes) -> float:
-        with self._uploaded(self.as_bytes(inputs), Layout.of(self.outline, sizes)) as (run, _):
+        with self._in_memory(Layout.of(self.outline, sizes)) as (run, bases):
+            _upload(self.as_bytes(inputs), bases)
             return median_seconds(run)
+
+    def time_on_any_data(self) -> float:
+        """The kernels are safe whatever memory holds."""
+        with self._in_memory(Layout.of(self.outline, {})) as (run, _):
+            return median_seconds(run, _TUNING_SECONDS)
+
+
+def _upload(inputs: Sequence[NDArray[Any]], bases: Sequence[int]) -> None:
+    for base, data in zip(bases, inputs, strict=False):
+        if data.size:
+            driver.pycuda().memcpy_htod(base, data)

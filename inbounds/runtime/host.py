@@ -32,6 +32,7 @@ _CHECKED_KINDS = {"parameter": 0, "constant": 0, "result": 1, "scratch": 2}  # `
 class HostBackend:
     name = "host"
     device = H100
+    has_triton = False
 
     def __init__(self, checked: bool = False) -> None:
         self._checked = checked

@@ -16,7 +16,7 @@ from inbounds.analysis.kernel import ir, walk
 from inbounds.analysis.proofs.kernel.scope import BLOCK, THREAD, WARP_NUMBER, Loop, Scope, Test
 from inbounds.indexing.domain import Domain, Guard
 from inbounds.indexing.errors import ProofError
-from inbounds.indexing.expr import ONE, ZERO, Expr, as_expr, maximum, minimum, variable
+from inbounds.indexing.expr import ONE, ZERO, Expr, as_expr, delinearize, maximum, minimum, variable
 
 _OPERATIONS: Mapping[str, Callable[[Expr, Expr], Expr]] = {
     "+": operator.add,
@@ -137,7 +137,15 @@ class _Tracer:
         for extent in (kernel.grid, *[extent for buffer in self._buffers for extent in buffer.shape]):
             self._ghost(extent)
         self._declare(ir.BLOCK, self._scope.declaring(ir.BLOCK.name, 0, kernel.grid - 1))
-        self._declare(ir.THREAD, self._scope.declaring(ir.THREAD.name, 0, kernel.threads - 1))
+        tiles = kernel.tiles
+        threads = tiles.row.extent * tiles.column.extent if tiles else kernel.threads
+        self._declare(ir.THREAD, self._scope.declaring(ir.THREAD.name, 0, threads - 1))
+        if tiles:  # any two places of a tile may fall to different threads
+            places = delinearize(THREAD, (tiles.row.extent, tiles.column.extent))
+            for each, place in zip((tiles.row, tiles.column), places, strict=True):
+                self._declare(
+                    each.variable, self._scope.with_step(each.variable.name, place, 0, each.extent - 1)
+                )
         self._trace.timeline = self._block(kernel.body, self._scope)
         return self._trace
 
@@ -170,6 +178,8 @@ class _Tracer:
                 yield self._if(statement)
             case ir.For():
                 yield self._for(statement)
+            case ir.Dot():
+                yield from self._dot(statement)
             case ir.Barrier(group):
                 self._trace.collectives.append(Collective(scope, group, f"{group} barrier"))
                 yield statement
@@ -247,6 +257,10 @@ class _Tracer:
             raise self._malformed(f"{buffer.name} is neither a parameter nor scratch")
         if len(access.coordinates) != len(buffer.shape) or access.lanes < 1:
             raise self._malformed(f"an access to {buffer.name} has the wrong number of coordinates or lanes")
+        if access.mask:
+            if self._kernel.tiles is None:
+                raise self._malformed(f"an access to {buffer.name} has a mask, outside a kernel of tiles")
+            scope = scope.where(Test(tuple(map(self._guard, access.mask)), True))
         touch = Touch(
             statement, scope, self._lift(access.offset), tuple(map(self._ghost, access.coordinates))
         )
@@ -301,12 +315,13 @@ class _Tracer:
         for comparison in comparisons:
             if guards:
                 self._scope = self._scope.where(Test((guards[-1],), True))
-            left, right = (
-                self._lift_as(side, comparison.type) for side in (comparison.left, comparison.right)
-            )
-            guards.append(Guard(right - left, ZERO, ZERO if comparison.operator == "==" else None))
+            guards.append(self._guard(comparison))
         self._scope = outer
         return Test(tuple(guards), True)
+
+    def _guard(self, comparison: ir.Comparison) -> Guard:
+        left, right = (self._lift_as(side, comparison.type) for side in (comparison.left, comparison.right))
+        return Guard(right - left, ZERO, ZERO if comparison.operator == "==" else None)
 
     def _predicate(self, operand: ir.Operand) -> Test:
         """A test of data is a test of a fresh variable that is 0 or 1."""
@@ -336,6 +351,14 @@ class _Tracer:
         ):
             self._trace.origins[result] = Origin(self._scope, operands, [loop.count, variable(named.name)])
         return Repeat(loop, body)
+
+    def _dot(self, statement: ir.Dot) -> Iterator[Repeat]:
+        for depth, factor in zip(statement.depth, walk.blocks(statement), strict=True):
+            if not all(isinstance(each, ir.Load) for each in walk.accesses(factor)):
+                raise self._malformed("a factor of a dot writes to memory")
+            loop = Loop(self._scope, depth.variable.name, as_expr(depth.extent))
+            yield Repeat(loop, self._block(factor, self._scope.inside(loop), depth.variable))
+        self._trace.origins[statement.result] = self._anything()
 
     def _malformed(self, problem: str) -> ProofError:
         return ProofError(f"{self._kernel.name} is malformed: {problem}")

@@ -1,0 +1,111 @@
+"""Which dots get kernels of tiles, and what is fused with each. `analysis.tiling` makes the decisions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from inbounds.analysis.hlo.module import Instruction, post_order
+from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.tiling import Dataflow, DotFusion, fuse_dot
+from inbounds.emitters.elements.arithmetic import scalar
+from inbounds.emitters.fusion.flatten import Graph
+from inbounds.emitters.fusion.group import Group, Kind
+from inbounds.emitters.triton.operations import can_print
+
+_F16, _BF16, _F32 = ElementType.F16, ElementType.BF16, ElementType.F32
+
+
+class TiledDot(NamedTuple):
+    dot: Instruction
+    root: Instruction
+    members: list[Instruction]  # operands first
+    reads: list[Instruction]
+
+
+class DotAxes(NamedTuple):
+    """The axes of one operand, by their roles."""
+
+    batch: tuple[int, ...]
+    free: tuple[int, ...]
+    contracted: tuple[int, ...]
+    extents: tuple[int, ...]
+
+    @classmethod
+    def of(cls, dot: Instruction, operand: int) -> DotAxes:
+        side, extents = ("lhs", "rhs")[operand], dot.operands[operand].array.dimensions
+        batch, contracted = (
+            tuple(dot.attributes[f"{side}_{role}_dims"]) for role in ("batch", "contracting")
+        )
+        return cls(
+            batch, tuple(a for a in range(len(extents)) if a not in batch + contracted), contracted, extents
+        )
+
+    def sizes(self, axes: tuple[int, ...]) -> list[int]:
+        return [self.extents[axis] for axis in axes]
+
+    def count(self, axes: tuple[int, ...]) -> int:
+        return math.prod(self.sizes(axes))
+
+
+def factor_type(dot: Instruction) -> ElementType | None:
+    """The type in which tensor cores get the operands. It holds them exactly, unless the HLO allows less."""
+    types, result = {operand.array.element for operand in dot.operands}, dot.array.element
+    if types == {ElementType.S8} and result is ElementType.S32:
+        return ElementType.S8
+    if result not in (_F16, _BF16, _F32) or not all(each.is_float and each.bits <= 32 for each in types):
+        return None
+    wide = {each for each in types if each.bits > 8} or {_F16}
+    asked = {"dot_bf16_bf16_f32": _BF16, "dot_f16_f16_f32": _F16}.get(dot.attributes.get("algorithm", ""))
+    return asked or (wide.pop() if len(wide) == 1 else _F32)
+
+
+def fusions(graph: Graph) -> list[TiledDot]:
+    candidates = [node for node in graph.nodes if node.opcode == "dot" and node not in graph.opaque]
+    candidates = [dot for dot in candidates if not _obstacle(dot)]
+    if not candidates:
+        return []
+    flow, found = Dataflow(graph.nodes), []
+    outside = {node for node in graph.nodes if node in graph.opaque or not can_print(node)}
+    stored = {*graph.results, *graph.given_roots}
+    for dot in candidates:
+        fusion = fuse_dot(dot, flow, outside, results=stored)
+        found.append(_tiled(fusion))
+        outside |= fusion.consumers
+        stored.update(found[-1].reads)
+    return found
+
+
+def why_plain(group: Group, triton: bool) -> Iterator[str]:
+    for node in group.members:
+        if node.opcode == "dot" and group.kind is not Kind.DOT:
+            cause = _obstacle(node) if triton else "tiles need the cuda backend and the triton extra"
+            yield f"{node.name} runs as a plain reduction: {cause}"
+
+
+def _obstacle(dot: Instruction) -> str | None:
+    lhs, rhs = DotAxes.of(dot, 0), DotAxes.of(dot, 1)
+    if not dot.array.size or min(lhs.count(lhs.free), rhs.count(rhs.free), lhs.count(lhs.contracted)) < 2:
+        return "it is not a product of two matrices"
+    return None if factor_type(dot) else "tensor cores do not take its types"
+
+
+def _tiled(fusion: DotFusion) -> TiledDot:
+    loaded = {tile.instruction for tile in fusion.reads}
+    loaded -= {node for node in loaded if scalar(node) or _unpacks(node)}
+    root = fusion.root.instruction
+    nodes = post_order(
+        [root], lambda node: () if node in loaded or node.opcode == "parameter" else node.operands
+    )
+    reads = [node for node in nodes if node in loaded or node.opcode == "parameter"]
+    return TiledDot(fusion.dot.instruction, root, [node for node in nodes if node not in reads], reads)
+
+
+def _unpacks(node: Instruction) -> bool:
+    """Whether it takes narrow elements out of an input's bytes, which maps can follow and fragments cannot."""
+    return (
+        node.opcode == "bitcast-convert"
+        and node.array.element.bits < 8
+        and node.operands[0].opcode == "parameter"
+    )

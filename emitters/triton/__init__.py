@@ -1,0 +1,1 @@
+"""Prints kernels of tiles as Triton."""
