@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Computation, Instruction, Module
 from inbounds.analysis.hlo.types import ArrayShape, Shape
@@ -31,20 +32,25 @@ _SCHEDULES: Mapping[Kind, Callable[[Job], Scheduled]] = {
 _START = as_expr(0)
 
 
+class Varying(NamedTuple):
+    axis: int
+    size: ir.Size
+
+
 def plan_module(
     module: Module, device: Device = H100, *, deterministic: bool = False, schedule: str | None = None,
-    leading: Mapping[int, ir.Size] | None = None, triton: bool = False,
+    varying: Mapping[int, Varying] | None = None, triton: bool = False,
 ) -> plan.Plan:  # fmt: skip
-    """`leading` makes the first dimension of some parameters a launch argument. It is for the indices and
-    updates of a scatter that reads them row by row; the module's own extent only tunes the kernels.
+    """`varying` makes one dimension of some parameters a launch argument. It is for the first batch axis of
+    the indices and updates of a lone scatter; the module's own extent only tunes the kernels.
     With `triton`, dots get kernels of tiles."""
     choice.check_name(schedule)
-    leading = leading or {}
-    sizes = tuple(dict.fromkeys(leading.values()))
+    varying = varying or {}
+    sizes = tuple(dict.fromkeys(each.size for each in varying.values()))
     planner = _Planner(Options(device, deterministic, schedule, sizes, triton))
     graph = flatten(module.entry, is_entry=True)
     arguments = [
-        planner.buffer_for(node, leading.get(number)) for number, node in enumerate(graph.parameters)
+        planner.buffer_for(node, varying.get(number)) for number, node in enumerate(graph.parameters)
     ]
     steps, computed = planner.run(graph, arguments, ())
     allocations = [plan.Allocation("parameter", _bytes(buffer)) for buffer in arguments]
@@ -92,10 +98,10 @@ class _Planner:
         self.constants: dict[int, bytes] = {}
         self._slots: dict[ir.Buffer, int] = {}
 
-    def buffer_for(self, node: Instruction, leading: ir.Size | None = None) -> ir.Buffer:
+    def buffer_for(self, node: Instruction, varying: Varying | None = None) -> ir.Buffer:
         shape: list[Expr | int] = list(node.array.dimensions)
-        if leading:
-            shape[0] = variable(leading.variable.name)
+        if varying:
+            shape[varying.axis] = variable(varying.size.variable.name)
         return self.names.buffer(node.name, node.array.element, *shape)
 
     def slot(self, buffer: ir.Buffer) -> int:

@@ -45,7 +45,7 @@ def prove(
     """
     checks = None if check is None else [check] if isinstance(check, str) else list(check)
     if isinstance(subject, IndexingMap) or (isinstance(subject, str) and _MAP.match(subject)):
-        extents = None if shape is None else Source(_shape_text(shape), "<shape>")
+        extents = None if shape is None else Source(shape_text(shape), "<shape>")
         return prove_map(Source(str(subject), "<map>"), extents, checks, index_type, timeout)
     if not isinstance(subject, str | os.PathLike):
         raise ArgumentError(f"expected a map, a text or a path to prove, not {type(subject).__name__}")
@@ -110,7 +110,7 @@ def _deadline(timeout: float | None) -> Deadline:
     return Deadline(DEFAULT_TIMEOUT if timeout is None else timeout)
 
 
-def _shape_text(shape: Shape) -> str:
+def shape_text(shape: Shape) -> str:
     return (
         str(shape)
         if isinstance(shape, str) or not isinstance(shape, Iterable)

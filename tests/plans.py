@@ -14,7 +14,7 @@ TARGETS = ["host", "checked", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def loaded(plan, target):
-    return load(plan, "host" if target == "checked" else target, checked=target == "checked", prove=False)
+    return load(plan, **settings(target), prove=False)
 
 
 def buffer(name, element, *shape, space=ir.Space.GLOBAL):
@@ -72,3 +72,8 @@ def plan_of(kernels, inputs, outputs, steps=None, others=(), sizes=()):
         "test", H100, arrays[: len(inputs)], arrays[len(inputs) :], (*allocations, *others),
         tuple(kernels), tuple(steps), tuple(sizes),
     )  # fmt: skip
+
+
+def settings(target):
+    """The arguments of `compile` for one of `TARGETS`."""
+    return {"backend": "host" if target == "checked" else target, "checked": target == "checked"}

@@ -30,7 +30,7 @@ def prove_map(
         raise ArgumentError(f"checking {needy[0]} needs the shape that the map indexes, such as 'm, n'")
     syntax = parse_map(text)
     m = IndexingMap.from_syntax(syntax)
-    extents = () if shape is None else _extents(shape, syntax, m)
+    extents = () if shape is None else extents_of(shape, syntax, m)
     # `KNOWN EMPTY` has no results, and fits a shape of any rank.
     place = m.results or (ZERO,) * len(extents)
     index = tuple(node.span for node in syntax.results) or (syntax.head,) * len(place)
@@ -64,7 +64,7 @@ def prove_map(
     return Report(claims, sizes.described, (*notes, *[HOST_ARITHMETIC] * ("overflow" in checks)))
 
 
-def _extents(shape: Source, syntax: MapSyntax, m: IndexingMap) -> tuple[Expr, ...]:
+def extents_of(shape: Source, syntax: MapSyntax, m: IndexingMap) -> tuple[Expr, ...]:
     nodes = parse_expressions(shape)
     if len(nodes) != len(m.results) and not syntax.head.text.startswith("KNOWN"):
         message = f"the shape has rank {len(nodes)}, but the map has {len(m.results)} result(s)"

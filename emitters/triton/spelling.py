@@ -79,8 +79,6 @@ def cast(value: str, source: ElementType, target: ElementType) -> str:
     return from_storage(converted, target) if target.is_integer else converted
 
 
-
-
 def _as_f64(value: str, source: ElementType) -> str:
     """One that rounds to narrower floats as the value does."""
     return cast(f"keep_53_bits({value})" if source.is_integer and source.bits == 64 else value, source, _F64)

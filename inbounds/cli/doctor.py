@@ -14,7 +14,7 @@ from inbounds.indexing.errors import BackendError
 from inbounds.program import choose_backend, compile
 from inbounds.runtime import cache
 
-_PROBE = "x = f32[4] parameter(0)\nROOT doubled = f32[4] add(x, x)"
+_PROBE = "main { x = f32[4] parameter(0) ROOT doubled = add(x, x) }"
 _TRIALS = {
     "cuda": ("cuda", False),
     "host": ("host", False),

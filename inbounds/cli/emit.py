@@ -10,8 +10,10 @@ from pathlib import Path
 from inbounds.analysis.hlo.opcodes import require_runnable
 from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.analysis.kernel.plan import Plan
-from inbounds.cli.planning import add_planning_arguments, plan_from
+from inbounds.cli.mapping import add_subject_arguments, map_and_shape
+from inbounds.cli.planning import add_planning_arguments, device_from, plan_from
 from inbounds.cli.streams import print_json, read_file
+from inbounds.copying import plan_map
 from inbounds.emitters.cuda.export import print_export
 from inbounds.emitters.cuda.names import kernel_symbols
 from inbounds.emitters.cuda.spelling import comment
@@ -22,7 +24,7 @@ from inbounds.runtime.memory import scratch_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="an HLO program, or -")
+    add_subject_arguments(parser, "print the kernel out[d] = in[map(d)]", sizes=False)
     parser.add_argument(
         "-o", "--output", metavar="DIR", help="write a .cu file and a header with a C launcher"
     )
@@ -30,15 +32,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    module = parse_hlo(read_file(options.file))
-    if options.output is not None:
-        require_runnable(module.entry)
-        options.triton = False  # the files build with nvcc alone
-    show(plan_from(options, module), options)
+    if subject := map_and_shape(options):
+        plan = plan_map(*subject, options.type, device_from(options))
+        require_ready(plan)
+    else:
+        module = parse_hlo(read_file(options.file))
+        if options.output is not None:
+            require_runnable(module.entry)
+            options.triton = False  # the files build with nvcc alone
+        plan = plan_from(options, module)
+    _show(plan, options)
     return 0
 
 
-def show(plan: Plan, options: argparse.Namespace) -> None:
+def _show(plan: Plan, options: argparse.Namespace) -> None:
     files = [] if options.output is None else _export(plan, Path(options.output))
     sources = {} if files else print_sources(plan.kernels)
     if options.json:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from numpy.typing import NDArray
 
 from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.cli import arrays
+from inbounds.cli.mapping import add_subject_arguments, map_and_shape, sizes_from
 from inbounds.cli.planning import add_planning_arguments
 from inbounds.cli.streams import print_json, read_file
+from inbounds.copying import compile_map
 from inbounds.indexing.errors import ArgumentError
 from inbounds.program import BACKENDS, Program, compile
 from inbounds.runtime.signature import Sizes, flattened, shape_of
@@ -22,7 +25,7 @@ MISMATCH = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="an HLO program, or -")
+    add_subject_arguments(parser, "run out[d] = in[map(d)]")
     parser.add_argument(
         "inputs", nargs="*", metavar="INPUT", help=".npy or .npz files (default: seeded arrays)"
     )
@@ -42,14 +45,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if subject := map_and_shape(options, takes_inputs=True):
+        options.inputs = [*filter(None, [options.file]), *options.inputs]
+        build, sizes = partial(compile_map, *subject, options.type), sizes_from(options)
+        program = build(options.backend, checked=options.checked)
+        inputs = _inputs(program, options, arrays.Integers(), sizes)
+        return _execute(program, inputs, sizes, lambda: build("reference")(*inputs, sizes=sizes), options)
     source = read_file(options.file)
     settings = {"schedule": options.schedule, "checked": options.checked}
     program = compile(source, options.backend, options.deterministic, **settings)
-    inputs = inputs_for(program, options, arrays.Integers.for_module(parse_hlo(source)), {})
-    return execute(program, inputs, {}, lambda: compile(source, "reference")(*inputs), options)
+    inputs = _inputs(program, options, arrays.Integers.for_module(parse_hlo(source)), {})
+    return _execute(program, inputs, {}, lambda: compile(source, "reference")(*inputs), options)
 
 
-def inputs_for(
+def _inputs(
     program: Program, options: argparse.Namespace, integers: arrays.Integers, sizes: Sizes
 ) -> list[NDArray[Any]]:
     wanted = program._signature.inputs
@@ -57,11 +66,16 @@ def inputs_for(
         return arrays.read_inputs(options.inputs, wanted)
     if options.seed < 0:
         raise ArgumentError(f"--seed must not be negative, but is {options.seed}")
+    for size in program._signature.sizes:
+        if (name := size.variable.name) not in sizes:
+            raise ArgumentError(
+                f"give the size {name} a value, as in --size {name}=1000, or give an input file"
+            )
     rng = np.random.default_rng(options.seed)
     return [arrays.seeded(array.type, shape_of(array, sizes), rng, integers) for array in wanted]
 
 
-def execute(
+def _execute(
     program: Program,
     inputs: Sequence[NDArray[Any]],
     sizes: Sizes,

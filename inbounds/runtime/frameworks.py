@@ -222,7 +222,10 @@ def dtype_name(element: ElementType) -> str:
 
 
 def element_type(name: str) -> ElementType:
-    return next(element for element in ElementType if dtype_name(element) == name)
+    for element in ElementType:
+        if element.runnable and dtype_name(element) == name:
+            return element
+    raise ArgumentError(f"arrays of {name} are not supported")
 
 
 @cache

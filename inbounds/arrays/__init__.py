@@ -1,0 +1,1 @@
+"""Scatters as functions of NumPy, PyTorch, JAX and CuPy arrays."""
