@@ -74,9 +74,7 @@ class _Evaluation(Executable):
         m, (source,) = self._map, inputs
         out = np.zeros(shape_of(self.signature.outputs[0], sizes), source.dtype)
         lows = [m.domain.ranges[name].low.evaluate(sizes) for name in m.dimensions]
-        point: list[Any] = [
-            axis + low for axis, low in zip(list(np.indices(out.shape)), lows, strict=True)
-        ]
+        point: list[Any] = [axis + low for axis, low in zip(list(np.indices(out.shape)), lows, strict=True)]
         used = {name: sizes[name] for name in m.sizes}
         inside = np.broadcast_to(m.contains(*point, **used), out.shape)
         if inside.any():

@@ -1,13 +1,19 @@
 """Small plans written directly in the kernel IR, so that backends are tested without the planner."""
 
+import subprocess
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir, walk
 from inbounds.analysis.kernel.device import H100
 from inbounds.analysis.kernel.plan import Allocation, Array, Launch, Place, Plan
+from inbounds.emitters.cuda import print_cuda
 from inbounds.indexing.expr import as_expr
 from inbounds.program import load
+from inbounds.runtime.cuda import NVCC_FLAGS, find_nvcc
 
 U32 = ElementType.U32
 TARGETS = ["host", "checked", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -77,3 +83,10 @@ def plan_of(kernels, inputs, outputs, steps=None, others=(), sizes=()):
 def settings(target):
     """The arguments of `compile` for one of `TARGETS`."""
     return {"backend": "host" if target == "checked" else target, "checked": target == "checked"}
+
+
+def compiles_with_nvcc(plan):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernels.cu").write_text(print_cuda(plan.kernels), encoding="utf-8")
+        command = [find_nvcc(), "--cubin", f"-arch={plan.device.arch}", *NVCC_FLAGS, "kernels.cu"]
+        return subprocess.run(command, cwd=folder).returncode == 0

@@ -39,7 +39,9 @@ def call(request):
     there, back, kind = KINDS[request.param]()
 
     def converted(function, *arguments, **options):
-        result = function(*(there(each) if isinstance(each, np.ndarray) else each for each in arguments), **options)
+        result = function(
+            *(there(each) if isinstance(each, np.ndarray) else each for each in arguments), **options
+        )
         assert isinstance(result, kind)
         return back(result)
 
@@ -60,7 +62,9 @@ def at(ufunc, start, ids, data):
 def test_segments(call, deterministic):
     for count in (300, 1, 0, 4097):
         data, ids = numbers(count, 6), RNG.integers(-2, 42, count, dtype=np.int32)
-        sums, counts = (at(np.add, np.zeros((40, 6), np.float32), ids, each) for each in (data, np.ones_like(data)))
+        sums, counts = (
+            at(np.add, np.zeros((40, 6), np.float32), ids, each) for each in (data, np.ones_like(data))
+        )
         expected = {
             inbounds.segment_sum: sums,
             inbounds.segment_max: at(np.maximum, np.full((40, 6), -np.inf, np.float32), ids, data),
@@ -78,7 +82,9 @@ def test_the_ids_give_the_number_of_segments(call):
 
 
 def test_a_mean_of_halves_does_not_overflow(call):
-    assert call(inbounds.segment_mean, np.full(9, 60000, np.float16), np.zeros(9, np.int32), 1).tolist() == [60000]
+    assert call(inbounds.segment_mean, np.full(9, 60000, np.float16), np.zeros(9, np.int32), 1).tolist() == [
+        60000
+    ]
 
 
 @pytest.mark.parametrize("dim", [0, 1, -1])
@@ -103,10 +109,16 @@ def test_scatter_takes_rows_dimension_numbers_or_an_axis(call):
     zeros = np.zeros((3, 4), np.float32)
     rows = call(inbounds.scatter, zeros[:, 0], np.int32([0, 0]), np.float32([5, 7]), deterministic=True)
     assert rows.tolist() == [7, 0, 0]
-    windows = call(inbounds.scatter, zeros, np.int32([[1, 2], [2, 3]]), np.ones((2, 2), np.float32), ([1], [0], [0, 1]))
+    windows = call(
+        inbounds.scatter, zeros, np.int32([[1, 2], [2, 3]]), np.ones((2, 2), np.float32), ([1], [0], [0, 1])
+    )
     assert windows.tolist() == [[0, 0, 0, 0], [0, 0, 1, 1], [0, 0, 0, 0]]
     index, source = np.int32([[3, 3], [0, 1], [2, 0]]), np.float32([[1, 2], [3, 4], [5, 6]])
-    assert call(inbounds.scatter, zeros, 1, index, source, reduce="add").tolist() == [[0, 0, 0, 3], [3, 4, 0, 0], [6, 0, 5, 0]]
+    assert call(inbounds.scatter, zeros, 1, index, source, reduce="add").tolist() == [
+        [0, 0, 0, 3],
+        [3, 4, 0, 0],
+        [6, 0, 5, 0],
+    ]
 
 
 def test_batches_of_changing_length_share_one_program(call):

@@ -10,7 +10,9 @@ TRANSPOSE = "(i, j) -> (j, i), domain: i in [0, n - 1], j in [0, m - 1]"
 CASES = {
     TRANSPOSE: lambda x: x.T,
     "(i, j) -> (j + 1, i / 2), domain: i in [0, 2 * n - 1], j in [0, m - 2]": lambda x: x[1:].T.repeat(2, 0),
-    "(i, j) -> (j - 1, i), domain: i in [0, n - 1], j in [0, m], j in [1, m]": lambda x: np.pad(x.T, [(0, 0), (1, 0)]),
+    "(i, j) -> (j - 1, i), domain: i in [0, n - 1], j in [0, m], j in [1, m]": lambda x: np.pad(
+        x.T, [(0, 0), (1, 0)]
+    ),
     "(i) -> (i / n, i mod n), domain: i in [0, m * n - 1]": np.ravel,
     "(i, j) -> (i - 3, (j - 1) mod n), domain: i in [3, m + 2], j in [0, n - 1]": lambda x: np.roll(x, 1, 1),
     "() -> (m - 1, 0)": lambda x: x[-1, 0],

@@ -44,7 +44,9 @@ def test_jit_takes_trees_statics_and_closed_over_arrays():
 
     ours, state = inbounds.jit(step, static_argnames="rows"), {"data": DATA, "ids": IDS}
     for rows in (8, 5):
-        jax.tree.map(close, ours(state, 2.0, rows=rows), step(jax.tree.map(jnp.asarray, state), 2.0, rows=rows))
+        jax.tree.map(
+            close, ours(state, 2.0, rows=rows), step(jax.tree.map(jnp.asarray, state), 2.0, rows=rows)
+        )
 
 
 def test_jit_inside_jit_closes_over_tracers():

@@ -17,8 +17,12 @@ FUNCTIONS = {
     "min": lambda x, u, ids: inbounds.scatter(x, ids, u, reduce="min"),
     "mul": lambda x, u, ids: inbounds.scatter(x, ids, u * (u > -1), reduce="mul"),
     "set": lambda x, u, ids: inbounds.scatter(x, ids[:3], u[:3]),
-    "along": lambda x, u, ids: inbounds.scatter(x, 0, torch.stack([ids, ids.flip(0), ids], 1), u, reduce="add"),
-    "windows": lambda x, u, ids: inbounds.scatter(x, ids.view(3, 2), u[:, :2].reshape(3, 2, 2), ([1, 2], [], [1, 0]), reduce="add"),
+    "along": lambda x, u, ids: inbounds.scatter(
+        x, 0, torch.stack([ids, ids.flip(0), ids], 1), u, reduce="add"
+    ),
+    "windows": lambda x, u, ids: inbounds.scatter(
+        x, ids.view(3, 2), u[:, :2].reshape(3, 2, 2), ([1, 2], [], [1, 0]), reduce="add"
+    ),
 }
 
 
@@ -61,7 +65,9 @@ def test_the_deterministic_setting_is_followed():
         results = [inbounds.segment_sum(data, ids, 5000) for _ in range(5)]
     finally:
         torch.use_deterministic_algorithms(False)
-    assert all(torch.equal(each, inbounds.segment_sum(data, ids, 5000, deterministic=True)) for each in results)
+    assert all(
+        torch.equal(each, inbounds.segment_sum(data, ids, 5000, deterministic=True)) for each in results
+    )
 
 
 @pytest.mark.gpu
@@ -84,6 +90,10 @@ def test_calls_leak_no_device_memory():
         for _ in range(calls):
             inbounds.segment_sum(data, ids, 9000, deterministic=True)
         torch.cuda.synchronize()
-        return torch.cuda.memory_allocated(), torch.cuda.memory_reserved(), inbounds.runtime.driver.gpu(0)._pool.managed_bytes
+        return (
+            torch.cuda.memory_allocated(),
+            torch.cuda.memory_reserved(),
+            inbounds.runtime.driver.gpu(0)._pool.managed_bytes,
+        )
 
     assert free_after(10) == free_after(10_000)

@@ -1,0 +1,133 @@
+"""Each scatter schedule, forced, against the reference."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import inbounds
+from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.kernel import ir
+from inbounds.analysis.kernel.device import typical_device
+from inbounds.analysis.proofs.kernel import prove_plan
+from inbounds.emitters.planner import Varying
+from inbounds.emitters.scatter.choice import SCHEDULES
+from inbounds.program import load
+from tests import hlo
+from tests.plans import TARGETS, compiles_with_nvcc, settings
+from tests.random_programs import random_large_scatter, random_scatter
+from tests.seeds import seeds
+
+ROWS = hlo.scatter("f32[40,8]", "s32[3000]", "f32[3000,8]", windows="1")
+
+
+def first_that_fits(generate, schedule, seed):
+    """The first of this seed's scatters that the schedule can run, and whether it is to be deterministic."""
+    for attempt in itertools.count(1000 * seed):
+        deterministic = attempt % 3 == 0
+        case = generate(attempt, deterministic)
+        try:
+            hlo.planned(case.text, schedule=schedule, deterministic=deterministic)
+        except inbounds.UnsupportedError:
+            continue
+        return case, deterministic
+
+
+@pytest.mark.parametrize("target", ["host", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("seed", seeds(3, 500))
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_many_blocks(schedule, seed, target):
+    case, deterministic = first_that_fits(random_large_scatter, schedule, seed)
+    case.check(inbounds.compile(case.text, target, deterministic, schedule=schedule)(*case.inputs))
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("seed", seeds(3, 60))
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_any_dimension_numbers(schedule, seed, target):
+    case, deterministic = first_that_fits(random_scatter, schedule, seed)
+    program = inbounds.compile(case.text, deterministic=deterministic, schedule=schedule, **settings(target))
+    case.check(program(*case.inputs))
+    assert prove_plan(program.plan)
+
+
+def text_for(schedule, text=ROWS):
+    return text.replace("add(a, b)", "copy(b)") if schedule == "inverse" else text
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_the_number_of_updates_may_be_a_size(schedule, axis, target):
+    def text(count):
+        shapes = [f"f32[{rows},8]" if axis == 0 else f"f32[8,{rows}]" for rows in (40, count)]
+        return text_for(
+            schedule, hlo.scatter(shapes[0], f"s32[{count}]", shapes[1], "add", 1 - axis, axis, axis)
+        )
+
+    size = ir.Size(ir.IndexVariable("n", ElementType.U32), 1, 2**31 - 1)
+    plan = hlo.planned(
+        text(100_000), schedule=schedule, varying={1: Varying(0, size), 2: Varying(axis, size)}
+    )
+    assert prove_plan(plan)
+    program = load(plan, **settings(target), prove=False)
+    for count in (1, 1500):
+        hlo.assert_like_reference(program, text(count), hlo.whole_inputs(text(count), high=45))
+
+
+@pytest.mark.parametrize("promise", ["indices_are_sorted", "unique_indices"])
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_a_broken_promise_touches_nothing_outside(schedule, promise):
+    text = text_for(schedule).replace("to_apply", f"{promise}=true, to_apply")
+    if (schedule, promise) == ("banded", "unique_indices"):
+        pytest.skip("it does not take unique indices")
+    operand, indices, updates = hlo.whole_inputs(text, low=-60, high=100)
+    indices[::7] = np.iinfo(np.int32).max
+    try:
+        assert inbounds.compile(text, schedule=schedule, checked=True)(operand, indices, updates).shape == (
+            40,
+            8,
+        )
+    except inbounds.BackendError as fault:
+        assert promise == "unique_indices" and "race" in str(fault)
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_it_compiles_for_the_oldest_gpu(schedule):
+    assert compiles_with_nvcc(
+        hlo.planned(text_for(schedule), schedule=schedule, device=typical_device("sm_75"))
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [1, 300, 4096, 100_000])
+def test_a_hundred_deterministic_runs_give_the_same_bits(rows):
+    rng = np.random.default_rng(0)
+    program = inbounds.compile(hlo.scatter(f"f32[{rows}]", "s32[500000]", "f32[500000]"), "cuda", True)
+    indices = (rows * rng.random(500_000) ** 4).astype(np.int32)
+    inputs = np.zeros(rows, np.float32), indices, rng.standard_normal(500_000, np.float32)
+    assert len({program(*inputs).tobytes() for _ in range(100)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "deterministic", "chosen"),
+    [
+        (hlo.scatter("f32[100]", "s32[9000000]", "f32[9000000]"), False, "private"),
+        (hlo.scatter("f32[500000]", "s32[9000000]", "f32[9000000]"), False, "indices"),
+        (hlo.scatter("f32[500000]", "s32[9000000]", "f32[9000000]"), True, "grouped"),
+        (hlo.scatter("f32[90000,512]", "s32[400000]", "f32[400000,512]", windows="1"), False, "grouped"),
+        (hlo.scatter("f32[500000]", "s32[9000000]", "f32[9000000]", "set"), True, "inverse"),
+    ],
+    ids=lambda value: value if value in SCHEDULES else "",
+)
+def test_the_choice_and_its_reason(text, deterministic, chosen):
+    (fusion,) = hlo.planned(text, deterministic=deterministic).fusions
+    assert fusion.schedule == chosen and f"microseconds: {chosen}" in fusion.reason
+
+
+def test_a_schedule_that_cannot_run_says_why():
+    with pytest.raises(inbounds.UnsupportedError, match="not known to be associative"):
+        hlo.planned(ROWS.replace("add(a", "subtract(a"), schedule="private")
+    with pytest.raises(inbounds.ArgumentError, match="choose from updates"):
+        hlo.planned(ROWS, schedule="fastest")

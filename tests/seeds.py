@@ -1,0 +1,9 @@
+"""How many seeds a property test takes. `INBOUNDS_THOROUGH=1` asks for the long run."""
+
+import os
+
+IS_THOROUGH = bool(os.environ.get("INBOUNDS_THOROUGH"))
+
+
+def seeds(quick, thorough):
+    return range(thorough if IS_THOROUGH else quick)
