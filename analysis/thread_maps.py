@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from inbounds.analysis import access_cost
@@ -13,7 +13,7 @@ from inbounds.analysis.proofs.kernel.scope import Region
 from inbounds.analysis.proofs.kernel.trace import Touch, Trace, trace
 from inbounds.indexing.domain import Domain
 from inbounds.indexing.errors import ArgumentError
-from inbounds.indexing.expr import Expr, ExprLike, delinearize, linearize, variable
+from inbounds.indexing.expr import ZERO, Expr, ExprLike, delinearize, linearize, variable
 from inbounds.indexing.map import IndexingMap
 from inbounds.indexing.points import probes
 from inbounds.indexing.syntax import NAME
@@ -30,6 +30,12 @@ class WarpCost(NamedTuple):
     wavefronts: float  # passes, if it is shared. More than the ideal are bank conflicts.
     ideal_wavefronts: float
 
+    def described(self, space: str) -> str:
+        if space == "global":
+            return f"{self.sectors:.3g} sector(s) per warp request (ideal {self.ideal_sectors:.3g})"
+        conflicts = "no bank conflict" if self.wavefronts == self.ideal_wavefronts else "bank conflicts"
+        return f"{self.wavefronts:.3g} pass(es) per warp request (ideal {self.ideal_wavefronts:.3g}): {conflicts}"
+
 
 @dataclass(frozen=True, slots=True)
 class AccessMap:
@@ -41,6 +47,7 @@ class AccessMap:
     shape: tuple[Expr, ...]
     bytes: int  # that one thread moves at once
     map: IndexingMap  # from block and thread to the buffer's coordinates
+    unsimplified: IndexingMap = field(compare=False)  # the offset that is computed, cut into coordinates
     cost: WarpCost | None  # None if sizes or Triton decide it, or for a thread's own memory
 
 
@@ -132,22 +139,12 @@ def _access_maps(touch: Touch, traced: Trace) -> Iterator[AccessMap]:
         is_measurable = not kernel.sizes and not kernel.tiles and buffer.space is not ir.Space.LOCAL
         flat = IndexingMap(ids, [offset], domain, loops, data)
         cost = warp_cost(flat, [buffer.size], buffer.type.bytes, lanes=touch.lanes) if is_measurable else None
-        results = point
+        lane = variable(_LANE) if touch.lanes > 1 else ZERO
         if touch.lanes > 1:
             domain, loops = domain.with_variable(_LANE, 0, touch.lanes - 1), [*loops, _LANE]
-            results = [*point[:-1], point[-1] + variable(_LANE)]
-            if not domain.is_nonnegative(
-                buffer.shape[-1] - 1 - results[-1]
-            ):  # it may run on into the next row
-                results = list(delinearize(offset + variable(_LANE), buffer.shape))
-        m = IndexingMap(ids, results, domain, loops, data).simplify(seconds=0)
-        if not m.domain.known_empty:
-            yield AccessMap(
-                touch.kind,
-                buffer.name,
-                buffer.space.value,
-                buffer.shape,
-                touch.statement.access.bytes,
-                m,
-                cost,
-            )
+        m = whole = IndexingMap(ids, delinearize(offset + lane, buffer.shape), domain, loops, data)
+        if point and (lane is ZERO or domain.is_nonnegative(buffer.shape[-1] - 1 - point[-1] - lane)):
+            m = replace(whole, results=(*point[:-1], point[-1] + lane))  # the lanes stay in one row
+        if not (m := m.simplify(seconds=0)).domain.known_empty:
+            width = touch.statement.access.bytes
+            yield AccessMap(touch.kind, buffer.name, buffer.space.value, buffer.shape, width, m, whole, cost)

@@ -11,6 +11,7 @@ from inbounds.analysis.hlo.module import Computation, Instruction, Module
 from inbounds.analysis.hlo.types import ArrayShape, Shape
 from inbounds.analysis.kernel import ir, plan
 from inbounds.analysis.kernel.device import H100, Device
+from inbounds.analysis.progress import tracked
 from inbounds.emitters import allocation
 from inbounds.emitters.builder import identifier
 from inbounds.emitters.fusion import dots, rewrites
@@ -139,7 +140,7 @@ class _Planner:
                 borrowed.add(node)
 
         steps: list[plan.Step] = []
-        for group in groups:
+        for group in tracked(groups, "planning"):
             read = Counter(viewed.get(node, node) for node in _reads(group))
             dying = {
                 node

@@ -12,6 +12,7 @@ from inbounds.analysis.hlo.opcodes import require_runnable
 from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.analysis.kernel.device import H100, Device
 from inbounds.analysis.kernel.plan import Plan
+from inbounds.analysis.progress import working
 from inbounds.indexing.errors import ArgumentError, BackendError, Source, UnsupportedError
 from inbounds.runtime import cache
 from inbounds.runtime.backend import Backend, Build, Executable, Run
@@ -166,7 +167,8 @@ def _plan(source: Source, deterministic: bool, schedule: str | None, device: Dev
 
 def _build(plan: Plan, compiler: Backend, prove: bool) -> Build:
     require_ready(plan, prove)
-    return compiler.build(plan)
+    with working("compiling"):
+        return compiler.build(plan)
 
 
 def _program(build: Build, compiler: Backend) -> Program:

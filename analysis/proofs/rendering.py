@@ -29,7 +29,7 @@ def report_lines(report: Report) -> Iterator[Line]:
         yield [("note: ", "bold"), (note, "")]
     for each in report.opaque:
         yield [("opaque: ", "bold"), (f"{each.instruction} ({each.opcode})", "")]
-    yield [(report.verdict, _STYLES[report.verdict]), (f": {_summary(report)}", "")]
+    yield [(report.verdict, _STYLES[report.verdict]), (f": {summary(report)}", "")]
 
 
 def _claim_lines(claim: Claim) -> Iterator[Line]:
@@ -39,11 +39,11 @@ def _claim_lines(claim: Claim) -> Iterator[Line]:
         (f"{claim.kind}: {claim.subject}", ""),
         (tier, "dim"),
     ]
-    for label, text, style in _details(claim):
+    for label, text, style in claim_details(claim):
         yield [(_DETAIL, ""), (label, "bold"), (text, style)]
 
 
-def _details(claim: Claim) -> Iterator[tuple[str, str, str]]:
+def claim_details(claim: Claim) -> Iterator[tuple[str, str, str]]:
     if claim.reason:
         yield "", claim.reason, ""
     if claim.span:
@@ -64,7 +64,7 @@ def _point(point: Point) -> str:
     return ", ".join(f"{name} = {value}" for name, value in point.items())
 
 
-def _summary(report: Report) -> str:
+def summary(report: Report) -> str:
     counts = Counter(claim.verdict for claim in report.claims)
     verdicts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
     kernels = len({claim.kernel for claim in report.claims} - {None})

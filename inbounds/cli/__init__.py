@@ -24,6 +24,7 @@ COMMANDS = {
     "emit": "print the kernels as source code",
     "run": "run a program or a map",
     "tiling": "print a dot fusion's iteration specs and fusion decisions",
+    "explain": "write one HTML page that pictures the kernels",
     "doctor": "say which backends work here, and how to get the others",
 }
 

@@ -13,7 +13,7 @@ from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.analysis.hlo.types import leaves
 from inbounds.analysis.op_maps.queries import input_to_output, output_to_input
 from inbounds.analysis.progress import tracked
-from inbounds.analysis.thread_maps import AccessMap, kernel_maps, thread_of, warp_cost
+from inbounds.analysis.thread_maps import AccessMap, WarpCost, kernel_maps, thread_of, warp_cost
 from inbounds.cli.mapping import add_subject_arguments, map_and_shape, sizes_from
 from inbounds.cli.planning import add_planning_arguments, plan_from
 from inbounds.cli.streams import print_json, read_file
@@ -116,20 +116,16 @@ def _of_access(access: AccessMap) -> Document:
     }
 
 
-def cost_text(cost: dict[str, float], space: str) -> str:
-    if space == "global":
-        return f"{cost['sectors']:.3g} sectors per warp request (ideal {cost['ideal_sectors']:.3g})"
-    conflicts = "no bank conflict" if cost["wavefronts"] == cost["ideal_wavefronts"] else "bank conflicts"
-    return f"{cost['wavefronts']:.3g} passes per warp request (ideal {cost['ideal_wavefronts']:.3g}): {conflicts}"
-
-
 def _map_lines(document: Document) -> Iterator[str]:
     yield document["map"]
     if document["cost"] is None:
         yield "no sampled warp has a point in the domain"
         return
     yield f"a warp is 32 consecutive values of {document['thread']}"
-    yield from (f"in {space} memory: {cost_text(document['cost'], space)}" for space in ("global", "shared"))
+    yield from (
+        f"in {space} memory: {WarpCost(**document['cost']).described(space)}"
+        for space in ("global", "shared")
+    )
 
 
 def _program_lines(document: Document) -> Iterator[str]:
@@ -148,6 +144,6 @@ def _program_lines(document: Document) -> Iterator[str]:
             yield f"    {access['map']}"
             if access["cost"]:
                 proviso = ", if the warp's threads read the same indices" * access["depends_on_data"]
-                yield f"    {cost_text(access['cost'], access['space'])}{proviso}"
+                yield f"    {WarpCost(**access['cost']).described(access['space'])}{proviso}"
     for step in document["opaque"]:
         yield f"\n{step['instruction']} is opaque: {step['reason']}"

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inbounds.analysis.hlo.parser import parse_hlo
+from inbounds.analysis.progress import working
 from inbounds.cli import arrays
 from inbounds.cli.mapping import add_subject_arguments, map_and_shape, sizes_from
 from inbounds.cli.planning import add_planning_arguments
@@ -87,10 +88,12 @@ def _execute(
     endings = (".npz", ".npy") if len(declared) == 1 else (".npz",)
     if options.output is not None and not options.output.endswith(endings):
         raise ArgumentError(f"for this program, --output must end in {' or '.join(endings)}")
-    outputs = list(flattened([program(*inputs, sizes=sizes)]))
+    with working("running"):
+        outputs = list(flattened([program(*inputs, sizes=sizes)]))
     agreements: list[arrays.Agreement | None] = [None] * len(outputs)
     if options.check:
-        rows = zip(outputs, flattened([reference()]), declared, strict=True)
+        with working("running the reference"):
+            rows = zip(outputs, flattened([reference()]), declared, strict=True)
         agreements = [arrays.Agreement.of(have, want, array.type) for have, want, array in rows]
     if options.output is not None:
         arrays.write_outputs(options.output, outputs)

@@ -78,7 +78,13 @@ def traceable(executable: Executable, sizes: Sizes) -> Run:
 
     def run(inputs: Sequence[Any]) -> Sequence[Any]:
         with jax.enable_x64(True):  # or 64-bit arrays would be cut to 32
-            return list(jax.lax.platform_dependent(*inputs, **branches))
+            results = jax.lax.platform_dependent(*inputs, **branches)
+        # Inside `shard_map`, the results differ along every mesh axis along which an input does.
+        axes = frozenset().union(*map(_varying, inputs))
+        return [
+            jax.lax.pcast(each, tuple(axes - _varying(each)), to="varying") if axes else each
+            for each in results
+        ]
 
     return run
 
@@ -111,3 +117,7 @@ def _call(executable: CompiledExecutable, sizes: Sizes, *inputs: Any) -> list[An
 
 def _described(array: Array, sizes: Sizes) -> Any:
     return jax.ShapeDtypeStruct(shape_of(array, sizes), array.type.dtype)
+
+
+def _varying(array: Any) -> frozenset[str]:
+    return frozenset(jax.typeof(array).manual_axis_type.varying)

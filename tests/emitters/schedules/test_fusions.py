@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import inbounds
 from inbounds.analysis import kernel_maps
 from inbounds.analysis.kernel.device import Device
 from inbounds.analysis.proofs.kernel import prove_plan

@@ -1,0 +1,1 @@
+"""One offline HTML page that pictures a program or a map."""

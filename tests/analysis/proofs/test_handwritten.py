@@ -1,0 +1,98 @@
+"""Kernel files: the examples, the mistakes that they can be given, and bad input."""
+
+from pathlib import Path
+
+import pytest
+
+import inbounds
+
+KERNELS = Path(__file__).parents[3] / "examples" / "kernels"
+REDUCTION = """format = 1
+sizes.n = { max = 1000 }
+launch = { blocks = 4, threads = 64 }
+buffers.x = { shape = [4, "n", 64] }
+buffers.tile = { shape = 64, shared = true }
+steps = [{ for = "k", stop = "n", steps = [
+  { read = "x", index = "block_x, k, thread_x" },
+  { write = "tile", index = "thread_x" },
+  { barrier = "block" },
+  { read = "tile", index = "63 - thread_x" },
+  { barrier = "block" }, # last
+] }]"""
+PAGED_WRITE = """format = 1
+sizes = { n = { max = 1000 }, pages = { max = 1000 } }
+launch = { blocks = "n", threads = 16 }
+buffers = { table = { shape = "n" }, cache = { shape = "pages * 16" } }
+steps = [
+  { read = "table", index = "block_x", as = "page", range = [0, "pages - 1"], distinct = true },
+  { write = "cache", index = "page * 16 + thread_x" },
+]"""
+
+
+def example(name):
+    return (KERNELS / f"{name}.toml").read_text(encoding="utf-8")
+
+
+def failures(text):
+    return {
+        (claim.kind, str(claim.verdict)) for claim in inbounds.prove(text).claims if claim.verdict != "proved"
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [*map(example, ["vector_add", "transpose", "paged_cache", "overflow_fixed"]), REDUCTION, PAGED_WRITE],
+    ids=range(6),
+)
+def test_right_kernels_are_proved_however_they_are_saved(text):
+    assert inbounds.prove(text) and inbounds.prove(
+        "\ufeff" + text.replace("\n  ", "\n\t").replace("\n", "\r\n")
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "wrong", "kind"),
+    [
+        (example("vector_add"), '"i < n"', '"i <= n"', "bounds"),
+        (example("vector_add"), '"i < n"', '"0 < i < n"', "coverage"),
+        (example("vector_add"), "2147483647", "2147483649", "overflow"),
+        (example("transpose"), '{ barrier = "block" },', "", "races"),
+        (example("transpose"), "rows = { max = 1000000", "rows = { max = 3000000", "launch"),
+        (example("paged_cache"), ', range = [0, "pages - 1"]', "", "bounds"),
+        (example("paged_cache"), ', type = "s64"', "", "overflow"),
+        (example("overflow_fixed"), ', type = "s64"', "", "overflow"),
+        (REDUCTION, '{ barrier = "block" }, # last', "", "races"),
+        (REDUCTION, ", shared = true", "", "races"),
+        (PAGED_WRITE, ", distinct = true", "", "races"),
+        (PAGED_WRITE, '+ thread_x"', '+ thread_x / 2"', "races"),
+    ],
+    ids=range(12),
+)
+def test_a_mistake_is_refuted(text, right, wrong, kind):
+    assert right in text and failures(text.replace(right, wrong)) == {(kind, "refuted")}
+
+
+def test_atomics_do_not_race_with_each_other():
+    assert inbounds.prove(PAGED_WRITE.replace(", distinct = true", "").replace("write", "atomic"))
+
+
+def test_a_loop_counter_can_overflow_on_its_last_step():
+    text = REDUCTION.replace('stop = "n"', "stop = 2147483647, step = 1000").replace("x, k,", "x, 0,")
+    assert failures(text) == {("overflow", "refuted")}
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("shared", "shard", "5:30: unknown key 'shard'.*did you mean 'shared'"),
+        ('read = "x"', 'read = "y"', "7:12: unknown .*'y'"),
+        ("63 - thread_x", "63 - thread", "10:34: unknown name 'thread'"),
+        ("block_x, k,", "k,", "7:25: x has rank 3"),
+        ('stop = "n"', 'stop = "thread_x"', "6:18: .*unequally often"),
+        ("format = 1", "format = 2", "reads format 1"),
+        ("threads = 64", "threads = ", "3:.*not TOML"),
+    ],
+)
+def test_bad_input_names_its_place(right, wrong, message):
+    with pytest.raises(inbounds.InboundsError, match=message):
+        inbounds.prove(REDUCTION.replace(right, wrong))

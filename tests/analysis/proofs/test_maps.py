@@ -1,0 +1,57 @@
+"""Claims about a user's map, against enumeration."""
+
+import itertools
+import random
+
+import pytest
+
+import inbounds
+from tests.indexing import maps, oracle
+from tests.seeds import seeds
+
+LAUNCH = "(b, t) -> (b * 256 + t), domain: b in [0, n ceildiv 256 - 1], t in [0, 255]"
+
+
+@pytest.mark.parametrize("seed", seeds(90, 3000))
+def test_verdicts_agree_with_enumeration(seed):
+    rng = random.Random(seed)
+    text = maps.FAMILIES[seed % 3](rng)
+    pairs = oracle.relation(text)
+    results = {result for _, result in pairs}
+    tops = [max((at[axis] for at in results), default=0) for axis in range(len(oracle.read(text).results))]
+    shape = [min(60, max(1, top + rng.choice((0, 1, 1)))) for top in tops]
+    elements = set(itertools.product(*map(range, shape)))
+    truth = {
+        "bounds": results <= elements,
+        "races": len(results) == len(pairs),
+        "coverage": elements <= results,
+    }
+    claims = inbounds.prove(text, shape, check=truth).claims
+    assert {c.kind: c.verdict for c in claims} == {
+        k: "proved" if holds else "refuted" for k, holds in truth.items()
+    }
+
+
+def test_the_witness_has_the_smallest_size_and_the_fix_is_proved():
+    (claim,) = inbounds.prove(LAUNCH, "n", check="bounds").claims
+    assert claim.witness["n"] == 1 and claim.span.text == "b * 256 + t"
+    assert "add the guard `b * 256 + t in [0, n - 1]`" in [fix.description for fix in claim.fixes]
+    assert inbounds.prove(LAUNCH + ", b * 256 + t in [0, n - 1]", "n", check=["bounds", "races", "coverage"])
+
+
+def test_overflow_names_the_first_size_and_the_operation():
+    text = "(row) -> (row * 4096 + 1), domain: row in [0, n - 1]"
+    (claim,) = inbounds.prove(text, check="overflow").claims
+    assert (claim.witness["n"], claim.span.text, claim.value) == (2**19 + 1, "row * 4096", 2**31)
+    assert {fix.kind for fix in claim.fixes} == {"sizes", "widen"}
+
+
+def test_an_empty_domain_and_a_misspelt_name_are_pointed_out():
+    assert "is empty" in inbounds.prove("(i) -> (i), domain: i in [0, 3], i in [5, 6]", [1]).notes[0]
+    assert list(inbounds.prove("(row) -> (rwo), domain: row in [0, 3]", [4]).sizes) == ["rwo"]
+
+
+def test_what_cannot_be_decided_in_time_is_unknown():
+    cubes = "(x, y, z) -> (x), domain: x in [1, n], y in [1, n], z in [1, n], x*x*x + y*y*y - z*z*z in [0, 0]"
+    report = inbounds.prove(cubes, [1], check="bounds", timeout=0.3)
+    assert report.verdict == "unknown" and not report and report.claims[0].reason
