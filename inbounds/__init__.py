@@ -1,5 +1,8 @@
 """Indexing maps, proofs and proved CUDA kernels for XLA HLO."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.arrays.functions import (
     bincount,
@@ -10,7 +13,6 @@ from inbounds.arrays.functions import (
     segment_min,
     segment_sum,
 )
-from inbounds.copying import compile_map
 from inbounds.indexing.errors import (
     ArgumentError,
     BackendError,
@@ -24,8 +26,11 @@ from inbounds.indexing.errors import (
 )
 from inbounds.indexing.map import IndexingMap
 from inbounds.program import Program, compile
-from inbounds.proving import prove
 from inbounds.tracing import jit
+
+if TYPE_CHECKING:
+    from inbounds.copying import compile_map
+    from inbounds.proving import prove
 
 __all__ = [
     "ArgumentError",
@@ -52,3 +57,12 @@ __all__ = [
     "segment_min",
     "segment_sum",
 ]
+
+# These load the prover, which a program from the cache does without.
+_HOMES = {"compile_map": "copying", "prove": "proving"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
