@@ -8,6 +8,7 @@ from inbounds.emitters.cuda.names import local_name
 from inbounds.emitters.cuda.spelling import constant, integer, type_name
 
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "%": 2}
+_FUNCTIONS = {"min": "min", "max": "greater"}
 
 
 def index(node: ir.Index) -> str:
@@ -17,7 +18,8 @@ def index(node: ir.Index) -> str:
     if isinstance(node, ir.IndexVariable):
         return local_name(node.name)
     if node.operator not in _PRECEDENCE:
-        return f"{node.operator}({typed_index(node.left, node.type)}, {typed_index(node.right, node.type)})"
+        function = _FUNCTIONS[node.operator]
+        return f"{function}({typed_index(node.left, node.type)}, {typed_index(node.right, node.type)})"
     level = _PRECEDENCE[node.operator]
     left, right = typed_index(node.left, node.type, level), typed_index(node.right, node.type, level + 1)
     return f"{left} {node.operator} {right}"

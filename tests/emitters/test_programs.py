@@ -88,3 +88,12 @@ def test_tensors_past_32_bits(size):
     )
     out = inbounds.compile(hlo.scatter(f"u8[{size}]", "s64[2]", "u8[2]"), "cuda")(x, indices, updates)
     assert torch.equal(out[:-1], x[:-1]) and out[-1].item() == x[-1].item() + 1
+
+
+@pytest.mark.parametrize("target", TARGETS[::2])
+def test_a_clamped_integer_equals_only_its_own_value(target):
+    """Some releases of ptxas get this wrong, if they can see the clamp's 0."""
+    clamped = "c = minimum(maximum(x, s32[] constant(0)), s32[] constant(3))"
+    text = hlo.entry("x = s32[] parameter(0)", clamped, "y = compare(c, s32[] constant(3)), direction=EQ")
+    program = inbounds.compile(text, target)
+    assert [bool(program(x)) for x in range(-2, 6)] == [x >= 3 for x in range(-2, 6)]

@@ -6,7 +6,7 @@ template <class To, class From> INLINE To to_integer(From x) {
   if constexpr (sizeof(From) == 4 && WIDTH<To> == 32) {
     return IS_SIGNED<To> ? To(__float2int_rz(x)) : To(__float2uint_rz(x));
   } else if constexpr (sizeof(From) == 4 && WIDTH<To> < 32) {
-    return To(max(s32(LOWEST<To>), min(__float2int_rz(x), s32(HIGHEST<To>))));
+    return To(greater(s32(LOWEST<To>), min(__float2int_rz(x), s32(HIGHEST<To>))));
   } else
 #endif
   if (x >= From(HIGHEST<To>)) return To(HIGHEST<To>);

@@ -68,4 +68,13 @@ template <class T> INLINE T population_count(T x) {
 
 template <class T> INLINE T lesser(T a, T b) { return a <= b ? a : b; }
 
-template <class T> INLINE T greater(T a, T b) { return a >= b ? a : b; }
+// Before CUDA 13.4, ptxas miscompiles some uses of the instruction that joins a minimum with a signed maximum
+// of 0. It cannot form that one if it does not see the 0: a grid has one row, but only the launch says so.
+template <class T> INLINE T greater(T a, T b) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (sizeof(T) <= 4) {
+    if (IS_SIGNED<T>) return T(max(s32(a) ^ s32(gridDim.y - 1), s32(b) ^ s32(gridDim.y - 1)));
+  }
+#endif
+  return a >= b ? a : b;
+}
