@@ -20,6 +20,7 @@ from inbounds.indexing.expr import Expr, delinearize, linearize
 
 _FEWEST_ELEMENTS_FOR_VECTORS = 1024
 _SCATTERED_LANES = 4
+_INDICES_PER_LANE = 5
 
 Outputs = Mapping[Instruction, ir.Buffer]
 
@@ -48,8 +49,13 @@ def fill(job: Job, outputs: Outputs, name: str = "loop", planes: Planes | None =
     )
     kernel = build(lanes)
     widths = {each.access.lanes for each in walk.accesses(kernel.body) if each.access.buffer in streamed}
+    indices = sum(isinstance(each, ir.LetIndex) for each in walk.statements(kernel.body))
     # Single loads coalesce across threads, and the more lanes a thread has, the further apart those are.
-    return build(_SCATTERED_LANES) if widths == {1} and lanes == 2 * _SCATTERED_LANES else kernel
+    # Only bytes gain more than that from a wide store, and only if their lanes share their coordinates.
+    is_worth_it = lanes == ir.WIDEST_ACCESS and indices < _INDICES_PER_LANE * lanes
+    return (
+        build(_SCATTERED_LANES) if widths == {1} and lanes > _SCATTERED_LANES and not is_worth_it else kernel
+    )
 
 
 def _kernel(

@@ -49,6 +49,10 @@ class Form(NamedTuple):
         """The axes of updates of this rank that run along the indices."""
         return [axis for axis in range(rank) if axis not in self.numbers.update_window_dims]
 
+    def has_components(self, indices: Any, updates: Any) -> bool:
+        """Whether the indices have a last axis for an index's components. If there is one, they need not."""
+        return updates is not None and len(indices.shape) > len(self.batch_axes(len(updates.shape)))
+
 
 class _Given(NamedTuple):
     """An array's type and shape. None stands for the number of updates."""
@@ -69,7 +73,7 @@ def identity(reduce: str, element: ElementType) -> float:
 def run(form: Form, operand: Any, indices: Any, updates: Any, backend: str) -> Any:
     arrays = [each for each in (operand, indices, updates) if each is not None]
     batch = [0] if updates is None else form.batch_axes(len(updates.shape))
-    count = indices.shape[0] if len(indices.shape) > 1 and batch else 0
+    count = indices.shape[0] if indices.shape and batch else 0
     varies = count > 0 and 0 not in form.numbers.scatter_indices_batching_dims
     varies = varies and (
         updates is None or updates.shape[batch[0]] == count
@@ -129,7 +133,7 @@ def _text(form: Form, given: Sequence[_Given | None], count: int) -> str:
     ]
     if not operand:
         lines += _splat("operand", result, element, identity(form.reduce, element))
-    converted = _Given(form.dtype, updates.shape if updates else indices.shape[:-1]).text(count)
+    converted = _Given(form.dtype, (updates or indices).shape).text(count)
     lines += (
         [f"updates = {converted} convert(given)"] if updates else _splat("updates", converted, element, 1)
     )
@@ -144,7 +148,10 @@ def _text(form: Form, given: Sequence[_Given | None], count: int) -> str:
     attributes += [
         f"{key}={str(getattr(form, key)).lower()}" for key in ("indices_are_sorted", "unique_indices")
     ]
-    attributes += [f"index_vector_dim={len(indices.shape) - 1}", "to_apply=combine"]
+    attributes += [
+        f"index_vector_dim={len(indices.shape) - form.has_components(indices, updates)}",
+        "to_apply=combine",
+    ]
     lines.append(f"ROOT scatter = {result} scatter(operand, indices, updates), {', '.join(attributes)}")
     combiner = [f"old = {element}[] parameter(0)", f"new = {element}[] parameter(1)"]
     combiner += [f"combined = {element}[] {OPCODES[form.reduce]}(old, new)"] * (form.reduce != "set")

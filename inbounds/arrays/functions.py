@@ -91,7 +91,7 @@ def index_add(
         raise ArgumentError(f"index must be a vector and source of shape {list(wanted)}, but {shapes}")
     numbers = DimensionNumbers([k for k in range(input.ndim) if k != axis], [axis], [axis])
     return scatter(
-        input, index.reshape(wanted[axis], 1), source if alpha == 1 else source * alpha, numbers, reduce="add",
+        input, index if index.ndim else index[None], source if alpha == 1 else source * alpha, numbers, reduce="add",
         indices_are_sorted=indices_are_sorted, unique_indices=unique_indices, deterministic=deterministic,
     )  # fmt: skip
 
@@ -134,7 +134,7 @@ def _along_axis(
             f"index has shape {list(index.shape)}; but for axis {axis}, it must be {list(input.shape)}"
         )
     used = src[tuple([slice(size) for size in index.shape])]
-    return input, index[..., None], used, DimensionNumbers([], [axis], [axis], others, others)
+    return input, index, used, DimensionNumbers([], [axis], [axis], others, others)
 
 
 def _as_rows(ids: Array, data: Array | None) -> tuple[Array, Array]:
@@ -143,10 +143,10 @@ def _as_rows(ids: Array, data: Array | None) -> tuple[Array, Array]:
         raise ArgumentError(
             f"the data's shape {list(data.shape)} must start with the indices', {list(ids.shape)}"
         )
-    flat = ids.reshape(-1)[:, None]
-    return flat, data if data is None or ids.ndim == 1 else data.reshape(
-        flat.shape[0], *data.shape[ids.ndim :]
-    )
+    if ids.ndim == 1:
+        return ids, data
+    flat = ids.reshape(-1)
+    return flat, data if data is None else data.reshape(flat.shape[0], *data.shape[ids.ndim :])
 
 
 def _segments(
@@ -207,7 +207,10 @@ def _as_arrays(*arrays: Array | None) -> list[Array]:
     import numpy as np
 
     namespace = np if home is None else sys.modules["jax.numpy" if _is_from("jax", "Array", home) else "cupy"]
-    return [each if each is None else namespace.asarray(each) for each in arrays]
+    return [
+        a if a is None or (home is not None and type(a) is type(home)) else namespace.asarray(a)
+        for a in arrays
+    ]
 
 
 def _is_from(module: str, name: str, array: object) -> bool:

@@ -32,7 +32,8 @@ def _with_lax(form: Form, operand: Array | None, indices: Array, updates: Array 
         operand = jax.numpy.full(
             form.shape, forms.identity(form.reduce, element_type(form.dtype)), form.dtype
         )
-    values = jax.numpy.ones(indices.shape[:-1], form.dtype) if updates is None else updates.astype(form.dtype)
+    values = jax.numpy.ones(indices.shape, form.dtype) if updates is None else updates.astype(form.dtype)
+    indices = indices if form.has_components(indices, updates) else indices[..., None]
     combine = getattr(jax.lax, "scatter" if form.reduce == "set" else f"scatter_{form.reduce}")
     promises = {"indices_are_sorted": form.indices_are_sorted, "unique_indices": form.unique_indices}
     return combine(

@@ -51,7 +51,7 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     """Equal maxima or minima share the gradient evenly. As in PyTorch, every duplicate of a `set` gets it whole."""
     form, (indices, *saved) = ctx.form, ctx.saved_tensors
-    shape, dtype = ctx.updates or (indices.shape[:-1], gradient.dtype)
+    shape, dtype = ctx.updates or (indices.shape, gradient.dtype)
     taken = partial(_taken, form, indices, shape)
 
     def total(values: Tensor) -> Tensor:
@@ -97,7 +97,7 @@ def _taken(form: Form, indices: Tensor, shape: Sequence[int], array: Tensor) -> 
     spread = [size if axis in batch else 1 for axis, size in enumerate(shape)]
     starts, inside = {}, indices.new_ones(spread, dtype=torch.bool)
     for component, axis in enumerate(numbers.scatter_dims_to_operand_dims):
-        start = indices[..., component].long().reshape(spread)
+        start = (indices[..., component] if indices.ndim > len(batch) else indices).long().reshape(spread)
         starts[axis] = start.clamp(0, array.shape[axis] - (shape[spanned[axis]] if axis in spanned else 1))
         inside = inside & (starts[axis] == start)
     if (

@@ -1,4 +1,4 @@
-"""The cuda backend: one nvcc call for each program, and launches on the caller's device and stream."""
+"""The cuda backend: nvcc and Triton compile, and the driver launches on the caller's device and stream."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 NVCC_FLAGS = ("-std=c++17", "-fmad=false", "-Werror=all-warnings")
 _NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_KERNELS_PER_BATCH = 4
 _TUNING_SECONDS = 0.002  # in each batch of calls
 
 
@@ -60,43 +61,35 @@ class CudaBackend:
         return f"{self.gpu.name}, {self.device.arch}, nvcc {native.version(self._nvcc)[-1]}"
 
     def build(self, plan: Plan) -> Build:
-        with ThreadPoolExecutor() as pool:
-            tiled = {
-                each: pool.submit(triton.compile_tiles, each, self.device)
-                for each in plan.kernels
-                if each.tiles
-            }
-            plain = pool.submit(self._functions, [each for each in plan.kernels if not each.tiles])
-
-            def functions(chosen: Plan) -> list[Function]:
-                return [
-                    tiled[each].result() if each.tiles else plain.result()[each] for each in chosen.kernels
-                ]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            batches = {each: pool.submit(self._functions, each) for each in _batches(plan.kernels)}
 
             def built(steps: tuple[Step, ...]) -> Build:
                 chosen = plan.with_steps(steps)
-                return Build.of(chosen, (self._linker.compile(print_launches(chosen)), functions(chosen)))
+                library = self._linker.compile(print_launches(chosen))
+                functions = {
+                    k: f for each, done in batches.items() for k, f in zip(each, done.result(), strict=True)
+                }
+                return Build.of(chosen, (library, [functions[kernel] for kernel in chosen.kernels]))
+
+            def seconds(steps: tuple[Step, ...]) -> float:
+                return _CudaExecutable(built(steps), self.gpu).time_on_any_data()
 
             def fastest(step: Step) -> Sequence[Step]:
-                if not isinstance(step, Choice):
-                    return [step]
-                return min(
-                    step.options,
-                    key=lambda option: _CudaExecutable(built(option), self.gpu).time_on_any_data(),
-                )
+                return min(step.options, key=seconds) if isinstance(step, Choice) else [step]
 
             return built(rewritten(plan.steps, fastest))
 
-    def _functions(self, kernels: Sequence[ir.Kernel]) -> dict[ir.Kernel, Function]:
+    def _functions(self, kernels: Sequence[ir.Kernel]) -> list[Function]:
         from inbounds.emitters.cuda.names import kernel_symbols
         from inbounds.emitters.cuda.printer import dynamic_shared_bytes, print_cuda
 
+        if kernels[0].tiles:
+            return [triton.compile_tiles(each, self.device) for each in kernels]
         source = print_cuda(kernels)
-        cubin = cache.remembered((source, self.toolchain), partial(self._compile, source)) if kernels else b""
+        cubin = cache.remembered((source, self.toolchain), partial(self._compile, source))
         named = zip(kernel_symbols(kernels), kernels, strict=True)
-        return {
-            each: Function(cubin, symbol, each.threads, dynamic_shared_bytes(each)) for symbol, each in named
-        }
+        return [Function(cubin, symbol, each.threads, dynamic_shared_bytes(each)) for symbol, each in named]
 
     def _compile(self, source: str) -> bytes:
         from pycuda.compiler import compile as nvcc
@@ -111,6 +104,13 @@ class CudaBackend:
 
     def load(self, build: Build) -> Executable:
         return _CudaExecutable(build, self.gpu)
+
+
+def _batches(kernels: Sequence[ir.Kernel]) -> list[tuple[ir.Kernel, ...]]:
+    """What to compile side by side. Starting nvcc costs as much as a few kernels do."""
+    plain = tuple(each for each in kernels if not each.tiles)
+    count = min(-(-len(plain) // _KERNELS_PER_BATCH), os.cpu_count() or 1)
+    return [*(plain[first::count] for first in range(count)), *((each,) for each in kernels if each.tiles)]
 
 
 class _CudaExecutable(CompiledExecutable):

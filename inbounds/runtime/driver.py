@@ -56,8 +56,11 @@ def check(status: int) -> None:
 def current_gpu() -> Gpu:
     """The one that this thread last worked on through any library, or else the first."""
     pycuda()
-    ordinal = ctypes.c_int()
-    return gpu(0 if api().cuCtxGetDevice(ctypes.byref(ordinal)) else ordinal.value)
+    context, ordinal = ctypes.c_void_p(), ctypes.c_int(0)
+    check(api().cuCtxGetCurrent(ctypes.byref(context)))
+    if context:
+        check(api().cuCtxGetDevice(ctypes.byref(ordinal)))
+    return gpu(ordinal.value)
 
 
 class Gpu:
