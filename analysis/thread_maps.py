@@ -32,9 +32,9 @@ class WarpCost(NamedTuple):
 
     def described(self, space: str) -> str:
         if space == "global":
-            return f"{self.sectors:.3g} sector(s) per warp request (ideal {self.ideal_sectors:.3g})"
+            return f"{self.sectors:.3g} sectors per request (ideal {self.ideal_sectors:.3g})"
         conflicts = "no bank conflict" if self.wavefronts == self.ideal_wavefronts else "bank conflicts"
-        return f"{self.wavefronts:.3g} pass(es) per warp request (ideal {self.ideal_wavefronts:.3g}): {conflicts}"
+        return f"{self.wavefronts:.3g} passes per request (ideal {self.ideal_wavefronts:.3g}): {conflicts}"
 
 
 @dataclass(frozen=True, slots=True)

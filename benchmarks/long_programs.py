@@ -1,4 +1,4 @@
-"""Times compiling chains of 1,000 and 10,000 instructions for the host, each in a new process with no cache."""
+"""Times compiling chains of instructions for the host, each in a new process with no cache."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs one call at a time in a fresh copy of this process, so that caches are cold and a peer can be stopped."""
+"""Runs a call in a fresh copy of this process, so that caches are cold and a peer can be stopped."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ LIMIT_SECONDS = 1.0
 def timed(prepare: Callable[[], Callable[[], Any]], warm_up: Callable[[], object]) -> tuple[float, Any]:
     """The seconds that the prepared call takes, and its answer; or the limit and None.
 
-    `warm_up` runs the same code on other input, since a copied process pays for each page that it first writes.
+    `warm_up` runs the same code on other input, as a copied process pays for each page it first writes.
     """
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)

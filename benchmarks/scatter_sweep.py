@@ -101,7 +101,8 @@ def main() -> int:
         )
     mean = statistics.geometric_mean(speedups)
     print(
-        f"{len(rows)} points: {mean:.2f}x the better peer (geometric mean), worst {min(speedups):.2f}x, {slow} slow"
+        f"{len(rows)} points: {mean:.2f}x the better peer (geometric mean),"
+        f" worst {min(speedups):.2f}x, {slow} slow"
     )
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))

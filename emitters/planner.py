@@ -122,7 +122,7 @@ class _Planner:
     def run(
         self, graph: Graph, arguments: Sequence[ir.Buffer], writable: Container[ir.Buffer]
     ) -> tuple[list[plan.Step], list[ir.Buffer]]:
-        """The steps that compute a graph, and the buffers of its results. Only `writable` arguments change."""
+        """The steps that compute a graph, and its results' buffers. Only `writable` arguments change."""
         buffers = dict(zip(graph.parameters, arguments, strict=True))
         borrowed = {node for node, buffer in buffers.items() if buffer not in writable}
         groups = partition(graph, dots.fusions(graph) if self.options.triton else [])

@@ -1,4 +1,4 @@
-"""Trains a small graph network under `jax.jit`, deterministically, on graphs whose number of edges keeps changing.
+"""Trains a small graph network under `jax.jit`, deterministically, with changing numbers of edges.
 
 JAX compiles for each shape, so the edges are padded to one length with an id that is dropped.
 """

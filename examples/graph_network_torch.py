@@ -1,4 +1,4 @@
-"""Trains a small graph network in PyTorch, deterministically, on graphs whose number of edges keeps changing."""
+"""Trains a small graph network in PyTorch, deterministically, with changing numbers of edges."""
 
 import argparse
 import os

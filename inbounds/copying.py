@@ -25,7 +25,8 @@ _TYPES = {str(element): element for element in ElementType if element.runnable}
 
 
 def compile_map(
-    map: str | IndexingMap | Source, shape: Shape | Source, element_type: str = "f32", backend: str = "auto", *,
+    map: str | IndexingMap | Source, shape: Shape | Source, element_type: str = "f32",
+    backend: str = "auto", *,
     checked: bool = False,
 ) -> Program:  # fmt: skip
     """A proved kernel that reads an array of `shape` through a map, and writes 0 where a guard fails.

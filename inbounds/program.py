@@ -113,7 +113,7 @@ def compile(
 
 
 def load(plan: Plan, backend: str = "auto", *, checked: bool = False, prove: bool = True) -> Program:
-    """Compile a plan that is ready. Without `prove`, only checked mode keeps a faulty kernel from doing harm."""
+    """Compile a plan that is ready. Without `prove`, only checked mode makes a faulty kernel harmless."""
     compiler = choose_backend(backend, checked)
     if compiler is None:
         raise BackendError("a plan runs on the cuda or host backend: the reference backend takes only HLO")
@@ -123,7 +123,7 @@ def load(plan: Plan, backend: str = "auto", *, checked: bool = False, prove: boo
 def load_cached(
     key: tuple[object, ...], make_plan: Callable[[Device, bool], Plan], compiler: Backend
 ) -> Program:
-    """Make a plan only if the cache has none for `key`, whose `repr` must say all that the plan depends on."""
+    """Plan only if the cache has nothing for `key`, whose `repr` must say all that the plan depends on."""
     whole_key = (key, compiler.device, compiler.toolchain, cache.source_digest())
     entry = cache.remembered(
         whole_key,

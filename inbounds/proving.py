@@ -38,7 +38,7 @@ def prove(
 ) -> Report:
     """Prove a map against the `shape` that it indexes, or a kernel file or HLO program, as text or a path.
 
-    `check` picks among "bounds", "races", "coverage" and "overflow". A map gets bounds and overflow by default,
+    `check` picks among "bounds", "races", "coverage" and "overflow". A map gets the first and last,
     and a file gets every claim. The report is true only if all are proved, for all sizes.
     `timeout` is in seconds. Without it a map or kernel file has `DEFAULT_TIMEOUT`, and a program has
     a minute for each claim.

@@ -29,7 +29,7 @@ def jit(
     fun: Callable[..., Any] | None = None, *, static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (), backend: str | None = None, deterministic: bool = False,
 ) -> Callable[..., Any]:  # fmt: skip
-    """Like `jax.jit`, but each fusion is one of our proved kernels. The result may be called inside `jax.jit`.
+    """Like `jax.jit`, but each fusion is one of our proved kernels. It may be called inside `jax.jit`.
 
     For gradients, write `inbounds.jit(jax.grad(f))`. The default backend follows JAX's.
     """

@@ -10,7 +10,7 @@ End = Any
 
 
 class _Infinity(float):
-    """`math.inf` that never meets an int as a float: no overflow past 2^1024, and no NaN from `* 0` or `//`."""
+    """`math.inf` that never meets an int as a float: no overflow past 2^1024, no NaN from `* 0` or `//`."""
 
     __slots__ = ()
 

@@ -24,7 +24,7 @@ class Step(NamedTuple):
 
 
 def compose(first: IndexingMap, second: IndexingMap, last: Step | None) -> tuple[IndexingMap, Step | None]:
-    """The composition and its steps. A map that undoes the last step cancels it, however tangled the results."""
+    """The composition and its steps. A map that undoes the last step cancels it, however tangled."""
     _check(first, second)
     if last and _undoes(last.map, second):
         return replace(first, results=last.fed), last.earlier

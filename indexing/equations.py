@@ -1,6 +1,6 @@
 """Solves `expr = value` for variables, by undoing mixed-radix sums and joining digits.
 
-Every step follows from the equations on the domain, so a solution also proves that the variables are determined.
+Every step follows from the equations on the domain, so a solution proves the variables determined.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ class _Solver:
         return value if self._unknowns.isdisjoint(value.variables) else None
 
     def _split(self, expr: Expr) -> tuple[dict[Atom, Expr], Expr]:
-        """Each unsolved atom with its multiplier, which is free of unknowns; and the value of the other terms."""
+        """Each unsolved atom with its multiplier, which is free of unknowns; and the other terms' value."""
         weights: dict[Atom, Expr] = {}
         known = as_expr(expr.constant)
         for atom, k in expr.terms:

@@ -314,7 +314,7 @@ def linearize(coordinates: Sequence[ExprLike], shape: Sequence[ExprLike]) -> Exp
 
 
 def delinearize(index: ExprLike, shape: Sequence[ExprLike]) -> tuple[Expr, ...]:
-    """The coordinates at a row-major position. The major one does not wrap; a shape of no elements gives 0s."""
+    """The coordinates at a row-major position. The major one does not wrap; an empty shape gives 0s."""
     extents = [as_expr(extent) for extent in shape]
     if not extents or ZERO in extents:
         return (ZERO,) * len(extents)

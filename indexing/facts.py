@@ -156,7 +156,7 @@ class Facts:
             self.contradictory = True
 
     def _part_limits(self, expr: Expr, limits: Bounds) -> list[tuple[Expr, Bounds]]:
-        """Limits on each term, on the major digits together, and on the sum with a quotient multiplied out."""
+        """Limits on each term, on the major digits' sum, and on the sum with a quotient multiplied out."""
         terms = major_first(expr.terms)
         negated = [self.atom_bounds(atom).scaled(-k) for atom, k in terms]
         before = list(accumulate(negated, Bounds.plus, initial=_NOTHING))
@@ -219,7 +219,7 @@ class Facts:
         return together.plus(self.bounds(weighted_sum(((expr, 1), (group, -1), (quotient.expr, -k)))))
 
     def _highest(self, expr: Expr, sign: int, sums: list[Expr]) -> End:
-        """An upper bound of `sign * expr`: trade multiples of known sums for their limits, best trade first."""
+        """An upper bound of `sign * expr`: trade multiples of known sums for their limits, the best first."""
         coefficients, depth = {atom: k * sign for atom, k in expr.terms}, expr.terms[-1][0].depth
         traded, unused = expr.constant * sign, list(sums)
         best = self._ceiling(coefficients, traded, depth)

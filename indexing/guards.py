@@ -92,7 +92,7 @@ def simplified(domain: Domain, applied: list[str]) -> Domain:
 
 
 def minimized(domain: Domain, applied: list[str], seconds: float) -> Domain:
-    """The same points, without the guards that isl shows to be implied. What it cannot settle in time stays."""
+    """The same points, without the guards that isl shows to be implied. What it cannot settle stays."""
     deadline = time.monotonic() + seconds
     if domain.known_empty or (not domain.guards and _is_box(domain)):
         return domain

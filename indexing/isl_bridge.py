@@ -23,7 +23,7 @@ Graph = tuple[Domain, Sequence[Expr]]  # results on a domain
 def find_point(
     domain: Domain, alternatives: Sequence[Sequence[Expr]] = ((),), *, seconds: float = DEFAULT_SECONDS
 ) -> Point | None:
-    """A point of the domain, sizes included, at which all the expressions of some alternative are nonnegative.
+    """A point of the domain, sizes included, where all expressions of some alternative are nonnegative.
 
     None is a proof that there is none, and rests on no simplifier rule where the problem is affine.
     Products and symbolic divisors are split on their operands' values, which ends if those are bounded.

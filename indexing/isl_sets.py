@@ -100,7 +100,7 @@ class Encoding:
         return known
 
     def _cases(self, atom: Atom, values: dict[Atom, int]) -> list[list[Expr]] | None:
-        """None if the sample has this atom right. Else cases that cover every true point and not the sample."""
+        """None if the sample has this atom right. Else cases that hold all true points, not the sample."""
         operands = [each.constant + sum(k * values[a] for a, k in each.terms) for each in atom.operands]
         if isinstance(atom, Division) and not operands[1]:
             return [[atom.divisor - 1], [-atom.divisor - 1]]

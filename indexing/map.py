@@ -78,7 +78,7 @@ class IndexingMap:
 
     @classmethod
     def parse(cls, text: str | Source) -> IndexingMap:
-        """Read `(dimensions)[range variables]{runtime variables} -> (results), domain: x in [lo, hi], ...`."""
+        """Read `(dimensions)[range variables]{runtime variables} -> (results), domain: ...`."""
         return cls.from_syntax(parse_map(_source(text, "<map>")))
 
     @classmethod
@@ -148,14 +148,14 @@ class IndexingMap:
 
     @cached_property
     def head(self) -> Span:
-        """Where the dimensions are declared: in the text that was parsed, or else in a text made for errors."""
+        """Where the dimensions are declared: in the text that was parsed, or in one made for errors."""
         text = map_text.head(self)
         return Span(Source(f"{text} -> ...", "<map>"), 0, len(text))
 
     def then(self, other: IndexingMap) -> IndexingMap:
         """The map that feeds this one's results to `other`'s dimensions, wherever they are in its domain.
 
-        Sizes are shared by name. `other`'s range and runtime variables come after this map's, renamed if their
+        Sizes are shared by name. `other`'s range and runtime variables follow this map's, renamed if their
         names are taken. The results are simplified as they are built, so that a long chain stays small.
         """
         made, steps = composition.compose(self, other, self._steps)
@@ -165,7 +165,7 @@ class IndexingMap:
     def restrict(
         self, conditions: str | Mapping[str | Expr, tuple[ExprLike | None, ExprLike | None]]
     ) -> IndexingMap:
-        """This map on a part of its domain, given as `"i + j in [0, 9], ..."` or as `{i + j: (0, 9), ...}`."""
+        """This map on a part of its domain, such as `"i + j in [0, 9], ..."` or `{i + j: (0, 9), ...}`."""
         return variables.restricted(
             self,
             conditions
@@ -230,7 +230,7 @@ class IndexingMap:
         return invert(self, seconds)
 
     def __call__(self, /, *dimensions: ArrayLike, **named: ArrayLike) -> tuple[Any, ...]:
-        """The exact results at integers, or at arrays that broadcast together. The domain is not consulted."""
+        """The exact results at integers, or arrays that broadcast together. The domain is not consulted."""
         from inbounds.indexing.arrays import evaluate_map
 
         return evaluate_map(self, dimensions, named)

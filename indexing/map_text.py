@@ -28,7 +28,7 @@ def text(m: IndexingMap) -> str:
 
 
 def conditions(m: IndexingMap) -> list[tuple[Expr, Expr, Expr]]:
-    """The variables' ranges in the order of the head, the sizes' ranges, and the guards, each with two ends."""
+    """The variables' ranges in the head's order, the sizes' ranges, and the guards, each with two ends."""
     lines = []
     for expr, low, high in _ordered(m):
         least, most = m.domain.bounds(expr)

@@ -1,7 +1,8 @@
 """Expressions and maps to and from sympy.
 
 Division, remainder, minimum and maximum become the inert functions below, which evaluate only on integers:
-sympy's own `Mod` rewrites `(4 * (t % 8)) % 64` wrongly. Its `floor`, `ceiling`, `Mod`, `Min` and `Max` are read too.
+sympy's own `Mod` rewrites `(4 * (t % 8)) % 64` wrongly.
+Its `floor`, `ceiling`, `Mod`, `Min` and `Max` are read too.
 """
 
 from __future__ import annotations

@@ -68,7 +68,7 @@ def rescaled(m: IndexingMap, applied: list[str]) -> IndexingMap:
 
 
 def without_unused(m: IndexingMap, applied: list[str], seconds: float) -> IndexingMap:
-    """Drop the range and runtime variables that neither a result nor the other variables' domain depends on."""
+    """Drop the range and runtime variables that neither a result nor the others' domain depends on."""
     inner = m.range_variables + m.runtime_variables
     if m.domain.known_empty:
         box = Domain(dict.fromkeys(m.dimensions, (0, 0)), [guards.NEVER])

@@ -1,7 +1,8 @@
 """Runs a function in another process, under a deadline.
 
 isl cannot be interrupted and holds the GIL, so only a process bounds its time. The worker sets a timer whose
-signal ends it, which also works when its parent is gone. Workers are reused, and each serves one caller at a time.
+signal ends it, which also works when its parent is gone.
+Workers are reused, and each serves one caller at a time.
 """
 
 from __future__ import annotations

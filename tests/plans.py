@@ -64,7 +64,7 @@ def place(allocation, offset=0):
 
 
 def plan_of(kernels, inputs, outputs, steps=None, others=(), sizes=()):
-    """Allocations are the inputs, the outputs, then `others`. Unless steps are given, each kernel runs once."""
+    """Allocations are the inputs, the outputs, then `others`. Without steps, each kernel runs once."""
     buffers = [*inputs, *outputs]
     kinds = ["parameter"] * len(inputs) + ["result"] * len(outputs)
     allocations = [

@@ -81,7 +81,7 @@ def random_scatter(seed, deterministic=False, exclude=()):
 
 @np.errstate(all="ignore")
 def random_large_scatter(seed, deterministic=False, exclude=()):
-    """One scatter of rows that spans many blocks: sorted or not, with duplicates, runs and indices outside."""
+    """One scatter of rows that spans many blocks: sorted or not, with duplicates, runs and strays."""
     scope = _scope(seed, deterministic, exclude)
     root = large_scatter(scope)
     label = f"random_large_scatter({seed}, {deterministic=}, {exclude=})"

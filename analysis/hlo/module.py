@@ -151,6 +151,11 @@ class Module:
         """The module of `entry` and all that it calls."""
         return cls(name, post_order([entry], lambda node: node.called), entry)
 
+    def __str__(self) -> str:
+        from inbounds.analysis.hlo.printer import print_hlo
+
+        return print_hlo(self)
+
     def __repr__(self) -> str:
         return f"<module {self.name}: {len(self.computations)} computations>"
 

@@ -13,10 +13,10 @@ Prover = Callable[[Expr], bool]  # True only if an expression of the sizes is at
 
 
 def count_points(footprint: Footprint, guards: list[Guard], is_nonnegative: Prover) -> Expr | None:
-    """The number of points in the footprint's ranges that satisfy `guards`, for the shapes that launches have.
+    """How many points of the footprint's ranges satisfy `guards`, for the shapes that launches have.
 
     The ranges depend on sizes only, and none is empty.
-    Each guard must cut short one mixed-radix number, such as `block * 256 + thread`, whose digits no other has.
+    Each guard cuts short one mixed-radix number, such as `block * 256 + thread`, whose digits no other has.
     """
     private = frozenset(footprint.private)
     digits = {Variable(name).expr: footprint.domain.ranges[name] for name in footprint.private}

@@ -157,7 +157,7 @@ class _Cover:
         return answer if isinstance(answer, Holds) else None
 
     def invert(self, clamp: bool) -> Answer | None:
-        """Guess each element's writer in each footprint, and look for an element at which every guess fails."""
+        """Guess each element's writer in each footprint, and seek an element at which every guess fails."""
         try:
             guesses = [self._conditions(footprint, clamp) for footprint in self._footprints]
         except (MapError, LimitError):

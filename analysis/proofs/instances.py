@@ -66,7 +66,7 @@ def nonlinear_names(domain: Domain, *exprs: Expr) -> list[str]:
 
 
 def _likely_values(domain: Domain, names: Sequence[str], exprs: Sequence[Expr]) -> Iterator[tuple[int, ...]]:
-    """Small values, huge ones, and those beside the question's own constants. The order is always the same."""
+    """Small values, huge ones, and those beside the question's own constants. The order is fixed."""
     lines = [*inequalities(domain), *exprs]
     parts = [*lines, *[operand for atom in atoms_of(lines) for operand in atom.operands]]
     constants = sorted(

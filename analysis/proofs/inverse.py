@@ -109,7 +109,7 @@ class _Guess:
                 self.solve(right if self._unknown.keys().isdisjoint(left.variables) else left, value)
 
     def _end(self, expr: Expr, sign: int) -> Expr:
-        """The least value of a sum (sign 1) or its greatest (-1): from a line of the domain, or term by term."""
+        """The least value of a sum (sign 1) or its greatest (-1): from a line of the domain, or by terms."""
         for line in reversed(inequalities(self._domain)):
             end = expr - self._current(line) * sign
             if expr.terms and self._unknown.keys().isdisjoint(end.variables):

@@ -54,7 +54,7 @@ class Omega:
             raise OutOfSteps
 
     def _solve_on(self, equality: Row, rows: Rows) -> list[int] | None:
-        """Solve with one row held at zero. Euclid's algorithm changes variables until one can be solved for."""
+        """Solve with one row held at zero. Euclid's algorithm changes variables until one is solvable."""
         divisor = math.gcd(*equality[0])
         if equality[1] % divisor:
             return None
@@ -90,7 +90,7 @@ class Omega:
         return point
 
     def _project(self, rows: Rows, thinnest: tuple[int, Row] | None) -> list[int] | None:
-        """Eliminate one variable. Its real shadow holds every solution, and its dark shadow only solutions."""
+        """Eliminate one variable. Its real shadow holds every solution, its dark shadow only solutions."""
         column = _cheapest_column(rows)
         lower = [row for row in rows.items() if row[0][column] > 0]
         upper = [row for row in rows.items() if row[0][column] < 0]

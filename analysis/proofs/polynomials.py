@@ -59,7 +59,7 @@ def common_factors(terms: Iterable[Monomial]) -> Monomial:
 
 
 def divide(expr: Expr, divisor: Expr) -> tuple[Expr, Expr]:
-    """`(high, low)` with `expr == divisor * high + low`, where `high` takes every term that divides exactly."""
+    """`(high, low)` with `expr == divisor * high + low`, where `high` takes the terms that divide."""
     lead, lead_coefficient = max(monomials(divisor), key=lambda term: _graded(term[0]))
     high = ZERO
     while True:
@@ -86,7 +86,7 @@ def coefficients(expr: Expr, is_known: Callable[[Atom], bool]) -> dict[Expr, Exp
 
 
 def strides(expr: Expr, is_known: Callable[[Atom], bool]) -> list[Expr]:
-    """Steps, up to sign, at which an index may split into digits: symbolic ones from the finest, then numbers."""
+    """Steps, up to sign, at which an index may split into digits: symbolic, finest first, then numbers."""
     steps = list(coefficients(expr, is_known).values())
     steps.sort(key=lambda step: (degree(step), _content(step)))
     symbolic = [step for step in steps if step.terms]

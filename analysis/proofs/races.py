@@ -128,7 +128,7 @@ class _Pair:
             domain = domain.with_guard(change, 0, 0)
 
     def _digits(self, gap: Expr) -> list[Expr]:
-        """Expressions that are all 0 just where `gap` is: `high * n + low` with `|low| < n` needs both to be."""
+        """Expressions that are all 0 just where `gap` is: `high * n + low` with `|low| < n` needs both."""
         if self._is_linear:
             return [gap]
         hypotheses = Hypotheses(self._joint, self._deadline)

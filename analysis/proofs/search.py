@@ -1,6 +1,6 @@
 """The three questions that every claim is made of: ranges, collisions and coverage.
 
-Each is about all sizes. A counterexample is replayed here against the question as it was asked, whichever tier
+Each is about all sizes. A counterexample is replayed against the question as it was asked, whichever tier
 found it. `limits` narrows the sizes, which is how `smallest` lowers them.
 """
 
@@ -77,7 +77,7 @@ def covers(
     limits: Limits = NO_LIMITS,
     given: Domain | None = None,
 ) -> Answer:
-    """Whether every element of `shape` is some footprint's place, at each value of the sizes and shared names.
+    """Whether every element of `shape` is some footprint's place, for all sizes and shared names.
 
     Those values are the points of `given`: by default, the ranges of the shared names, which must then be the
     same in every footprint. A footprint's guard on the sizes only switches that footprint off.

@@ -66,7 +66,8 @@ def _launch(launcher: Launcher, checked: bool, kernel: ir.Kernel, symbol: str) -
         yield f'host::start_kernel("{symbol}", {len(kernel.parameters) + len(kernel.scratch)});'
         for slot, buffer in enumerate(kernel.parameters):
             extent = f"{launcher.number(buffer.size)}, {buffer.type.bytes}"
-            yield f'host::bind({slot}, "{local_name(buffer.name)}", p{slot}, {extent}, {int(buffer in written)});'
+            name = local_name(buffer.name)
+            yield f'host::bind({slot}, "{name}", p{slot}, {extent}, {int(buffer in written)});'
     body = f"[=] {{ {symbol}({launcher.arguments(kernel)}); }}"
     if _waits(kernel):
         yield f"return host::run_fibers(blocks, {kernel.threads}, {_stack_bytes(kernel)}, {body});"
@@ -97,7 +98,8 @@ class _CheckingPrinter(_HostPrinter):
         yield from super().scratch()
         for buffer in self.kernel.scratch:
             name, extent = local_name(buffer.name), f"{buffer.size}, {buffer.type.bytes}"
-            yield f'host::declare({self._slots[buffer]}, "{name}", {name}, {extent}, host::{buffer.space.name});'
+            slot = self._slots[buffer]
+            yield f'host::declare({slot}, "{name}", {name}, {extent}, host::{buffer.space.name});'
 
     def statement(self, statement: ir.Statement) -> Lines:
         if isinstance(statement, walk.Accessing):

@@ -1,4 +1,4 @@
-"""Prints kernels as CUDA C, statement for statement. Nothing is rewritten, so the proofs hold for the text."""
+"""Prints kernels as CUDA C, statement for statement. Nothing is rewritten, so the proofs hold for it."""
 
 from __future__ import annotations
 

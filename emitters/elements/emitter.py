@@ -58,7 +58,7 @@ class Elements:
         return provided or self.b.once((self, op, wanted), lambda: self._emit(op, wanted))
 
     def provide(self, op: Instruction, values: Operands, points: Sequence[Point] | None = None) -> None:
-        """Gives elements that were computed by other means: at `points`, or at the only place that is asked for."""
+        """Gives elements computed by other means: at `points`, or at the only place that is asked for."""
         self.b.remember((self, op, points and tuple(points)), values)
 
     def apply(self, computation: Computation, arguments: Sequence[ir.Operand]) -> Operands:

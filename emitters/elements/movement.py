@@ -72,7 +72,7 @@ def branch(
     b: KernelBuilder, conditions: Sequence[Sequence[Condition]],
     then: Callable[[list[int]], Operands], otherwise: Callable[[list[int]], Operands],
 ) -> Operands:  # fmt: skip
-    """Chooses per lane. Lanes with the same test share one `if`, whose arms are told which lanes they serve."""
+    """Chooses per lane. Lanes with the same test share one `if`, whose arms are told their lanes."""
     groups: defaultdict[tuple[Condition, ...] | None, list[int]] = defaultdict(list)
     for lane, own in enumerate(conditions):
         groups[b.undecided(own)].append(lane)

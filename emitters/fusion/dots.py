@@ -103,7 +103,7 @@ def _tiled(fusion: DotFusion) -> TiledDot:
 
 
 def _unpacks(node: Instruction) -> bool:
-    """Whether it takes narrow elements out of an input's bytes, which maps can follow and fragments cannot."""
+    """Whether it takes narrow elements out of an input's bytes, which only maps can follow."""
     while node.opcode in ("reshape", "slice", "transpose"):
         node = node.operands[0]
     is_unpacking = node.opcode == "bitcast-convert" and node.array.element.bits < 8

@@ -123,7 +123,7 @@ def _inside(
     source: ir.Buffer,
     use: Callable[[Point], ir.Operand],
 ) -> ir.Operand:
-    """Names a point that lies in `shape`. Where sizes hide that from the cheap tiers, a guard says it again."""
+    """Names a point that lies in `shape`. Where sizes hide that from the cheap tiers, a guard says so."""
     named = tuple(b.step(at, f"d{axis}") for axis, at in enumerate(point))
     tests = [test for at, extent in zip(named, shape, strict=True) for test in between(0, at, extent - 1)]
     return b.choose(tests, lambda: [use(named)], lambda: [ir.Constant(source.type, 0)])[0]

@@ -124,7 +124,7 @@ class _Product:
         return tuple(by_axis(placed))
 
     def _root_point(self, batch: Expr, row: Expr, column: Expr) -> Point:
-        """Follows an element of the dot through its consumers. All ways lead to one place, or they would not fuse."""
+        """Follows an element of the dot through its consumers. All ways lead to one place."""
         lhs, rhs = self.axes
         parts = ((batch, lhs.sizes(lhs.batch)), (row, lhs.sizes(lhs.free)), (column, rhs.sizes(rhs.free)))
         points: dict[Instruction, Point] = {

@@ -95,7 +95,7 @@ def _planes(job: Job, node: Instruction) -> loop.Planes | None:
 
 
 def _transposed(job: Job, frontier: Sequence[Instruction]) -> Tiling | None:
-    """Stages the nodes that waste most of each sector in the outputs' order, if they agree on a better one."""
+    """Stages the nodes that waste most of each sector in the outputs' order, if they agree on another."""
     layouts: dict[Instruction, tuple[tuple[int, ...], tuple[int, ...]]] = {}
     sources, alignments, lanes, worst = [], [], ir.WIDEST_ACCESS, 1.0
     for node in frontier:
@@ -196,7 +196,8 @@ def _ragged(job: Job, frontier: Sequence[Instruction]) -> Tiling | None:
             pieces.append(
                 Piece(part, replace(sweep, lanes=math.gcd(sweep.widest_lanes, lanes)), whole, column)
             )
-        reason = f"rows of {', '.join(map(str, widths))} elements are joined inside vectors; tiles are {height} rows"
+        reason = f"rows of {', '.join(map(str, widths))} elements are joined inside vectors"
+        reason += f"; tiles are {height} rows"
         return _fitting(Tiling(whole.sizes, whole.extents, {node: pieces}, reason))
     return None
 

@@ -1,6 +1,6 @@
 """The reduction schedule. No atomics are used, so a result has the same bits on every run.
 
-A fold with too few results to fill the GPU is split between blocks, whose partial results a second kernel folds.
+A fold with too few results to fill the GPU is split between blocks, and a second kernel folds the parts.
 """
 
 from __future__ import annotations

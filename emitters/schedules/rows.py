@@ -1,7 +1,7 @@
 """Folds along the minor axis: a team of threads takes each row.
 
 A normalization passes over its row several times. The row is read once, and kept in registers or, if it
-is long, in shared memory. Threads past the end repeat the last row or column, and only their writes are guarded.
+is long, in shared memory. Threads past the end repeat the last row or column, and only writes are guarded.
 """
 
 from __future__ import annotations

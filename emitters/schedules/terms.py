@@ -64,7 +64,7 @@ class Share:
     def fold(
         self, b: KernelBuilder, terms: Callable[[Expr], Operands], combine: Combine, lanes: int
     ) -> Operands:
-        """Combines the terms of each turn. Those of the last are asked for even if its item is past the end."""
+        """Combines the terms of each turn. The last's are asked for even if its item is past the end."""
         whole = self.count // self.team
         totals = terms(as_expr(0))
         if self.is_unrolled:

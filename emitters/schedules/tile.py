@@ -139,7 +139,7 @@ class Padding(NamedTuple):
 
 
 def least_conflicts(write: Sweep, read: Sweep, element_bytes: int, threads: int) -> Padding:
-    """The padding of a tile, laid out in the order of `read`, under which both sweeps take the fewest passes."""
+    """The padding of a tile, laid out in the order of `read`, that saves both sweeps most passes."""
     extents = read.extents
     strides = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
 

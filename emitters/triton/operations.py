@@ -23,7 +23,9 @@ _INTEGER = {
     "divide": "integer_divide({0}, {1})",
     "remainder": "integer_remainder({0}, {1})",
     "shift-left": "tl.where({1}.to({U}) < {bits}, {0} << ({1} & {bits} - 1), 0)",
-    "shift-right-logical": "tl.where({1}.to({U}) < {bits}, {0}.to({U}) >> ({1}.to({U}) & {bits} - 1), 0).to({0}.dtype)",
+    "shift-right-logical": (
+        "tl.where({1}.to({U}) < {bits}, {0}.to({U}) >> ({1}.to({U}) & {bits} - 1), 0).to({0}.dtype)"
+    ),
     "shift-right-arithmetic": "({0}.to({S}) >> tl.minimum({1}.to({U}), {bits} - 1).to({S})).to({0}.dtype)",
 }
 _LIBDEVICE = {

@@ -112,14 +112,13 @@ class _Printer:
 def _compute(node: ir.Compute) -> list[str]:
     operands, element = list(map(_operand, node.operands)), node.operands[-1].type
     return [
-        f"{_operand(node.result)} = {operation(node.opcode, operands, element, node.result.type, node.attributes)}"
+        f"{_operand(node.result)} = "
+        + operation(node.opcode, operands, element, node.result.type, node.attributes)
     ]
 
 
 def _to_index(node: ir.ToIndex) -> list[str]:
-    return [
-        f"{local_name(node.variable.name)} = {_operand(node.operand)}.to({spelling.type_name(node.variable.type)})"
-    ]
+    return [f"{local_name(node.variable.name)} = {_cast(_operand(node.operand), node.variable.type)}"]
 
 
 def _from_index(node: ir.FromIndex) -> list[str]:
@@ -139,7 +138,8 @@ def _index(node: ir.Index) -> str:
     spelt, level = _SPELLINGS.get(node.operator, node.operator), _PRECEDENCE.get(node.operator)
     if level is None:
         return f"{spelt}({_typed_index(node.left, node.type)}, {_typed_index(node.right, node.type)})"
-    return f"{_typed_index(node.left, node.type, level)} {spelt} {_typed_index(node.right, node.type, level + 1)}"
+    left, right = _typed_index(node.left, node.type, level), _typed_index(node.right, node.type, level + 1)
+    return f"{left} {spelt} {right}"
 
 
 def _typed_index(node: ir.Index, wanted: ElementType, level: int = 0) -> str:

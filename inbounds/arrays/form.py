@@ -35,7 +35,7 @@ class DimensionNumbers(NamedTuple):
 
 
 class Form(NamedTuple):
-    """All of a scatter but its arrays. With no operand it starts from the identity; with no updates, each is 1."""
+    """All of a scatter but its arrays. A missing operand is the identity, and missing updates are 1."""
 
     shape: tuple[int, ...]
     dtype: str  # of the result, by NumPy's name

@@ -69,7 +69,7 @@ def bincount(
     x: Array, weights: Array | None = None, minlength: int = 0, *, length: int | None = None,
     indices_are_sorted: bool = False, unique_indices: bool = False, deterministic: bool = False,
 ) -> Array:  # fmt: skip
-    """How often each integer occurs, or the sum of its weights. `length` fixes the length, as `jax.jit` needs."""
+    """How often each integer occurs, or the sum of its weights. `jax.jit` needs a `length`."""
     x, weights = _as_arrays(x, weights)
     if weights is not None and tuple(weights.shape) != tuple(x.shape):
         raise ArgumentError(f"the weights have shape {list(weights.shape)}, but x has {list(x.shape)}")
@@ -79,10 +79,11 @@ def bincount(
 
 
 def index_add(
-    input: Array, dim: int, index: Array, source: Array, *, alpha: float = 1, indices_are_sorted: bool = False,
+    input: Array, dim: int, index: Array, source: Array, *, alpha: float = 1,
+    indices_are_sorted: bool = False,
     unique_indices: bool = False, deterministic: bool = False,
 ) -> Array:  # fmt: skip
-    """A copy of `input`, with `alpha` times slice `k` of `source` added to its slice `index[k]` along `dim`."""
+    """`input`, with `alpha` times slice `k` of `source` added to its slice `index[k]` along `dim`."""
     input, index, source = _as_arrays(input, index, source)
     axis = _axis(dim, input)
     wanted = (*input.shape[:axis], index.shape[0] if index.ndim else 1, *input.shape[axis + 1 :])
@@ -91,7 +92,8 @@ def index_add(
         raise ArgumentError(f"index must be a vector and source of shape {list(wanted)}, but {shapes}")
     numbers = DimensionNumbers([k for k in range(input.ndim) if k != axis], [axis], [axis])
     return scatter(
-        input, index if index.ndim else index[None], source if alpha == 1 else source * alpha, numbers, reduce="add",
+        input, index if index.ndim else index[None], source if alpha == 1 else source * alpha,
+        numbers, reduce="add",
         indices_are_sorted=indices_are_sorted, unique_indices=unique_indices, deterministic=deterministic,
     )  # fmt: skip
 
@@ -102,7 +104,7 @@ def scatter(
 ) -> Array:  # fmt: skip
     """A copy of `operand` with updates combined into it: `reduce` is set, add, mul, min or max.
 
-    It takes the arguments of `jax.lax.scatter`; without dimension numbers, the indices name rows. If the second
+    It takes `jax.lax.scatter`'s arguments; without dimension numbers, the indices name rows. If the second
     argument is an integer, it takes those of `torch.scatter`: `(input, dim, index, src)`.
     """
     if isinstance(indices, int) and dimension_numbers is not None:
@@ -150,7 +152,8 @@ def _as_rows(ids: Array, data: Array | None) -> tuple[Array, Array]:
 
 
 def _segments(
-    reduce: str, data: Array | None, ids: Array, count: int | None, flags: Sequence[bool], dtype: str | None = None,
+    reduce: str, data: Array | None, ids: Array, count: int | None, flags: Sequence[bool],
+    dtype: str | None = None,
     least: int = 0,
 ) -> Array:  # fmt: skip
     data, ids = _as_arrays(data, ids)

@@ -49,7 +49,7 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    """Equal maxima or minima share the gradient evenly. As in PyTorch, every duplicate of a `set` gets it whole."""
+    """Equal maxima or minima share the gradient evenly. As in PyTorch, a `set`'s duplicates all get it."""
     form, (indices, *saved) = ctx.form, ctx.saved_tensors
     shape, dtype = ctx.updates or (indices.shape, gradient.dtype)
     taken = partial(_taken, form, indices, shape)

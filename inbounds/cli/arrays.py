@@ -34,7 +34,7 @@ class Integers:
 
     @staticmethod
     def for_module(module: Module) -> Integers:
-        """They stay inside the shortest axis that is indexed, and keep every promise that the module makes."""
+        """They stay inside the shortest axis that is indexed, and keep the module's promises."""
         ops = [op for each in module.computations for op in each.instructions if op.opcode in _INDEXED_AXES]
         axes = [
             op.operands[0].array.dimensions[axis]

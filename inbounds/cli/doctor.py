@@ -46,7 +46,8 @@ def run(options: argparse.Namespace) -> int:
         print(f"{name:10}", "installed" if installed else f"{'missing':9} pip install '{_EXTRAS[name]}'")
     state = "writable" if writable else "read-only"
     print(
-        f"\n{'cache':10} {state:9} {folder}, at most {cache.size_limit() >> 20} MiB (INBOUNDS_CACHE_DIR moves it)"
+        f"\n{'cache':10} {state:9} {folder}, at most {cache.size_limit() >> 20} MiB"
+        " (INBOUNDS_CACHE_DIR moves it)"
     )
     return 0
 

@@ -73,7 +73,8 @@ def _export(plan: Plan, folder: Path) -> list[str]:
 
 def _summary(plan: Plan) -> Iterator[str]:
     symbols = kernel_symbols(plan.kernels)
-    yield f"{plan.name}, for {plan.device.arch}. Kernels: {len(symbols)}. Scratch: {scratch_bytes(plan)} bytes."
+    scratch = scratch_bytes(plan)
+    yield f"{plan.name}, for {plan.device.arch}. Kernels: {len(symbols)}. Scratch: {scratch} bytes."
     for fusion in plan.fusions:
         yield ""
         yield f"{', '.join(fusion.roots)} (instructions: {len(fusion.instructions)})"

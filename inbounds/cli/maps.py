@@ -140,7 +140,7 @@ def _program_lines(document: Document) -> Iterator[str]:
     for kernel in document["kernels"]:
         yield f"\nkernel {kernel['name']}"
         for access in kernel["accesses"]:
-            yield f"  {access['kind']} of {access['bytes']} bytes, {access['buffer']} in {access['space']} memory:"
+            yield "  {kind} of {bytes} bytes, {buffer} in {space} memory:".format_map(access)
             yield f"    {access['map']}"
             if access["cost"]:
                 proviso = ", if the warp's threads read the same indices" * access["depends_on_data"]

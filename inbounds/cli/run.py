@@ -1,4 +1,4 @@
-"""`inbounds run`: runs a program on arrays from files or from a seed, and checks, times or saves the result."""
+"""`inbounds run`: runs a program on files' or seeded arrays, and checks, times or saves the result."""
 
 from __future__ import annotations
 
@@ -119,7 +119,8 @@ def _execute(
 def _lines(
     report: dict[str, Any], outputs: Sequence[NDArray[Any]], agreements: Sequence[arrays.Agreement | None]
 ) -> Iterator[str]:
-    yield f"Ran on the {report['backend']} backend{', and every access passed its checks' * report['checked']}."
+    checks = ", and every access passed its checks" * report["checked"]
+    yield f"Ran on the {report['backend']} backend{checks}."
     for number, (output, values, agreement) in enumerate(
         zip(report["outputs"], outputs, agreements, strict=True)
     ):

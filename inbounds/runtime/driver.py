@@ -40,7 +40,7 @@ def pycuda() -> Any:
 
 @cache
 def api() -> ctypes.CDLL:
-    """The driver API. No argument types are declared, as checking them is slow: pass C ints or ctypes objects."""
+    """The driver API. No argument types are declared, so pass C ints or ctypes objects."""
     return ctypes.CDLL("libcuda.so.1")
 
 
@@ -93,7 +93,7 @@ class Gpu:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Makes the context current, for pycuda too. One left current would abort the process at the thread's exit."""
+        """Makes the context current, for pycuda too. One left current aborts at the thread's exit."""
         try:
             self._context.push()
             try:

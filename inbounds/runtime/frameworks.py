@@ -87,7 +87,7 @@ class GpuFramework(Framework):
         raise NotImplementedError
 
     def address(self, array: Any, held: list[Any]) -> int:
-        """Where the array, or a copy, lies row-major and aligned. Whatever must outlive the launches is held."""
+        """Where the array, or a copy, lies row-major and aligned. What must outlive the launches is held."""
         raise NotImplementedError
 
     def allocator(self, shape: Shape, element: ElementType, device: Any) -> Callable[[], Any]:

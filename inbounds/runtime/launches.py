@@ -1,4 +1,4 @@
-"""A plan's steps as native calls to the CUDA driver, so that a run of any length is one call from Python or XLA."""
+"""A plan's steps as native calls to the CUDA driver, so that a run is one call from Python or XLA."""
 
 from __future__ import annotations
 

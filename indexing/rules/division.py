@@ -1,9 +1,10 @@
 """Rules for `x / n` and `x mod n`, where `n` is a constant above 1.
 
 Together they cut a mixed-radix sum at `n` in one canonical way: digits above the cut leave the division
-(`pull_multiples`), digits below it drop out (`drop_low_digits`), and a quotient at the bottom or a remainder at
-the top of what is left is opened. So `(x / a) / b` and `x / (a * b)` come out as the same atom, whatever
-`x` is made of, and that is what lets `join_digits` put separately simplified digits together again.
+(`pull_multiples`), digits below it drop out (`drop_low_digits`), and a quotient at the bottom or a
+remainder at the top of what is left is opened. So `(x / a) / b` and `x / (a * b)` come out as the same
+atom, whatever `x` is made of, and that is what lets `join_digits` put separately simplified digits together
+again.
 """
 
 from __future__ import annotations
@@ -161,7 +162,7 @@ def as_quotient(s: Simplifier, x: Expr) -> tuple[Expr, int] | None:
 
 
 def keeping_sign(s: Simplifier, old: Expr, new: Expr, n: int) -> Expr:
-    """`new` plus a multiple of `n`, nonnegative if `old` is: such a numerator needs no floor correction in C."""
+    """`new` plus a multiple of `n`, nonnegative if `old` is: then C needs no floor correction."""
     low = s.bounds(new).low
     return new - low // n * n if low < 0 <= s.bounds(old).low and is_finite(low) else new
 

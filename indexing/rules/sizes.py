@@ -61,7 +61,8 @@ def sympy_factor(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | None:
 
 
 def open_size_division(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | None:
-    """`(y / m + b) / d = (y + b*m) / (m*d)`; `(y mod (m*d)) / d = (y / d) mod m`; `y mod (m*d) mod d = y mod d`."""
+    """`(y / m + b) / d = (y + b*m) / (m*d)`; `(y mod (m*d)) / d = (y / d) mod m`;
+    `y mod (m*d) mod d = y mod d`."""
     for atom, k in reversed(x.terms):
         if not isinstance(atom, Division) or not (d.terms or atom.divisor.terms):
             continue

@@ -135,7 +135,8 @@ def sized(rng, wide=False):
     leaves, factors = [*names, *strided, *strided, "n"], (*SIZE_DIVISORS, "-1", "1")
     results = [expression(rng, leaves, rng.randint(1, 2), divisors, factors) for _ in range(2)]
     guards = [
-        f"{expression(rng, leaves, rng.randint(0, 1), divisors, factors)} in [{rng.randint(0, 1)}, {rng.choice(ends)}]"
+        f"{expression(rng, leaves, rng.randint(0, 1), divisors, factors)}"
+        f" in [{rng.randint(0, 1)}, {rng.choice(ends)}]"
         for _ in range(rng.choice((0, 0, 1, 2)))
     ]
     bounded = [

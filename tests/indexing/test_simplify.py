@@ -80,11 +80,13 @@ def test_rewrites_that_are_easy_to_get_wrong(text):
     [
         ("(i) -> (i * (n * n + 3 * n + 2) / (n * n + 2 * n + 1)), domain: i in [0, 9]", "sympy_cancel"),
         (
-            "(i, j) -> (i), domain: i in [0, 99], j in [0, 99], 6 * i - 6 * j in [-1, 0], 4 * i + 5 * j in [38, 38]",
+            "(i, j) -> (i), domain: i in [0, 99], j in [0, 99],"
+            " 6 * i - 6 * j in [-1, 0], 4 * i + 5 * j in [38, 38]",
             "isl_empty",
         ),
         (
-            "(i, j) -> (i), domain: i in [0, 99], j in [0, 99], 4 * i + 5 * j in [26, 56], 7 * i - 6 * j in [6, 6]",
+            "(i, j) -> (i), domain: i in [0, 99], j in [0, 99],"
+            " 4 * i + 5 * j in [26, 56], 7 * i - 6 * j in [6, 6]",
             "isl_implied_guard",
         ),
     ],

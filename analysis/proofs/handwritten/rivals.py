@@ -51,7 +51,7 @@ def _placed(kernel: Kernel, touch: Touch) -> Iterator[Footprint]:
 
 
 def _by_loads(footprint: Footprint, loads: Sequence[Loaded]) -> Iterator[Footprint]:
-    """Either both threads have read the same elements, and so the same values, or one of the reads differs."""
+    """Either both threads read the same elements, and so the same values, or one of the reads differs."""
     addresses = [each for load in loads for each in load.address]
     shared = footprint.shared.union(load.name for load in loads)
     yield replace(footprint, place=(*footprint.place, *addresses), shared=shared)

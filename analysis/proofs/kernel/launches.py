@@ -1,4 +1,4 @@
-"""What the kernels' proofs take for granted of a launch: CUDA's limits, and arguments that are really there."""
+"""What the kernels' proofs take for granted of a launch: CUDA's limits, and arguments that exist."""
 
 from __future__ import annotations
 

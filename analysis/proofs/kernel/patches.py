@@ -51,7 +51,7 @@ class Patch:
         return Region(self.unrolled.ranges, (*self.region.tests, inside))
 
     def located(self, point: Point, deadline: Deadline) -> tuple[Scope, Point] | None:
-        """One of the kernel's own accesses, and a point of it, that touches what the patch does at `point`."""
+        """An access of the kernel, and a point of it, that touches what the patch does at `point`."""
         element = self.offset.evaluate(point)
         for touch in self.touches:
             scope, region = touch.scope, touch.scope.region

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 _FILES = ("types", "vectors", "integers", "floats", "conversions", "complex", "atomics", "warps", "launch")
 _DEFINED = re.compile(
-    r"^(?:template <.*?> )?(?:(?:struct(?: alignas\S*)?|using|#define) (\w+)|(?:INLINE|constexpr) .*?(\w+)(?:\(| =))",
+    r"^(?:template <.*?> )?(?:(?:struct(?: alignas\S*)?|using|#define) (\w+)"
+    r"|(?:INLINE|constexpr) .*?(\w+)(?:\(| =))",
     re.MULTILINE,
 )
 

@@ -25,5 +25,5 @@ def test_its_text_parses_back_and_xla_runs_it(seed):
 
 
 def test_too_many_indices_are_refused():
-    with pytest.raises(inbounds.LimitError, match="2,?147,?483,?647"):
+    with pytest.raises(inbounds.LimitError, match=r"2,?147,?483,?647"):
         expanded(hlo.scatter("f32[3]", f"s32[{2**31}]", f"f32[{2**31}]"))

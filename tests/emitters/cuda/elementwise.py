@@ -163,7 +163,7 @@ def by_type(cases):
 
 
 def vector_cases():
-    """What takes another path on vectors: narrow lanes share registers, and narrow floats convert in pairs."""
+    """What takes another path on vectors: narrow lanes share registers, narrow floats convert in pairs."""
     sources = ("pred", "s4", "u8", "f8e4m3fn", "f16", "bf16", "s32", "f32")
     cases = [
         c for c in conversions() if c.element.value in sources and c.result.value in (*sources, "f8e5m2")

@@ -38,7 +38,8 @@ EXACT = {
 EXACT_ON_REALS = {"multiply", "divide", "remainder", "sqrt", "abs", "sign"}
 # For these, nothing specifies what an infinity, a NaN or an overflow on the way gives.
 ORDINARY_COMPLEX_ONLY = {
-    *("multiply", "divide", "power", "atan2", "logistic", "rsqrt", "sign", "exponential-minus-one", "log-plus-one"),
+    *("multiply", "divide", "power", "atan2", "logistic", "rsqrt", "sign",
+    "exponential-minus-one", "log-plus-one"),
 }  # fmt: skip
 
 

@@ -38,10 +38,13 @@ CASES = {
     "stencil": ("4 consecutive", hlo.entry(
         "x = f32[9,301] parameter(0)", "p = pad(x, f32[] constant(0)), padding=1_1x1_1",
         "a = slice(p), slice={[0:9], [1:302]}", "b = slice(p), slice={[1:10], [2:303]}", "y = add(a, b)")),
-    "planes": ("3 planes", hlo.entry("x = u8[3,20,24,3] parameter(0)", "y = transpose(x), dimensions={0,3,1,2}")),
-    "transpose": ("tiles are", hlo.entry("x = f16[257,191] parameter(0)", "y = transpose(x), dimensions={1,0}")),
+    "planes": ("3 planes", hlo.entry(
+        "x = u8[3,20,24,3] parameter(0)", "y = transpose(x), dimensions={0,3,1,2}")),
+    "transpose": ("tiles are", hlo.entry(
+        "x = f16[257,191] parameter(0)", "y = transpose(x), dimensions={1,0}")),
     "ragged": ("joined inside", hlo.entry(
-        "a = f16[700,13] parameter(0)", "b = f16[700,27] parameter(1)", "y = concatenate(a, b), dimensions={1}")),
+        "a = f16[700,13] parameter(0)", "b = f16[700,27] parameter(1)",
+        "y = concatenate(a, b), dimensions={1}")),
     "two passes": ("written first", hlo.entry(
         "x = f32[1009,66] parameter(0)", "t = transpose(x), dimensions={1,0}", "r = f32[1009,66] reshape(t)",
         "y = transpose(r), dimensions={1,0}")),
@@ -53,7 +56,8 @@ CASES = {
     "row in shared memory": ("in shared memory", normalization(2, 20001)),
     "argmax": ("threads take each row", hlo.entry(
         "x = f32[70,37] parameter(0)", "k = s32[70,37] iota(), iota_dimension=1",
-        "y = reduce(x, k, f32[] constant(-inf), s32[] constant(0)), dimensions={1}, to_apply=larger", before=ARGMAX)),
+        "y = reduce(x, k, f32[] constant(-inf), s32[] constant(0)), dimensions={1}, to_apply=larger",
+        before=ARGMAX)),
 }  # fmt: skip
 
 
@@ -87,8 +91,12 @@ def test_random_transposes(seed, target):
     shape = (np.exp(rng.dirichlet(np.ones(rank)) * np.log(60_000))).astype(int) + 1
     order, element = ",".join(map(str, rng.permutation(rank))), rng.choice(["u8", "f16", "f32", "s64"])
     then = rng.choice(
-        ["negate(t)", "reverse(t), dimensions={1}", "concatenate(t, t), dimensions={1}"]
-        + [f"pad(t, {element}[] constant(1)), padding={'x'.join(['0_0'] * (rank - 1) + ['1_2'])}"]
+        [
+            "negate(t)",
+            "reverse(t), dimensions={1}",
+            "concatenate(t, t), dimensions={1}",
+            f"pad(t, {element}[] constant(1)), padding={'x'.join(['0_0'] * (rank - 1) + ['1_2'])}",
+        ]
     )
     text = hlo.entry(
         f"x = {element}[{','.join(map(str, shape))}] parameter(0)",

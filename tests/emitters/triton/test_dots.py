@@ -38,11 +38,14 @@ CASES = {
     "integers": product("s8[19,45]", "s8[45,21]", result="s32[19,21]"),
     "batches": product(
         "f32[5,3,19,2]", "f32[2,21,3,5]", result="f32[3,19,21]",
-        numbers="lhs_batch_dims={1}, rhs_batch_dims={2}, lhs_contracting_dims={0,3}, rhs_contracting_dims={3,0}"),
-    "tail is not zero": product("f32[19,45]", "f32[45,21]", "one = f32[19,45] broadcast(f32[] constant(1))", "a = add(x, one)",
+        numbers="lhs_batch_dims={1}, rhs_batch_dims={2},"
+        " lhs_contracting_dims={0,3}, rhs_contracting_dims={3,0}"),
+    "tail is not zero": product(
+        "f32[19,45]", "f32[45,21]", "one = f32[19,45] broadcast(f32[] constant(1))", "a = add(x, one)",
         "two = f32[45,21] broadcast(f32[] constant(2))", "b = maximum(y, two)"),
     "group scales": product(
-        "f16[19,48]", "s8[3,16,21]", "s = f16[3,21] parameter(2)", "t = f16[3,16,21] broadcast(s), dimensions={0,2}",
+        "f16[19,48]", "s8[3,16,21]", "s = f16[3,21] parameter(2)",
+        "t = f16[3,16,21] broadcast(s), dimensions={0,2}",
         "m = multiply(f16[3,16,21] convert(y), t)", "b = f16[48,21] reshape(m)"),
     "slice and concatenate": product(
         "f32[30,50]", "f32[45,8]", "z = f32[45,13] parameter(2)", "a = slice(x), slice={[4:23], [5:50]}",
@@ -52,7 +55,8 @@ CASES = {
         "l = dynamic-slice(y, k, o, o), dynamic_slice_sizes={1,45,21}", "b = f32[45,21] reshape(l)"),
     "packed": product("f16[19,45]", "s4[45,21]{1,0:E(4)}", "b = f16[45,21] convert(y)"),
     "pred": product("pred[19,45]", "f32[45,21]", "a = f32[19,45] convert(x)", after=[
-        "bias = f32[19,21] broadcast(f32[21] parameter(2)), dimensions={1}", "o = compare(d, bias), direction=GT"]),
+        "bias = f32[19,21] broadcast(f32[21] parameter(2)), dimensions={1}",
+        "o = compare(d, bias), direction=GT"]),
     "two dots": product("f32[19,45]", "f32[45,21]", after=[
         f"e = f32[19,21] dot(negate(x), y), {PLAIN}", "o = multiply(d, e)"]),
 }  # fmt: skip

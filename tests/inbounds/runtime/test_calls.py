@@ -16,7 +16,11 @@ SUM = hlo.entry(
 COLLATZ = """
 half { n = s32[] parameter(0) m = divide(n, s32[] constant(2)) }
 triple { n = s32[] parameter(0) m = add(multiply(n, s32[] constant(3)), s32[] constant(1)) }
-more { s = (s32[], s32[]) parameter(0) n = get-tuple-element(s), index=0 c = compare(n, s32[] constant(1)), direction=NE }
+more {
+  s = (s32[], s32[]) parameter(0)
+  n = get-tuple-element(s), index=0
+  c = compare(n, s32[] constant(1)), direction=NE
+}
 step {
   s = (s32[], s32[]) parameter(0)
   n = get-tuple-element(s), index=0
@@ -24,7 +28,10 @@ step {
   m = s32[] conditional(and(n, s32[] constant(1)), n, n), branch_computations={half, triple}
   t = tuple(m, add(k, s32[] constant(1)))
 }
-main { n = s32[] parameter(0) w = (s32[], s32[]) while(tuple(n, s32[] constant(0))), condition=more, body=step }"""
+main {
+  n = s32[] parameter(0)
+  w = (s32[], s32[]) while(tuple(n, s32[] constant(0))), condition=more, body=step
+}"""
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -65,7 +65,7 @@ def any_values(rng, element, dimensions):
 
 
 def index_values(rng, element, dimensions, last_starts, outside):
-    """Index vectors along the last dimension. A share `outside` of them has a part outside [0, last start]."""
+    """Index vectors along the last axis. A share `outside` of them has a part outside [0, last start]."""
     low, high = element.limits
     wide = np.int64 if low else np.uint64
     vectors = np.empty((*dimensions, len(last_starts)), wide)
