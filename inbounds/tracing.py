@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 from inbounds.indexing.errors import UnsupportedError
@@ -12,7 +11,13 @@ from inbounds.program import compile
 from inbounds.runtime.frameworks import framework_of
 from inbounds.runtime.signature import flattened
 
-IS_TRACING = ContextVar("IS_TRACING", default=False)
+
+@cache
+def whole_function() -> Any:
+    """Its value is true while `jit` traces. JAX keeps such traces apart from its others."""
+    import jax
+
+    return jax.make_user_context(default_value=False)
 
 
 def backend_for(arrays: Iterable[Any]) -> str:
@@ -43,6 +48,8 @@ def jit(
 
     @wraps(fun)
     def on_our_kernels(*args: Any, **kwargs: Any) -> Any:
+        if whole_function().value:  # an outer one takes it in
+            return fun(*args, **kwargs)
         return _traced(fun, args, kwargs, backend or backend_for(()), deterministic)
 
     # JAX finds the static arguments, and calls the function once for each kind of the others.
@@ -62,14 +69,23 @@ def _traced(fun: Callable[..., Any], args: Any, kwargs: Any, backend: str, deter
         )
         return fun(*positional, **named)
 
-    token = IS_TRACING.set(True)
-    try:
-        closed, result = jax.make_jaxpr(of_tracers, return_shape=True)(tracers)
-    finally:
-        IS_TRACING.reset(token)
-    # What the function closes over is passed in, as it may be large or traced.
-    inputs = [jax.numpy.asarray(each) for each in closed.consts], *tracers.values()
-    shapes = jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype), inputs)
-    text = jax.jit(partial(jax.core.eval_jaxpr, closed.jaxpr), keep_unused=True).lower(*shapes).as_text()
-    outputs = compile(text, backend, deterministic)(*jax.tree.leaves(inputs))
-    return jax.tree.structure(result).unflatten(list(flattened([outputs])))
+    def described(array: Any) -> Any:
+        """Without its place in a mesh."""
+        return jax.ShapeDtypeStruct(array.shape, array.dtype, weak_type=jax.typeof(array).weak_type)
+
+    def is_key(array: Any) -> bool:
+        return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+    with whole_function()(True), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        closed, result = jax.make_jaxpr(of_tracers, return_shape=True)(jax.tree.map(described, tracers))
+        # What the function closes over is passed in, as it may be large or traced.
+        inputs = [jax.numpy.asarray(each) for each in closed.consts], *tracers.values()
+        whole = jax.jit(partial(jax.core.eval_jaxpr, closed.jaxpr), keep_unused=True)
+        text = whole.lower(*jax.tree.map(described, inputs)).as_text()
+    arrays = [jax.random.key_data(each) if is_key(each) else each for each in jax.tree.leaves(inputs)]
+    outputs = list(flattened([compile(text, backend, deterministic)(*arrays)]))
+    return jax.tree.map(
+        lambda data, like: jax.random.wrap_key_data(data, dtype=like.dtype) if is_key(like) else data,
+        jax.tree.structure(result).unflatten(outputs),
+        result,
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from inbounds.analysis.hlo import limits
@@ -28,6 +29,11 @@ def make(
 
 def verified(draft: Draft) -> Instruction:
     """The instruction that a draft describes. An opaque op is taken at its word."""
+    if (
+        draft.opcode == "custom-call"
+        and str(draft.attributes.get("custom_call_target")).strip('"') == "Sharding"
+    ):
+        draft = replace(draft, opcode="copy", attributes={})  # it only says where an array lies
     rule = RULES.get(draft.opcode)
     if rule is None:
         shape = draft.declared_shape()

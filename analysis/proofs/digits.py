@@ -114,7 +114,7 @@ class _Agreement:
 
     def _relate(self, atom: Atom) -> None:
         """Pass what is known between an atom and its operands."""
-        if all(self._agrees(operand, ZERO) for operand in atom.operands):
+        if all(self._agrees(operand, ZERO) for operand in atom.operands) or self._has_finer_quotient(atom):
             self._learn(atom.expr, ZERO)
         elif isinstance(atom, Quotient | Remainder) and self._agrees(atom.divisor, ZERO):
             numerator, divisor = atom.operands
@@ -127,6 +127,17 @@ class _Agreement:
                         self._learn(numerator, divisor * modulus)
                 elif modulus is ZERO or self._keeps(atom, modulus):
                     self._learn(numerator, divisor if modulus is ZERO else modulus)
+
+    def _has_finer_quotient(self, atom: Atom) -> bool:
+        """`x / (a * b)` is `(x / a) / b`."""
+        return isinstance(atom, Quotient) and any(
+            isinstance(known, Quotient)
+            and known.numerator is atom.numerator
+            and known.divisor.as_int
+            and atom.divisor.as_int
+            and atom.divisor.as_int % known.divisor.as_int == 0
+            for known in self._equal_atoms
+        )
 
     def _use(self, expr: Expr, modulus: Expr) -> None:
         """Split a reduced congruence into its digits."""

@@ -14,7 +14,18 @@ from inbounds.emitters.builder import Condition, KernelBuilder, Point, below, be
 from inbounds.emitters.schedules.job import THREADS
 from inbounds.indexing.domain import Domain, Guard
 from inbounds.indexing.errors import LimitError, MapError
-from inbounds.indexing.expr import ONE, ZERO, Expr, atoms_of, ceildiv, delinearize, maximum, minimum, variable
+from inbounds.indexing.expr import (
+    ONE,
+    ZERO,
+    Division,
+    Expr,
+    atoms_of,
+    ceildiv,
+    delinearize,
+    maximum,
+    minimum,
+    variable,
+)
 from inbounds.indexing.map import IndexingMap
 
 _MOST_BLOCKS = 1 << 30
@@ -67,11 +78,19 @@ def _sizes(m: IndexingMap, shape: Sequence[Expr], element: ElementType) -> tuple
         raise MapError(f"a kernel has its own {min(taken)}, so give that size another name", m.head)
     totals = [math.prod(each, start=ONE) * element.bytes for each in (shape, output_shape(m))]
     exprs = [*m.results, *(expr for guard in m.domain.guards for expr in guard.exprs)]
-    exprs += [*totals, *(part for atom in atoms_of(exprs) for part in atom.operands)]
+    atoms = atoms_of(exprs)
+    exprs += [*totals, *(part for atom in atoms for part in atom.operands)]
+    # A numerator that may be negative is lifted by whole divisors before it is divided.
+    signed = [
+        atom for atom in atoms if isinstance(atom, Division) and not m.domain.is_nonnegative(atom.numerator)
+    ]
     for bits in range(40, 0, -1):
         free = {name: (1, (1 << bits) - 1) for name in names if name not in m.domain.ranges}
         box = Domain({**free, **m.domain.ranges})
-        if all(abs(end) <= _LARGEST for expr in exprs for end in box.bounds(expr)):
+        guarded = Domain(box.ranges, m.domain.guards)
+        largest = {expr: max(map(abs, guarded.bounds(expr))) for expr in exprs}
+        lifts = [largest[atom.numerator] * largest[atom.divisor] for atom in signed]
+        if guarded.known_empty or max([*largest.values(), *lifts]) <= _LARGEST:
             ends = {name: box.bounds(variable(name)) for name in names}
             return tuple(
                 ir.Size(ir.IndexVariable(n, ElementType.S64), int(a), int(b)) for n, (a, b) in ends.items()
@@ -103,7 +122,8 @@ def _kernel(
 
 def _element(b: KernelBuilder, m: IndexingMap, source: ir.Buffer, point: Point) -> ir.Operand:
     values = {name: at + m.domain.ranges[name].low for name, at in zip(m.dimensions, point, strict=True)}
-    lines = [line.substitute(values) for line in m.domain.conditions if str(line.expr) not in m.dimensions]
+    of_sizes = [Guard(variable(name), *ends) for name, ends in m.domain.ranges.items() if name not in values]
+    lines = [line.substitute(values) for line in (*of_sizes, *m.domain.guards)]
 
     def read(guards: Sequence[Guard]) -> ir.Operand:
         """One guard at a time, since a later one may divide by what an earlier one keeps from zero."""

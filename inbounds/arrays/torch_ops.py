@@ -12,6 +12,7 @@ from inbounds.arrays import form as forms
 from inbounds.arrays.form import DimensionNumbers, Form
 
 Tensor = Any
+_LINEAR = ("add", "set")
 _SCHEMA = (
     "(Tensor? operand, Tensor indices, Tensor? updates, SymInt[] shape, str dtype, int[] update_window_dims,"
     " int[] inserted_window_dims, int[] scatter_dims_to_operand_dims, int[] operand_batching_dims,"
@@ -21,6 +22,19 @@ _SCHEMA = (
 
 
 def scatter(form: Form, *arrays: Tensor | None) -> Tensor:
+    if torch.compiler.is_compiling():
+        return _call_operator(form, *arrays)
+    return _Transformable.apply(*arrays, _Whole(form))
+
+
+class _Whole:
+    """Keeps `torch.func` from taking a form apart."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+
+
+def _call_operator(form: Form, *arrays: Tensor | None) -> Tensor:
     shape, dtype, numbers, *rest = form
     return _operator(*arrays, list(shape), dtype, *[list(axes) for axes in numbers], *rest)
 
@@ -44,45 +58,67 @@ def _fake(
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     operand, indices, updates, *settings = inputs
-    ctx.form, ctx.updates = _form(*settings), updates is not None and (updates.shape, updates.dtype)
-    ctx.save_for_backward(indices, *(() if ctx.form.reduce in ("add", "set") else (operand, updates, output)))
+    ctx.form, ctx.settings = settings[0].form if len(settings) == 1 else _form(*settings), len(settings)
+    ctx.updates = (indices.shape, output.dtype) if updates is None else (updates.shape, updates.dtype)
+    saved = (indices,) if ctx.form.reduce in _LINEAR else (indices, operand, updates, output)
+    ctx.save_for_backward(*saved)
+    ctx.save_for_forward(*saved)
 
 
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    """Equal maxima or minima share the gradient evenly. As in PyTorch, a `set`'s duplicates all get it."""
-    form, (indices, *saved) = ctx.form, ctx.saved_tensors
-    shape, dtype = ctx.updates or (indices.shape, gradient.dtype)
-    taken = partial(_taken, form, indices, shape)
+def _slopes(
+    form: Form, indices: Tensor, operand: Tensor, updates: Tensor, output: Tensor
+) -> tuple[Tensor, Tensor]:
+    """How the result changes with each element of the operand and the updates. Equal extremes share."""
+    taken = partial(_taken, form, indices, updates.shape)
 
-    def total(values: Tensor) -> Tensor:
-        return scatter(form._replace(reduce="add", dtype="int32"), None, indices, values.int())
+    def total(flags: Tensor) -> Tensor:
+        return scatter(form._replace(reduce="add", dtype="int32"), None, indices, flags.int())
 
-    if form.reduce == "add":
-        for_operand, for_updates = gradient, taken(gradient)
-    elif form.reduce == "set":
-        for_operand, for_updates = (
-            scatter(form, gradient, indices, gradient.new_zeros(shape)),
-            taken(gradient),
-        )
-    elif form.reduce == "mul":
-        operand, updates, _ = saved
+    if form.reduce == "mul":
         is_zero = updates == 0
         nonzero = torch.where(is_zero, 1, updates)
         others = taken(scatter(form, operand, indices, nonzero)) / nonzero
-        for_operand = scatter(form, gradient, indices, updates.conj())
-        for_updates = taken(gradient) * torch.where(taken(total(is_zero)) > is_zero.int(), 0, others).conj()
-    else:
-        operand, updates, output = saved
-        wins, keeps = updates == taken(output), False if operand is None else operand == output
-        share = gradient / (total(wins) + keeps).clamp(min=1)
-        for_operand, for_updates = share * keeps, taken(share) * wins
+        products = scatter(form, torch.ones_like(operand), indices, updates)
+        return products, torch.where(taken(total(is_zero)) > is_zero.int(), 0, others)
+    wins, keeps = updates == taken(output), False if operand is None else operand == output
+    share = (total(wins) + keeps).clamp(min=1).to(output.dtype).reciprocal()
+    return share * keeps, taken(share) * wins
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    """As in PyTorch, all the duplicates of a `set` get the gradient."""
+    form, (shape, dtype), indices = ctx.form, ctx.updates, ctx.saved_tensors[0]
+    for_operand, for_updates = gradient, _taken(form, indices, shape, gradient)
+    if form.reduce == "set":
+        for_operand = scatter(form, gradient, indices, gradient.new_zeros(shape))
+    elif form.reduce not in _LINEAR:
+        slopes = _slopes(form, *ctx.saved_tensors)
+        for_operand, for_updates = for_operand * slopes[0].conj(), for_updates * slopes[1].conj()
     wanted = ctx.needs_input_grad
-    return (
-        for_operand if wanted[0] else None,
-        None,
-        for_updates.to(dtype) if wanted[2] else None,
-        *[None] * 11,
-    )
+    gradients = for_operand if wanted[0] else None, None, for_updates.to(dtype) if wanted[2] else None
+    return *gradients, *[None] * ctx.settings
+
+
+class _Transformable(torch.autograd.Function):  # type: ignore[misc]
+    """An operator's own gradient serves neither `torch.func` nor forward mode, which would get zeros."""
+
+    generate_vmap_rule = True
+    setup_context, backward = staticmethod(_save), staticmethod(_backward)
+
+    @staticmethod
+    def forward(operand: Tensor | None, indices: Tensor, updates: Tensor | None, whole: _Whole) -> Tensor:
+        return _call_operator(whole.form, operand, indices, updates)
+
+    @staticmethod
+    def jvp(ctx: Any, of_operand: Tensor | None, _: None, of_updates: Tensor, *settings: None) -> Tensor:
+        form, indices = ctx.form, ctx.saved_tensors[0]
+        if form.reduce not in _LINEAR:
+            slopes, form = _slopes(form, *ctx.saved_tensors), form._replace(reduce="add")
+            of_operand, of_updates = (
+                None if of_operand is None else of_operand * slopes[0],
+                of_updates * slopes[1],
+            )
+        return scatter(form, of_operand, indices, of_updates)
 
 
 def _taken(form: Form, indices: Tensor, shape: Sequence[int], array: Tensor) -> Tensor:

@@ -105,6 +105,16 @@ def test_bincount(call):
     np.testing.assert_array_equal(call(inbounds.bincount, x, length=10), np.bincount(x, minlength=10)[:10])
 
 
+def test_narrow_weights_add_up_wide(call):
+    for weights, total in ((np.int8([100] * 3), 300), (np.ones(3, bool), 3)):
+        assert call(inbounds.bincount, np.int32([0, 0, 0]), weights).tolist() == [total]
+
+
+def test_an_index_may_be_smaller_than_the_input(call):
+    ones = np.ones((2, 3), np.float32)
+    assert call(inbounds.scatter, 0 * ones, 0, np.int32([[1, 0]]), ones).tolist() == [[0, 1, 0], [1, 0, 0]]
+
+
 def test_scatter_takes_rows_dimension_numbers_or_an_axis(call):
     zeros = np.zeros((3, 4), np.float32)
     rows = call(inbounds.scatter, zeros[:, 0], np.int32([0, 0]), np.float32([5, 7]), deterministic=True)

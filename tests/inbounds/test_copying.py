@@ -15,6 +15,9 @@ CASES = {
     ),
     "(i) -> (i / n, i mod n), domain: i in [0, m * n - 1]": np.ravel,
     "(i, j) -> (i - 3, (j - 1) mod n), domain: i in [3, m + 2], j in [0, n - 1]": lambda x: np.roll(x, 1, 1),
+    "(i, j) -> (i, j), domain: i in [0, m - 1], j in [0, n - 1], j in [0, i]": np.tril,
+    "(i, j) -> (i, (j - m) mod n), domain: i in [0, m - 1], j in [0, n - 1]": lambda x: np.roll(x, len(x), 1),
+    "(i) -> (1 / (i - 1), 0), domain: i in [0, 2], i - 1 in [1, 3], m in [2, 99]": lambda x: [0, 0, x[1, 0]],
     "() -> (m - 1, 0)": lambda x: x[-1, 0],
 }
 

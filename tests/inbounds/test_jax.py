@@ -60,3 +60,30 @@ def test_jit_inside_jit_closes_over_tracers():
 def test_a_program_of_any_backend_runs_under_jit(backend):
     program = inbounds.compile("main { x = f32[50,3] parameter(0) ROOT y = negate(x) }", backend)
     close(jax.jit(lambda x: program(x + 1))(DATA), -DATA - 1)
+
+
+def test_ids_from_numpy_do_not_wrap_and_may_give_the_length_under_jit():
+    assert inbounds.segment_sum(jnp.ones(3), np.array([2**32, -(2**32), 1]), jnp.array(2)).tolist() == [0, 1]
+    for ids in (IDS, jnp.asarray(IDS)):
+        close(jax.jit(partial(inbounds.segment_sum, segment_ids=ids))(DATA), jax.ops.segment_sum(DATA, IDS))
+
+
+def test_jit_takes_in_other_jitted_functions():
+    pooled, doubled = jax.jit(lambda x: inbounds.segment_sum(x, IDS, 9)), inbounds.jit(lambda x: 2 * x)
+    expected = doubled(pooled(DATA))
+    close(inbounds.jit(lambda x: doubled(pooled(x)))(DATA), expected)
+
+
+def test_jit_with_random_keys():
+    def draw(key):
+        return jax.random.uniform(key, [3]), jax.random.split(key)[0]
+
+    (have, key), (want, same_key) = (f(jax.random.key(0)) for f in (inbounds.jit(draw), draw))
+    assert have.tolist() == want.tolist() and key == same_key
+
+
+def test_jit_inside_shard_map():
+    mesh, rows = jax.sharding.Mesh(jax.devices()[:1], "rows"), jax.sharding.PartitionSpec("rows")
+    close(
+        jax.shard_map(inbounds.jit(lambda x: x * 2), mesh=mesh, in_specs=rows, out_specs=rows)(DATA), 2 * DATA
+    )

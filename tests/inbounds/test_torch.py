@@ -20,6 +20,7 @@ FUNCTIONS = {
     "along": lambda x, u, ids: inbounds.scatter(
         x, 0, torch.stack([ids, ids.flip(0), ids], 1), u, reduce="add"
     ),
+    "corner": lambda x, u, ids: inbounds.scatter(x, 0, ids[None, :2], u),
     "windows": lambda x, u, ids: inbounds.scatter(
         x, ids.view(3, 2), u[:, :2].reshape(3, 2, 2), ([1, 2], [], [1, 0]), reduce="add"
     ),
@@ -35,7 +36,19 @@ def arguments(device, dtype=torch.double):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_gradients_match_finite_differences(name, device):
-    assert torch.autograd.gradcheck(FUNCTIONS[name], arguments(device), nondet_tol=1e-12)
+    assert torch.autograd.gradcheck(
+        FUNCTIONS[name], arguments(device), nondet_tol=1e-12, check_forward_ad=True
+    )
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("name", ["sum", "max"])
+def test_both_modes_of_torch_func_agree(name):
+    x, u, ids = arguments("cpu")
+    forward, backward = (
+        mode(FUNCTIONS[name], 1)(x, u, ids) for mode in (torch.func.jacfwd, torch.func.jacrev)
+    )
+    assert forward.any() and torch.equal(forward, backward)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -155,19 +155,24 @@ class Steps:
     def _guarded(self, entry: Entry, scope: Scope, fields: _Fields) -> Scope:
         tests = scope.tests(entry)
         self.arithmetic += guard_operations(scope.domain, tests, self._type(fields))
-        self._reads_names([node for nodes in tests for node in nodes], scope.domain, fields)
+        self._reads_leaves([node for nodes in tests for node in nodes], scope.domain, fields)
         return scope.where(tests.values())
 
     def _computes(self, nodes: Iterable[Node], domain: Domain, fields: _Fields) -> None:
         roots = list(nodes)
-        self._reads_names(roots, domain, fields)
+        self._reads_leaves(roots, domain, fields)
         self.arithmetic += operations(roots, domain, self._type(fields))
 
-    def _reads_names(self, roots: Iterable[Node], domain: Domain, fields: _Fields) -> None:
-        """A name may come from a step of a wider type. A bare size is the host's arithmetic."""
-        for node in (node for root in roots for node in root.walk()):
-            if node.operator == "name" and name_of(node) not in self.host.values:
-                self.arithmetic.append(Obligation.fits(node.span, node.value, domain, self._type(fields)))
+    def _reads_leaves(self, roots: Iterable[Node], domain: Domain, fields: _Fields) -> None:
+        """Numbers must fit, and names, which may come from a step of a wider type. Bare sizes need not."""
+        nodes = [node for root in roots for node in root.walk()]
+        negated = {node.operands[0]: node for node in nodes if node.operator == "neg"}
+        for node in nodes:
+            if node.operator == "number" or (
+                node.operator == "name" and name_of(node) not in self.host.values
+            ):
+                leaf = negated.get(node, node) if node.operator == "number" else node
+                self.arithmetic.append(Obligation.fits(leaf.span, leaf.value, domain, self._type(fields)))
 
     def _type(self, fields: _Fields) -> str:
         return fields["type"].choice(INDEX_TYPES) if "type" in fields else self.index_type

@@ -55,13 +55,13 @@ def further_coordinates(sides: Sequence[Keyed | None]) -> list[tuple[Expr, ...]]
 
 
 def broken_by(first: Scope, point: Point, second: Scope, other: Point) -> str | None:
-    """The reason of a promise that rules out this pair of points, if there is one."""
+    """The reason of a promise that rules out this pair of points, if there is one. A key has only one box."""
     for one, two in itertools.product(first.promises, second.promises):
         (key, box), (other_key, other_box) = _evaluated(one, point), _evaluated(two, other)
         overlap = all(
             max(a.start, b.start) < min(a.stop, b.stop) for a, b in zip(box, other_box, strict=False)
         )
-        if one.reason == two.reason and key != other_key and overlap:
+        if one.reason == two.reason and (overlap if key != other_key else box != other_box):
             return one.reason
     return None
 

@@ -76,6 +76,11 @@ def test_atomics_do_not_race_with_each_other():
     assert inbounds.prove(PAGED_WRITE.replace(", distinct = true", "").replace("write", "atomic"))
 
 
+def test_a_number_must_fit_its_type():
+    text = example("vector_add").replace('if = "i < n"', 'if = "-1 < i < n"')
+    assert inbounds.prove(text) and failures('index_type = "u32"\n' + text) == {("overflow", "refuted")}
+
+
 def test_a_loop_counter_can_overflow_on_its_last_step():
     text = REDUCTION.replace('stop = "n"', "stop = 2147483647, step = 1000").replace("x, k,", "x, 0,")
     assert failures(text) == {("overflow", "refuted")}

@@ -131,3 +131,10 @@ def test_a_schedule_that_cannot_run_says_why():
         hlo.planned(ROWS.replace("add(a", "subtract(a"), schedule="private")
     with pytest.raises(inbounds.ArgumentError, match="choose from updates"):
         hlo.planned(ROWS, schedule="fastest")
+
+
+def test_unique_windows_whose_indices_have_several_batch_axes_are_proved():
+    text = hlo.scatter(
+        "s32[8,8]", "s32[3,2,3]", "s32[3,5,3]", "maximum", "1", "0", "1,0", ", unique_indices=true"
+    )
+    assert prove_plan(hlo.planned(text, schedule="updates"))
