@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial, wraps
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial, wraps
 from typing import Any
 
 from inbounds.indexing.errors import UnsupportedError
@@ -12,12 +14,7 @@ from inbounds.runtime.frameworks import framework_of
 from inbounds.runtime.signature import flattened
 
 
-@cache
-def whole_function() -> Any:
-    """Its value is true while `jit` traces. JAX keeps such traces apart from its others."""
-    import jax
-
-    return jax.make_user_context(default_value=False)
+IS_TRACING = ContextVar("IS_TRACING", default=False)
 
 
 def backend_for(arrays: Iterable[Any]) -> str:
@@ -48,7 +45,7 @@ def jit(
 
     @wraps(fun)
     def on_our_kernels(*args: Any, **kwargs: Any) -> Any:
-        if whole_function().value:  # an outer one takes it in
+        if IS_TRACING.get():  # an outer one takes it in
             return fun(*args, **kwargs)
         return _traced(fun, args, kwargs, backend or backend_for(()), deterministic)
 
@@ -76,7 +73,7 @@ def _traced(fun: Callable[..., Any], args: Any, kwargs: Any, backend: str, deter
     def is_key(array: Any) -> bool:
         return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
 
-    with whole_function()(True), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+    with _whole_function():
         closed, result = jax.make_jaxpr(of_tracers, return_shape=True)(jax.tree.map(described, tracers))
         # What the function closes over is passed in, as it may be large or traced.
         inputs = [jax.numpy.asarray(each) for each in closed.consts], *tracers.values()
@@ -89,3 +86,17 @@ def _traced(fun: Callable[..., Any], args: Any, kwargs: Any, backend: str, deter
         jax.tree.structure(result).unflatten(outputs),
         result,
     )
+
+
+@contextmanager
+def _whole_function() -> Iterator[None]:
+    """Outside any mesh. JAX keeps traces apart by their precision, and the highest is ours in any case."""
+    import jax
+
+    precision = jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest")
+    token = IS_TRACING.set(True)
+    try:
+        with precision, jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+            yield
+    finally:
+        IS_TRACING.reset(token)

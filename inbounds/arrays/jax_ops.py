@@ -18,7 +18,7 @@ Array = Any
 
 def scatter(form: Form, *arrays: Array | None) -> Array:
     if (
-        tracing.whole_function().value
+        tracing.IS_TRACING.get()
     ):  # the whole function becomes our kernels, which could not call out to others
         return _with_lax(form, *arrays)
     is_traced = any(isinstance(each, jax.core.Tracer) for each in arrays)

@@ -7,13 +7,21 @@ template <class T> INLINE Modular<T> zero_extend(T x) {
   return Modular<T>(x) & Modular<T>(~0ull >> (64 - WIDTH<T>));
 }
 
+// Keeps the operation before it in 32 bits: ptxas widens a 16-bit negation of -32768 to 32768.
+template <class T> INLINE T wrapped(Modular<T> x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == 2) asm("" : "+r"(x));
+#endif
+  return T(x);
+}
+
 template <class T> INLINE T wrapping_add(T a, T b) { return T(Modular<T>(a) + Modular<T>(b)); }
 
-template <class T> INLINE T wrapping_subtract(T a, T b) { return T(Modular<T>(a) - Modular<T>(b)); }
+template <class T> INLINE T wrapping_subtract(T a, T b) { return wrapped<T>(Modular<T>(a) - Modular<T>(b)); }
 
-template <class T> INLINE T wrapping_multiply(T a, T b) { return T(Modular<T>(a) * Modular<T>(b)); }
+template <class T> INLINE T wrapping_multiply(T a, T b) { return wrapped<T>(Modular<T>(a) * Modular<T>(b)); }
 
-template <class T> INLINE T wrapping_negate(T x) { return T(Modular<T>(0) - Modular<T>(x)); }
+template <class T> INLINE T wrapping_negate(T x) { return wrapped<T>(Modular<T>(0) - Modular<T>(x)); }
 
 template <class T> INLINE T wrapping_abs(T x) { return x < T(0) ? wrapping_negate(x) : x; }
 
