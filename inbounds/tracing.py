@@ -13,7 +13,6 @@ from inbounds.program import compile
 from inbounds.runtime.frameworks import framework_of
 from inbounds.runtime.signature import flattened
 
-
 IS_TRACING = ContextVar("IS_TRACING", default=False)
 
 

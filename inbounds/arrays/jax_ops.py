@@ -17,9 +17,7 @@ Array = Any
 
 
 def scatter(form: Form, *arrays: Array | None) -> Array:
-    if (
-        tracing.IS_TRACING.get()
-    ):  # the whole function becomes our kernels, which could not call out to others
+    if tracing.IS_TRACING.get():  # the whole function becomes our kernels, which could not call out to others
         return _with_lax(form, *arrays)
     is_traced = any(isinstance(each, jax.core.Tracer) for each in arrays)
     return (_differentiable if is_traced else _run)(form, *arrays)

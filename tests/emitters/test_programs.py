@@ -100,7 +100,9 @@ def test_a_clamped_integer_equals_only_its_own_value(target):
 
 
 @pytest.mark.parametrize("target", TARGETS[::2])
-@pytest.mark.parametrize("op", ["negate(x)", "abs(x)", "multiply(x, m)", "divide(x, m)", "subtract(add(m, negate(m)), x)"])
+@pytest.mark.parametrize(
+    "op", ["negate(x)", "abs(x)", "multiply(x, m)", "divide(x, m)", "subtract(add(m, negate(m)), x)"]
+)
 def test_the_least_short_wraps_before_it_is_widened(op, target):
     text = hlo.entry("x = s16[] parameter(0)", "m = s16[] constant(-1)", f"y = s64[] convert({op})")
     assert inbounds.compile(text, target)(-32768) == -32768
