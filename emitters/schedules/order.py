@@ -55,7 +55,8 @@ def _buried_transpose(job: Job, frontier: Sequence[Instruction]) -> Instruction 
         if efficiency(source, [range(start, start + stretch) for start in starts]) < _WORTH_A_PASS:
             for each in post_order([node], lambda user: () if user in job.inputs else user.operands):
                 is_candidate = each.opcode == "transpose" and each is not node and each not in job.inputs
-                if is_candidate and each.array.size <= 2 * size and _transposed(job, [each]):
+                needs_tile = is_candidate and not _planes(job, each) and _transposed(job, [each])
+                if needs_tile and each.array.size <= 2 * size:
                     return each
     return None
 
