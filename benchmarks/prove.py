@@ -181,7 +181,12 @@ def main() -> None:
         print(f"| {name} | {len(rows)} |", " | ".join(cells), "|")
     everything = [runs for rows in groups.values() for runs in rows]
     totals = [sum(seconds for seconds, _ in column) for column in zip(*everything, strict=True)]
-    print(f"| all, total seconds | {len(everything)} |", " | ".join(f"{total:.1f}" for total in totals), "|")
+    charged = [
+        sum(LIMIT_SECONDS if verdict is None else seconds for seconds, verdict in column)
+        for column in zip(*everything, strict=True)
+    ]
+    for name, row in {"all, seconds": totals, "all, with the limit for each undecided": charged}.items():
+        print(f"| {name} | {len(everything)} |", " | ".join(f"{total:.1f}" for total in row), "|")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from inbounds.analysis.proofs.verdict import (
     Fix,
     Holds,
     Point,
+    Tier,
     Undecided,
     all_hold,
 )
@@ -26,7 +27,7 @@ from inbounds.indexing.domain import Domain
 from inbounds.indexing.expr import Expr
 from inbounds.indexing.points import probes
 
-_FIX_SECONDS = 1.0
+_FIX_EFFORT = 1.0, Tier.ELIMINATION  # dearer tiers mostly look for witnesses, which a guess does not need
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,8 +106,7 @@ class Prover:
 
             return fixes.digit_guard(first, self.sizes, mends, deadline) if first is second else None
 
-        conditions = fixes.size_conditions(self.sizes, first.bounds)
-        claim = self._settled("races", subject, ask(self.deadline), ask, conditions, guard)
+        claim = self._settled("races", subject, ask(self.deadline), ask, (), guard)
         if claim.witness is None:
             return claim
         element = tuple(index.evaluate(claim.witness) for index in first.footprint.place)
@@ -152,8 +152,8 @@ class Prover:
         found = replace(
             found, point={**floors, **found.point}, other=found.other and {**floors, **found.other}
         )
-        mended = remedy(self.deadline.share(_FIX_SECONDS))
-        deadline = self.deadline.share(_FIX_SECONDS)
+        mended = remedy(self.deadline.share(*_FIX_EFFORT))
+        deadline = self.deadline.share(*_FIX_EFFORT)
         offered = [*fixes.safe_sizes(ask, self.sizes, found.point, conditions, deadline), mended]
         claim = Claim.answered(kind, subject, found)
         return replace(claim, minimal=is_least if floors else None, fixes=tuple(filter(None, offered)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from inbounds.analysis.proofs import isl
@@ -15,7 +16,7 @@ from inbounds.analysis.proofs.enumeration import Sample, box_of, is_small
 from inbounds.analysis.proofs.instances import by_instances
 from inbounds.analysis.proofs.inverse import guess_inverse
 from inbounds.analysis.proofs.points import find_point, first_answer, is_nonnegative
-from inbounds.analysis.proofs.polynomials import are_linear
+from inbounds.analysis.proofs.polynomials import are_linear, divide, strides
 from inbounds.analysis.proofs.radix import in_digits
 from inbounds.analysis.proofs.verdict import (
     Answer,
@@ -48,6 +49,7 @@ def find_gap(
             (Tier.INTERVALS, lambda: Holds(Tier.INTERVALS) if cover.elements.known_empty else None),
             (Tier.STRUCTURE, cover.count),
             (Tier.ENUMERATION, cover.enumerate),
+            (Tier.STRUCTURE, cover.by_rows),
             (Tier.STRUCTURE, cover.by_digits),
             (Tier.STRUCTURE, lambda: cover.invert(clamp=False)),
             (Tier.ELIMINATION, cover.probe),
@@ -150,10 +152,26 @@ class _Cover:
         ):
             return None
         linear = in_digits(self._footprints[0])
-        if linear is None:
+        return None if linear is None else self._follows_from(linear, self._shape)
+
+    def by_rows(self) -> Answer | None:
+        """`row * n + column` covers `m * n` elements if `(row, column)` covers m by n."""
+        if len(self._footprints) != 1:
             return None
-        cover = _Cover([linear], self._shape, self._sizes, self._deadline, self._last)
-        answer = cover.count() or cover.invert(clamp=False)
+        (footprint,), shape = self._footprints, self._shape
+        private, place = frozenset(footprint.private), footprint.place
+        for axis, (index, extent) in enumerate(zip(place, shape, strict=True)):
+            for stride in strides(index, lambda atom: private.isdisjoint(atom.variables)):
+                (row, column), (rows, rest) = divide(index, stride), divide(extent, stride)
+                if stride.terms and rest is ZERO and column is not ZERO and self._proves(self._sizes, stride):
+                    split = replace(footprint, place=(*place[:axis], row, column, *place[axis + 1 :]))
+                    return self._follows_from(split, (*shape[:axis], rows, stride, *shape[axis + 1 :]))
+        return None
+
+    def _follows_from(self, footprint: Footprint, shape: Sequence[Expr]) -> Answer | None:
+        """Proves a restated claim by its structure. A gap in that one need not be a gap in this."""
+        cover = _Cover([footprint], shape, self._sizes, self._deadline, self._last)
+        answer = cover.count() or cover.by_rows() or cover.invert(clamp=False)
         return answer if isinstance(answer, Holds) else None
 
     def invert(self, clamp: bool) -> Answer | None:

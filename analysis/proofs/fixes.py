@@ -100,11 +100,8 @@ def widening(obligations: Sequence[Obligation], sizes: Sizes, deadline: Deadline
         limits = NO_LIMITS if cap is None else Limits({}, _capped(sizes, cap))
         if not isinstance(all_within(wide, deadline, limits), Holds):
             continue
-        answers = [(each, all_within([each], deadline, limits)) for each in narrow]
-        if any(isinstance(answer, Counterexample) for _, answer in answers):
-            texts = dict.fromkeys(
-                quoted(each.span) for each, answer in answers if not isinstance(answer, Holds)
-            )
+        spilling = [each for each in narrow if not isinstance(all_within([each], deadline, limits), Holds)]
+        if texts := dict.fromkeys(quoted(each.span) for each in spilling):
             proviso = "" if cap is None else f", and keep {' and '.join(sizes.names)} at most {cap}"
             return Fix("widen", f"compute {', '.join(texts)} in 64 bits{proviso}")
     return None

@@ -9,6 +9,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from inbounds.analysis.proofs.domains import inequalities
 from inbounds.analysis.proofs.polynomials import (
@@ -20,7 +21,7 @@ from inbounds.analysis.proofs.polynomials import (
     is_nonlinear,
     monomials,
 )
-from inbounds.analysis.proofs.verdict import Deadline
+from inbounds.analysis.proofs.verdict import Deadline, Point
 from inbounds.indexing.domain import Domain
 from inbounds.indexing.expr import (
     ONE,
@@ -39,6 +40,7 @@ from inbounds.indexing.expr import (
     product_of,
     weighted_sum,
 )
+from inbounds.indexing.points import probes, satisfies
 
 _GOALS = 60  # expanded in one search
 _MAX_DEGREE = 12
@@ -61,6 +63,8 @@ class Hypotheses:
         """True only if `goal >= 0` is proved."""
         if self.domain.bounds(goal).low >= 0:
             return True
+        if any(goal.variables <= point.keys() and not satisfies(point, [goal]) for point in self._points):
+            return False  # a search that fails is far dearer than one that ends in a proof
         self._define([goal])
         while self._uncapped:
             self._cap(self._uncapped.pop(0))
@@ -71,6 +75,13 @@ class Hypotheses:
         if self.domain.bounds(expr).high < 0:
             return -expr
         return next((signed for signed in (expr, -expr) if self.imply(signed - 1)), None)
+
+    @cached_property
+    def _points(self) -> list[Point]:
+        """A few points of the domain: probes, and the neighbours of the first."""
+        inside = [point for point in probes(self.domain) if satisfies(point, self._lines)]
+        beside = [{**point, name: point[name] + 1} for point in inside[:1] for name in point]
+        return inside + [point for point in beside if satisfies(point, self._lines)]
 
     def _add(self, facts: Iterable[Expr]) -> None:
         self.known.update(dict.fromkeys([_lowest_terms(fact) for fact in facts if fact.as_int != 0]))
@@ -89,7 +100,10 @@ class Hypotheses:
                 yield atom.expr - int(low)
             if high != math.inf:
                 yield int(high) - atom.expr
-        if isinstance(atom, Minimum):
+        if isinstance(atom, Product):
+            if all(self._sign(factor, strict=True) > 0 for factor in atom.operands):
+                yield from (atom.expr - factor for factor in atom.operands)
+        elif isinstance(atom, Minimum):
             yield from (operand - atom.expr for operand in atom.operands)
         elif isinstance(atom, Maximum):
             yield from (atom.expr - operand for operand in atom.operands)

@@ -72,7 +72,7 @@ def first_answer(
     undecided = NONLINEAR
     for tier, attempt in attempts:
         deadline.check()
-        answer = attempt() if Tier.dearest((tier, last)) is last else None
+        answer = attempt() if tier.is_within(last) and tier.is_within(deadline.last) else None
         if isinstance(answer, Undecided):
             undecided = answer
         elif answer is not None:

@@ -10,6 +10,7 @@ from inbounds.analysis.proofs.verdict import Answer, Counterexample, Holds
 Question = Callable[[Limits], Answer]
 
 _SMALL = 3  # so many of a size's first values are tried before bisecting
+_DROPS = (1, 1, 1024, 1)  # a solver's witness is often the least, or nearly, so ask just below it first
 
 
 def smallest(ask: Question, found: Counterexample, floors: Mapping[str, int]) -> tuple[Counterexample, bool]:
@@ -40,9 +41,11 @@ def _lowered(
         if isinstance(answer, Counterexample):
             return answer, value == floor
         floor += isinstance(answer, Holds) and value == floor
-    # A solver's witness is often the least already, so ask about everything below it before halving.
-    guess, is_proved = found.point[name] - 1, True
+    drops, is_proved = iter(_DROPS), True
     while floor < found.point[name]:
+        guess = max(
+            _middle(floor, found.point[name] - 1), found.point[name] - next(drops, found.point[name] - floor)
+        )
         answer = between(floor if is_proved else guess, guess)  # one value is easier than a range
         if isinstance(answer, Counterexample):
             found = answer
@@ -50,7 +53,6 @@ def _lowered(
             floor = guess + 1
         else:
             is_proved = False
-        guess = _middle(floor, found.point[name] - 1)
     return found, is_proved
 
 

@@ -36,6 +36,9 @@ class Tier(enum.StrEnum):
     ISL_RELAXED = "isl-relaxed"
     ISL = "isl"
 
+    def is_within(self, last: Tier) -> bool:
+        return Tier.dearest((self, last)) is last
+
     @staticmethod
     def dearest(tiers: Iterable[Tier]) -> Tier:
         return max(tiers, key=list(Tier).index, default=Tier.INTERVALS)
@@ -82,23 +85,25 @@ class OutOfTime(Exception):
 
 
 class Deadline:
-    """A moment, some seconds from now, after which every tier gives up."""
+    """A moment, some seconds from now, after which every tier gives up. No tier dearer than `last` starts."""
 
-    __slots__ = ("_end", "seconds")
+    __slots__ = ("_end", "last", "seconds")
 
-    def __init__(self, seconds: float = math.inf) -> None:
+    def __init__(self, seconds: float = math.inf, last: Tier = Tier.ISL) -> None:
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds > 0:
             raise ArgumentError(f"the timeout must be a positive number of seconds, not {seconds!r}")
-        self.seconds = seconds
+        self.seconds, self.last = seconds, last
         self._end = time.monotonic() + seconds
 
     @property
     def remaining(self) -> float:
         return max(0.0, self._end - time.monotonic())
 
-    def share(self, seconds: float) -> Deadline:
+    def share(self, seconds: float, last: Tier) -> Deadline:
         """A deadline for optional work: this one, or sooner."""
-        return self if self.remaining <= seconds else Deadline(seconds)
+        shared = Deadline(seconds, last)
+        shared._end = min(shared._end, self._end)
+        return shared
 
     def check(self) -> None:
         if time.monotonic() >= self._end:

@@ -55,3 +55,34 @@ def test_what_cannot_be_decided_in_time_is_unknown():
     cubes = "(x, y, z) -> (x), domain: x in [1, n], y in [1, n], z in [1, n], x*x*x + y*y*y - z*z*z in [0, 0]"
     report = inbounds.prove(cubes, [1], check="bounds", timeout=0.3)
     assert report.verdict == "unknown" and not report and report.claims[0].reason
+
+
+TILES = (
+    "(y, x, t)[k] -> ((y * 32 + t / 32 + 8 * k) * n + x * 32 + t mod 32), domain: y in [0, m ceildiv 32 - 1],"
+    " x in [0, n ceildiv 32 - 1], t in [0, 255], k in [0, 3], y * 32 + t / 32 + 8 * k in [0, m - 1]"
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        (TILES + ", x * 32 + t mod 32 in [0, n - 1]", "proved"),
+        (TILES + ", x * 32 + t mod 32 in [0, n - 2]", "refuted"),
+        (TILES.replace("k in [0, 3]", "k in [0, 2]"), "refuted"),
+    ],
+)
+def test_flattened_tiles_cover_all_sizes(text, verdict):
+    assert inbounds.prove(text, "m * n", check="coverage").verdict == verdict
+
+
+def test_a_gap_in_a_row_is_no_gap_if_the_row_before_fills_it():
+    text = "(i, j) -> (i * n + j), domain: i in [-1, m - 1], j in [1, n]"
+    assert inbounds.prove(text, "m * n", check="coverage").verdict != "refuted"
+
+
+def test_fixes_of_flattened_tiles():
+    (bounds,) = inbounds.prove(TILES, "m * n", check="bounds").claims
+    assert "add the guard `x * 32 + t mod 32 in [0, n - 1]`" in [fix.description for fix in bounds.fixes]
+    rows = "(i, j) -> (i * n + j), domain: i in [0, m - 1], j in [0, n - 1]"
+    (overflow,) = inbounds.prove(rows, "m * n", check="overflow").claims
+    assert "require m * n <= 2147483648" in [fix.description for fix in overflow.fixes]
