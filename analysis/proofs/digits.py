@@ -119,6 +119,8 @@ class _Agreement:
         elif isinstance(atom, Quotient | Remainder) and self._agrees(atom.divisor, ZERO):
             numerator, divisor = atom.operands
             aligned = self._agrees(numerator, divisor)
+            if aligned and self._agrees(numerator // divisor, ZERO):  # `x / a / b` is written `x / (a * b)`
+                self._learn(numerator, ZERO)
             if aligned and isinstance(atom, Remainder):
                 self._learn(atom.expr, ZERO)
             for modulus in list(self._moduli.get(atom.expr, ())):

@@ -86,3 +86,10 @@ def test_fixes_of_flattened_tiles():
     rows = "(i, j) -> (i * n + j), domain: i in [0, m - 1], j in [0, n - 1]"
     (overflow,) = inbounds.prove(rows, "m * n", check="overflow").claims
     assert "require m * n <= 2147483648" in [fix.description for fix in overflow.fixes]
+
+
+def test_digits_that_simplifying_merged_still_determine_their_number():
+    step = "(i mod 7184 * 263425 + i / 7184)"
+    text = f"(i) -> ({step} mod 10537 * 179600 + {step} / 10537), domain: i in [0, 1892445199]"
+    (claim,) = inbounds.prove(text, check="races").claims
+    assert (claim.verdict, claim.tier) == ("proved", "structure")
