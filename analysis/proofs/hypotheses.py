@@ -21,7 +21,7 @@ from inbounds.analysis.proofs.polynomials import (
     is_nonlinear,
     monomials,
 )
-from inbounds.analysis.proofs.verdict import Deadline, Point
+from inbounds.analysis.proofs.verdict import Deadline
 from inbounds.indexing.domain import Domain
 from inbounds.indexing.expr import (
     ONE,
@@ -40,6 +40,7 @@ from inbounds.indexing.expr import (
     product_of,
     weighted_sum,
 )
+from inbounds.indexing.isl_bridge import Point
 from inbounds.indexing.points import probes, satisfies
 
 _GOALS = 60  # expanded in one search
