@@ -41,6 +41,7 @@ class SignProver:
         if low >= 0 or high < 0 or not self._is_correlated(goal):
             return bool(low >= 0)
         if goal not in self._answers:
+            self._answers[goal] = False  # the search asks for the signs of divisors, and may come back here
             self._answers[goal] = self._search(goal, iter(range(_STEPS)))
         return self._answers[goal]
 
