@@ -51,6 +51,7 @@ def find_gap(
             (Tier.ENUMERATION, cover.enumerate),
             (Tier.STRUCTURE, cover.by_rows),
             (Tier.STRUCTURE, cover.by_digits),
+            (Tier.PROBING, lambda: cover.instantiate(briefly=True)),
             (Tier.STRUCTURE, lambda: cover.invert(clamp=False)),
             (Tier.ELIMINATION, cover.probe),
             (Tier.STRUCTURE, lambda: cover.invert(clamp=True)),
@@ -226,7 +227,7 @@ class _Cover:
             tuple(each[pair[axis % 2]] for axis, each in enumerate(choices)) for pair in pairs
         )
 
-    def instantiate(self) -> Answer | None:
+    def instantiate(self, briefly: bool = False) -> Answer | None:
         def ask(limits: Limits, last: Tier) -> Answer:
             footprints = [limits.footprint(footprint) for footprint in self._footprints]
             return find_gap(
@@ -235,7 +236,7 @@ class _Cover:
 
         if not self._size_names or are_linear(self._exprs):
             return None
-        return by_instances(ask, self._sizes, self._exprs, self._last, self._size_names)
+        return by_instances(ask, self._sizes, self._exprs, self._last, self._size_names, briefly=briefly)
 
     def ask_isl(self) -> Answer | None:
         if not are_linear(self._exprs):

@@ -15,7 +15,7 @@ from inbounds.indexing.domain import Domain
 from inbounds.indexing.errors import MapError
 from inbounds.indexing.expr import Division, Expr, atoms_of, variable
 
-_TRIALS = 120
+_TRIALS, _BRIEF_TRIALS = 120, 8
 _MAX_CASES = 1 << 12
 _USUAL = (1, 2, 3, 4, 5, 1 << 16, 1 << 32, 1 << 64, 7, 8, 16, 17, 32, 33, 64, 128, 256, 257, 1024, 1025)
 
@@ -26,8 +26,13 @@ def by_instances(
     exprs: Sequence[Expr],
     last: Tier,
     names: Sequence[str] | None = None,
+    *,
+    briefly: bool = False,
 ) -> Answer | None:
-    """Look for a counterexample at likely values of `names`, and then at all values if they are few."""
+    """Look for a counterexample at likely values of `names`, and then at all values if they are few.
+
+    Most faults show at the first values, so `briefly` tries only those, ahead of a proof that may be long.
+    """
 
     def instance(values: Sequence[int], last: Tier) -> Answer:
         limits = Limits({name: (value, value) for name, value in zip(fixed, values, strict=True)})
@@ -38,11 +43,11 @@ def by_instances(
         return limits.completed(answer)
 
     fixed = nonlinear_names(domain, *exprs) if names is None else names
-    for values in _likely_values(domain, fixed, exprs):
+    for values in itertools.islice(_likely_values(domain, fixed, exprs), _BRIEF_TRIALS if briefly else None):
         if isinstance(answer := instance(values, Tier.ELIMINATION), Counterexample):
             return dataclasses.replace(answer, tier=Tier.PROBING)
     ends = [domain.bounds(variable(name)) for name in fixed]
-    if any(math.inf in (-low, high) for low, high in ends):
+    if briefly or any(math.inf in (-low, high) for low, high in ends):
         return None
     if math.prod(high - low + 1 for low, high in ends) > _MAX_CASES:
         return None
