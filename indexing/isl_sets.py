@@ -128,13 +128,6 @@ class Encoding:
         return high - low
 
 
-def is_affine(exprs: Iterable[Expr]) -> bool:
-    """Whether isl can state these exactly: nothing is multiplied or divided by a variable."""
-    return all(
-        not atom.operands or isinstance(atom, Extremum) or _is_linear(atom) for atom in atoms_of(exprs)
-    )
-
-
 def integer(value: Any) -> int:
     return int(value.to_str())
 

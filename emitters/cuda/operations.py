@@ -89,7 +89,7 @@ _TEMPLATES = {
     Kind.COMPLEX: _EVERY_KIND | _COMPLEX,
 }
 _ON_C128 = _ANALYTIC | {name: name for name in ("sign", "logistic", "divide", "power", "atan2")}
-_DIRECTIONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
+DIRECTIONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 
 TEMPLATE_TEXT = " ".join(template.replace("{f}", "f") + template for template in _FLOAT.values())
 
@@ -114,7 +114,7 @@ def operation(
     if opcode == "compare":
         if attributes.get("total_order") and element.is_float:
             operands = [f"total_order({operand})" for operand in operands]
-        return f" {_DIRECTIONS[str(attributes['direction'])]} ".join(operands)
+        return f" {DIRECTIONS[str(attributes['direction'])]} ".join(operands)
     if element.is_complex and opcode in _ON_C128:
         widened = ", ".join(conversion(operand, element, ElementType.C128) for operand in operands)
         return conversion(f"complex_{_ON_C128[opcode]}({widened})", ElementType.C128, result)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from inbounds.analysis.hlo.module import Instruction
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE
 from inbounds.analysis.hlo.types import ArrayShape, ElementType, Kind
+from inbounds.emitters.cuda.operations import DIRECTIONS
 from inbounds.emitters.triton.spelling import bitcast, cast
 
 # {0}, {1} and {2} are operands. {U} and {S} are the unsigned and the signed type of {bits} bits.
@@ -65,7 +66,6 @@ _TEMPLATES = {
     Kind.UNSIGNED: _EVERY_KIND | _INTEGER,
     Kind.FLOAT: _EVERY_KIND | _FLOAT,
 }
-_DIRECTIONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 
 
 def can_print(node: Instruction) -> bool:
@@ -94,7 +94,7 @@ def operation(
     if opcode == "bitcast-convert":
         return bitcast(operands[0], result)
     if opcode == "compare":
-        return f" {_DIRECTIONS[str(attributes['direction'])]} ".join(operands)
+        return f" {DIRECTIONS[str(attributes['direction'])]} ".join(operands)
     bits = element.bits
     return _TEMPLATES[element.kind][opcode].format(
         *operands, bits=bits, U=f"tl.uint{bits}", S=f"tl.int{bits}"

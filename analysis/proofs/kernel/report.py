@@ -90,8 +90,10 @@ def _kernel_claims(kernel: ir.Kernel, device: Device, clock: _Clock) -> list[Cla
         found.append(Claim("bounds", "the whole kernel", Verdict.UNKNOWN, reason=str(error)))
     else:
         found += _traced_claims(traced, clock)
-    doubtful = {claim.kind for claim in found if _is_in_doubt(claim)}
-    return [replace(_hedged(claim, doubtful), kernel=kernel.name) for claim in found]
+    for _ in _PREMISES:  # doubt spreads by one premise in each round
+        doubtful = {claim.kind for claim in found if _is_in_doubt(claim)}
+        found = [_hedged(claim, doubtful) for claim in found]
+    return [replace(claim, kernel=kernel.name) for claim in found]
 
 
 def _traced_claims(traced: Trace, clock: _Clock) -> Iterator[Claim]:

@@ -105,3 +105,16 @@ def test_a_promise_is_listed_and_only_races_rest_on_it():
         hlo.planned(SCATTER.replace("to_apply", "unique_indices=true, to_apply"), schedule="updates")
     )
     assert report and {claim.kind for claim in report.claims if claim.assumptions} == {"races"}
+
+
+def test_doubt_spreads_through_a_chain_of_premises():
+    target = plans.buffer("target", ElementType.U8, 1)
+    b = KernelBuilder(1, 64)
+    b.barrier()
+    b.add(ir.Store(b.access(target, [0]), b.from_index(b.thread, ElementType.U8)))
+    verdicts = {c.kind: c.verdict for c in prove_kernel(b.finish("racy", fills=(target,))).claims}
+    assert [verdicts[kind] for kind in ("races", "convergence", "coverage")] == [
+        "refuted",
+        "unknown",
+        "unknown",
+    ]
