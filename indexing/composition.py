@@ -27,36 +27,42 @@ def compose(first: IndexingMap, second: IndexingMap, last: Step | None) -> tuple
     """The composition and its steps. A map that undoes the last step cancels it, however tangled."""
     _check(first, second)
     if last and _undoes(last.map, second):
-        return replace(first, results=last.fed), last.earlier
+        return _with_results(first, last.fed), last.earlier
     return _composed(first, second), Step(second, first.results, last)
 
 
 def _undoes(step: IndexingMap, then: IndexingMap) -> bool:
-    if (
-        step.variables != step.dimensions
-        or then.variables != then.dimensions
-        or len(then.results) != len(step.dimensions)
-    ):
+    if len(then.results) != len(step.dimensions):
         return False
-    start = [variable(name) for name in step.dimensions]
-    if any(then.domain.bounds(a) != step.domain.bounds(b) for a, b in zip(then.results, start, strict=True)):
-        return False  # the usual answer, without composing
+    for result, name in zip(then.results, step.dimensions, strict=True):
+        if then.domain.bounds(result) != step.domain.bounds(variable(name)):
+            return False  # the usual answer, without composing
+    if step.variables != step.dimensions or then.variables != then.dimensions:
+        return False
     if not set(then.sizes).isdisjoint(step.dimensions):
         return False
     both = _composed(step, then)
-    return both.domain == step.domain and list(both.results) == list(map(step.domain.simplify, start))
+    return both.domain == step.domain and list(both.results) == [
+        step.domain.simplify(variable(name)) for name in step.dimensions
+    ]
 
 
 def _composed(first: IndexingMap, second: IndexingMap) -> IndexingMap:
     names = _new_names(first, second)
     values = dict(zip(second.dimensions, map(first.domain.simplify, first.results), strict=True))
-    values.update({old: variable(new) for old, new in names.items()})
+    for old, new in names.items():
+        values[old] = variable(new)
     domain = _narrowed(first.domain, second, names, values)
-    atoms: dict[Atom, Expr] = {Variable(name): domain.simplify(value) for name, value in values.items()}
+    atoms: dict[Atom, Expr] = {
+        Variable(name): value if domain is first.domain else domain.simplify(value)
+        for name, value in values.items()
+    }
 
     def substituted(exprs: tuple[Expr, ...]) -> tuple[Expr, ...]:
         return (ZERO,) * len(exprs) if domain.known_empty else domain.simplifier.substitute(exprs, atoms)
 
+    if domain is first.domain:
+        return _with_results(first, substituted(second.results))
     read = {
         names[old]: replace(s, coordinates=substituted(s.coordinates)) for old, s in second.sources.items()
     }
@@ -68,6 +74,13 @@ def _composed(first: IndexingMap, second: IndexingMap) -> IndexingMap:
         (*first.runtime_variables, *[names[old] for old in second.runtime_variables]),
         {**first.sources, **read},
     )
+
+
+def _with_results(m: IndexingMap, results: tuple[Expr, ...]) -> IndexingMap:
+    """Results that are defined all over the domain, so that the constructor has nothing to check."""
+    made = object.__new__(type(m))
+    vars(made).update({name: vars(m)[name] for name in m.__dataclass_fields__}, results=results)
+    return made
 
 
 def fresh_name(name: str, taken: Collection[str]) -> str:

@@ -11,20 +11,19 @@ import functools
 import math
 import operator
 import re
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
-from weakref import WeakValueDictionary
 
 from inbounds.indexing.errors import ArgumentError, LimitError, MapError
+from inbounds.indexing.interning import Interned
 
 MAX_DEPTH = 100  # divisions, remainders, minima, maxima and products inside one another
 MAX_DEGREE = 32  # factors in one product
 MAX_PRODUCT_TERMS = 4096  # terms made by multiplying out two sums
 
-_EXPRS: WeakValueDictionary[tuple[int, Terms], Expr] = WeakValueDictionary()
-_ATOMS: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
-_INTERNING = threading.RLock()
+_INTERNED = Interned()
+_find, _keep = _INTERNED.find, _INTERNED.keep
+_ORDER, _DEPTH = operator.attrgetter("order"), operator.attrgetter("depth")
 
 
 class Expr:
@@ -41,7 +40,10 @@ class Expr:
     @property
     def variables(self) -> frozenset[str]:
         if self._variables is None:
-            self._variables = frozenset().union(*[atom.variables for atom, _ in self.terms])
+            names: frozenset[str] = frozenset()
+            for atom, _ in self.terms:
+                names |= atom.variables
+            self._variables = names
         return self._variables
 
     @property
@@ -74,13 +76,13 @@ class Expr:
 
     def __add__(self, other: ExprLike) -> Expr:
         if type(other) is int:
-            return from_terms(self.constant + other, self.terms)
-        return weighted_sum(((self, 1), (as_expr(other), 1)))
+            return from_terms(self.constant + other, self.terms) if other else self
+        return plus_multiple(self.constant, self.terms, as_expr(other), 1)
 
     def __sub__(self, other: ExprLike) -> Expr:
         if type(other) is int:
             return from_terms(self.constant - other, self.terms)
-        return weighted_sum(((self, 1), (as_expr(other), -1)))
+        return plus_multiple(self.constant, self.terms, as_expr(other), -1)
 
     def __mul__(self, other: ExprLike) -> Expr:
         factor = other if type(other) is int else as_expr(other).as_int
@@ -146,7 +148,7 @@ class Expr:
 class Atom:
     """A variable, or one operation that is not linear. Make these through the operators of `Expr`."""
 
-    __slots__ = ("__weakref__", "depth", "expr", "operands", "order", "variables")
+    __slots__ = ("__weakref__", "depth", "expr", "is_nonlinear", "operands", "order", "radix", "variables")
 
     rank: ClassVar[int]
     compute: ClassVar[staticmethod[..., int]]  # the operation on integers
@@ -156,26 +158,26 @@ class Atom:
     variables: frozenset[str]
     depth: int
     order: tuple[Any, ...]  # a structural sort key, the same in every process
+    radix: int  # the divisor of a division by a constant, and otherwise 0
+    is_nonlinear: bool  # whether this one operation is beyond Presburger arithmetic
 
     @classmethod
-    def _intern(cls, operands: tuple[Expr, ...], **fields: object) -> Self:
+    def _operation(cls, *operands: Expr) -> Self:
+        """A new atom, which is not yet interned."""
         atom = object.__new__(cls)
-        for field, value in fields.items():
-            setattr(atom, field, value)
-        atom.operands = operands
-        atom.expr = _new_expr(0, ((atom, 1),))
-        if isinstance(atom, Variable):
-            atom.depth, atom.variables = 0, frozenset((atom.name,))
-            atom.order = (0, cls.rank, _natural(atom.name), atom.name)
-        else:
-            atom.depth = 1 + max([each.terms[-1][0].depth for each in operands if each.terms], default=0)
-            if atom.depth > MAX_DEPTH:
-                raise LimitError(f"an expression nests more than {MAX_DEPTH} operations deep")
-            atom.variables = frozenset().union(*[each.variables for each in operands])
-            atom.order = (atom.depth, cls.rank, *map(_sort_key, operands))
-        with _INTERNING:
-            kept: Self = _ATOMS.setdefault((cls, *fields.values()), atom)
-        return kept
+        depth, keys = 0, []
+        names: frozenset[str] = frozenset()
+        for operand in operands:
+            keys.append(_sort_key(operand))
+            if operand.terms:
+                depth = max(depth, operand.terms[-1][0].depth)
+                names |= operand.variables
+        if depth >= MAX_DEPTH:
+            raise LimitError(f"an expression nests more than {MAX_DEPTH} operations deep")
+        atom.operands, atom.variables, atom.depth = operands, names, depth + 1
+        atom.order = (depth + 1, cls.rank, *keys)
+        atom.expr, atom.radix, atom.is_nonlinear = _new_expr(0, ((atom, 1),)), 0, False
+        return atom
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self.expr, "as_atom")
@@ -190,7 +192,13 @@ class Variable(Atom):
     name: str
 
     def __new__(cls, name: str) -> Self:
-        return _ATOMS.get((cls, name)) or cls._intern((), name=name)
+        atom: Self | None = _find((cls, name))
+        if atom is None:
+            atom = cls._operation()
+            atom.name, atom.depth, atom.variables = name, 0, frozenset((name,))
+            atom.order = (0, cls.rank, _natural(name), name)
+            atom = _keep((cls, name), atom)
+        return atom
 
 
 class Product(Atom):
@@ -203,8 +211,13 @@ class Product(Atom):
     def __new__(cls, factors: tuple[Atom, ...]) -> Self:
         if len(factors) > MAX_DEGREE:
             raise LimitError(f"a product has more than {MAX_DEGREE} factors")
-        factors = tuple(sorted(factors, key=operator.attrgetter("order")))
-        return _ATOMS.get((cls, factors)) or cls._intern(tuple(f.expr for f in factors), factors=factors)
+        factors = tuple(sorted(factors, key=_ORDER))
+        atom: Self | None = _find((cls, factors))
+        if atom is None:
+            atom = cls._operation(*[factor.expr for factor in factors])
+            atom.factors, atom.is_nonlinear = factors, True
+            atom = _keep((cls, factors), atom)
+        return atom
 
     compute = staticmethod(lambda *factors: math.prod(factors))
     build = staticmethod(lambda *factors: functools.reduce(operator.mul, factors))
@@ -218,8 +231,13 @@ class Division(Atom):
     divisor: Expr
 
     def __new__(cls, numerator: Expr, divisor: Expr) -> Self:
-        known: Self | None = _ATOMS.get((cls, numerator, divisor))
-        return known or cls._intern((numerator, divisor), numerator=numerator, divisor=divisor)
+        atom: Self | None = _find((cls, numerator, divisor))
+        if atom is None:
+            atom = cls._operation(numerator, divisor)
+            atom.numerator, atom.divisor = numerator, divisor
+            atom.radix, atom.is_nonlinear = divisor.as_int or 0, bool(divisor.terms)
+            atom = _keep((cls, numerator, divisor), atom)
+        return atom
 
 
 class Quotient(Division):
@@ -244,7 +262,12 @@ class Extremum(Atom):
     def __new__(cls, left: Expr, right: Expr) -> Self:
         if not left.terms or (right.terms and _sort_key(right) < _sort_key(left)):
             left, right = right, left
-        return _ATOMS.get((cls, left, right)) or cls._intern((left, right), left=left, right=right)
+        atom: Self | None = _find((cls, left, right))
+        if atom is None:
+            atom = cls._operation(left, right)
+            atom.left, atom.right = left, right
+            atom = _keep((cls, left, right), atom)
+        return atom
 
     @classmethod
     def of(cls, left: Expr, right: Expr) -> Expr:
@@ -330,17 +353,14 @@ def from_terms(constant: int, terms: Terms) -> Expr:
     if not constant and len(terms) == 1 and terms[0][1] == 1:
         return terms[0][0].expr  # kept out of the table, whose key would hold the atom for ever
     key = (constant, terms)
-    expr = _EXPRS.get(key)
-    if expr is None:
-        with _INTERNING:
-            expr = _EXPRS.setdefault(key, _new_expr(constant, terms))
-    return expr
+    return _find(key) or _keep(key, _new_expr(constant, terms))
 
 
 def from_coefficients(constant: int, coefficients: Mapping[Atom, int]) -> Expr:
-    terms = [term for term in coefficients.items() if term[1]]
-    if len(terms) > 1:
-        terms.sort(key=_term_order)
+    terms = []
+    for atom in sorted(coefficients, key=_ORDER):
+        if k := coefficients[atom]:
+            terms.append((atom, k))
     return from_terms(constant, tuple(terms))
 
 
@@ -351,6 +371,14 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
         for atom, coefficient in expr.terms:
             coefficients[atom] = coefficients.get(atom, 0) + coefficient * weight
     return from_coefficients(constant, coefficients)
+
+
+def plus_multiple(constant: int, terms: Iterable[tuple[Atom, int]], expr: Expr, weight: int) -> Expr:
+    """`constant + terms + weight * expr`, for terms of different atoms, in any order."""
+    coefficients = dict(terms)
+    for atom, k in expr.terms:
+        coefficients[atom] = coefficients.get(atom, 0) + k * weight
+    return from_coefficients(constant + expr.constant * weight, coefficients)
 
 
 def factors_of(atom: Atom) -> tuple[Atom, ...]:
@@ -372,7 +400,7 @@ def atoms_of(exprs: Iterable[Expr]) -> list[Atom]:
                 if atom not in found:
                     found[atom] = None
                     pending.append(atom)
-    return sorted(found, key=operator.attrgetter("depth"))
+    return sorted(found, key=_DEPTH)
 
 
 def substitute_all(exprs: Iterable[Expr], values: Mapping[str, ExprLike]) -> tuple[Expr, ...]:
@@ -419,12 +447,11 @@ def _divisor(value: ExprLike) -> Expr:
     return divisor
 
 
-def _term_order(term: tuple[Atom, int]) -> tuple[Any, ...]:
-    return term[0].order
-
-
 def _sort_key(expr: Expr) -> tuple[Any, ...]:
-    return (*[(atom.order, coefficient) for atom, coefficient in expr.terms], ((), expr.constant))
+    key = []
+    for atom, k in expr.terms:
+        key.append((atom.order, k))
+    return (*key, ((), expr.constant))
 
 
 def _natural(name: str) -> str:

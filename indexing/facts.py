@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import reduce
 from itertools import accumulate
 
@@ -21,7 +20,7 @@ from inbounds.indexing.expr import (
     Terms,
     from_coefficients,
     from_terms,
-    weighted_sum,
+    plus_multiple,
 )
 
 _SIZE = Bounds(1, INFINITY)
@@ -57,18 +56,23 @@ class Facts:
     def bounds(self, expr: Expr) -> Bounds:
         found = self._bounds.get(expr)
         if found is None:
-            low = high = expr.constant
-            for atom, k in expr.terms:
-                least, most = self._bounds.get(atom) or self.atom_bounds(atom)
-                if k < 0:
-                    least, most = most, least
-                low += k * least
-                high += k * most
-            found = Bounds(low, high)
-            if len(expr.terms) > 1:
-                found = self._correlated(expr, found)
-            self._bounds[expr] = found
+            found = self._bounds[expr] = self.sum_bounds(expr.constant, expr.terms)
         return found
+
+    def sum_bounds(self, constant: int, terms: Terms) -> Bounds:
+        """The bounds of an expression that need not be built."""
+        low = high = constant
+        may_correlate = bool(self.sums)
+        for atom, k in terms:
+            least, most = self._bounds.get(atom) or self.atom_bounds(atom)
+            if k < 0:
+                least, most = most, least
+            low += k * least
+            high += k * most
+            if type(atom) is Quotient:
+                may_correlate = True
+        found = tuple.__new__(Bounds, (low, high))  # half the time of `Bounds(low, high)`
+        return self._correlated(constant, terms, found) if may_correlate and len(terms) > 1 else found
 
     def atom_bounds(self, atom: Atom) -> Bounds:
         found = self._bounds.get(atom)
@@ -176,52 +180,63 @@ class Facts:
 
     def _operation_bounds(self, atom: Atom) -> Bounds:
         if isinstance(atom, Product):
-            powers = [
-                self.atom_bounds(factor).power(count) for factor, count in Counter(atom.factors).items()
-            ]
-            return reduce(Bounds.times, powers)
-        left, right = self.bounds(atom.operands[0]), self.bounds(atom.operands[1])
+            return self._product_bounds(atom.factors)
+        first, second = atom.operands
+        left, size = self.bounds(first), atom.radix
+        if size and type(atom) is Quotient:
+            return Bounds(left.low // size, left.high // size)
+        if size and left.high - left.low >= size:
+            step = size
+            for _, k in first.terms:
+                step = math.gcd(step, k)
+            return Bounds(first.constant % step, size - step + first.constant % step)
+        right = self.bounds(second)
         if isinstance(atom, Extremum):
             return Bounds(atom.compute(left.low, right.low), atom.compute(left.high, right.high))
-        numerator, size = atom.operands[0], atom.operands[1].as_int
-        if isinstance(atom, Quotient):
-            return Bounds(left.low // size, left.high // size) if size else left.quotient(right)
-        if not size or left.high - left.low < size:
-            return left.remainder(right)
-        step = math.gcd(size, *[k for _, k in numerator.terms])
-        return Bounds(numerator.constant % step, size - step + numerator.constant % step)
+        return left.quotient(right) if type(atom) is Quotient else left.remainder(right)
 
-    def _correlated(self, expr: Expr, found: Bounds) -> Bounds:
+    def _product_bounds(self, factors: tuple[Atom, ...]) -> Bounds:
+        powers = [self.atom_bounds(factor).power(factors.count(factor)) for factor in dict.fromkeys(factors)]
+        return reduce(Bounds.times, powers)
+
+    def _correlated(self, constant: int, terms: Terms, found: Bounds) -> Bounds:
         """Narrow the term-by-term bounds of a sum whose terms do not vary independently."""
-        coefficients = dict(expr.terms)
-        touching = [known for known in self.sums if any(atom in coefficients for atom, _ in known.terms)]
+        coefficients = dict(terms)
+        touching = []
+        for known in self.sums:
+            for atom, _ in known.terms:
+                if atom in coefficients:
+                    touching.append(known)
+                    break
         if touching:
-            found = Bounds(-self._highest(expr, -1, touching), self._highest(expr, 1, touching))
-        if len(coefficients) > _REGROUPED_TERMS:
+            low, high = (sign * self._highest(constant, terms, sign, touching) for sign in (-1, 1))
+            found = Bounds(low, high)
+        if len(terms) > _REGROUPED_TERMS:
             return found
-        for atom, _ in reversed(expr.terms):
-            if type(atom) is Quotient and atom.depth <= _REGROUPED_DEPTH and (size := atom.divisor.as_int):
-                linked = {inner for inner, _ in atom.numerator.terms}
+        for atom, _ in reversed(terms):
+            if type(atom) is Quotient and atom.depth <= _REGROUPED_DEPTH and atom.radix:
+                linked = dict(atom.numerator.terms)
                 for known in touching:
                     if not atom.variables.isdisjoint(known.variables):
-                        linked.update(other for other, _ in known.terms if other is not atom)
-                if not linked.isdisjoint(coefficients):
-                    group = {other: k for other, k in expr.terms if other in linked}
-                    return found.meet(self._regrouped(expr, atom, size, from_coefficients(0, group)))
+                        linked.update(term for term in known.terms if term[0] is not atom)
+                if not linked.keys().isdisjoint(coefficients):
+                    return found.meet(self._regrouped(constant, terms, atom, linked))
         return found
 
-    def _regrouped(self, expr: Expr, quotient: Quotient, size: int, group: Expr) -> Bounds:
+    def _regrouped(self, constant: int, terms: Terms, quotient: Quotient, linked: Container[Atom]) -> Bounds:
         """Bound `group + k * (x / n)` through `n * (x / n) = x - x mod n`, which lets `x` meet the group."""
-        k = dict(expr.terms)[quotient]
-        whole = group * size + quotient.numerator * k
-        step = math.gcd(k, *[c for _, c in group.terms])
+        k, size = dict(terms)[quotient], quotient.radix
+        group = [(atom, c) for atom, c in terms if atom in linked]
+        rest = tuple([term for term in terms if term[0] not in linked and term[0] is not quotient])
+        whole = plus_multiple(0, [(atom, c * size) for atom, c in group], quotient.numerator, k)
+        step = math.gcd(k, *[c for _, c in group])
         together = self.bounds(whole).plus(Bounds(0, size - 1).scaled(-k)).unscaled(size * step).scaled(step)
-        return together.plus(self.bounds(weighted_sum(((expr, 1), (group, -1), (quotient.expr, -k)))))
+        return together.plus(self.sum_bounds(constant, rest))
 
-    def _highest(self, expr: Expr, sign: int, sums: list[Expr]) -> End:
-        """An upper bound of `sign * expr`: trade multiples of known sums for their limits, the best first."""
-        coefficients, depth = {atom: k * sign for atom, k in expr.terms}, expr.terms[-1][0].depth
-        traded, unused = expr.constant * sign, list(sums)
+    def _highest(self, constant: int, terms: Terms, sign: int, sums: list[Expr]) -> End:
+        """An upper bound of a signed sum: trade multiples of known sums for their limits, the best first."""
+        coefficients, depth = {atom: k * sign for atom, k in terms}, terms[-1][0].depth
+        traded, unused = constant * sign, list(sums)
         best = self._ceiling(coefficients, traded, depth)
         while True:
             choice = None

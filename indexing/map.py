@@ -256,7 +256,10 @@ class IndexingMap:
     def rebuilt(self, domain: Domain, rewrite: Callable[[Sequence[Expr]], Iterable[Expr]]) -> IndexingMap:
         """The same variables on another domain, with `rewrite` applied to `exprs`."""
         sources = {n: replace(s, coordinates=(*rewrite(s.coordinates),)) for n, s in self.sources.items()}
-        return replace(self, results=tuple(rewrite(self.results)), domain=domain, sources=sources)
+        results = tuple(rewrite(self.results))
+        if domain is self.domain and results == self.results and sources == self.sources:
+            return self
+        return replace(self, results=results, domain=domain, sources=sources)
 
     def _simplified(
         self, applied: list[str] | None, drop: bool, rescale: bool, seconds: float

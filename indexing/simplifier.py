@@ -10,7 +10,6 @@ from inbounds.indexing.expr import (
     Division,
     Expr,
     Extremum,
-    Product,
     Quotient,
     Remainder,
     as_expr,
@@ -24,7 +23,7 @@ from inbounds.indexing.rules.sizes import (
     SIZE_SUM_RULES,
     weighted_divisions,
 )
-from inbounds.indexing.rules.sums import SUM_RULES
+from inbounds.indexing.rules.sums import DIFFERENCE_RULES, SUM_RULES
 from inbounds.indexing.signs import SignProver
 
 
@@ -46,7 +45,9 @@ class Simplifier:
     def substitute(self, exprs: Iterable[Expr], values: Mapping[Atom, Expr]) -> tuple[Expr, ...]:
         """Replace atoms by simplified values and simplify, without building the form in between."""
         known: dict[Any, Expr] = dict(values)
-        return tuple([self._rewritten(expr, known) for expr in exprs])
+        results = tuple([self._rewritten(expr, known) for expr in exprs])
+        self._simplified.update(zip(results, results, strict=True))
+        return results
 
     def note(self, rule: str) -> None:
         if self._applied is not None:
@@ -87,11 +88,10 @@ class Simplifier:
             return total
         found = self._sums.get(total)
         if found is None:
-            found, seen = total, set()
-            while found not in seen:  # a sum that no rule changes is seen next
-                seen.add(found)
-                found = self._combined(found) or found
-            self._sums[total] = found
+            found, seen = total, [total]
+            while (combined := self._combined(found)) and combined not in seen:
+                seen.append(found := combined)
+            self._sums[total] = found = combined or found
         return found
 
     def _rewritten(self, expr: Expr, known: dict[Atom | Expr, Expr]) -> Expr:
@@ -99,32 +99,34 @@ class Simplifier:
         if found is None:
             parts = []
             for atom, k in expr.terms:
-                value = known.get(atom)
-                if value is None:
-                    operands = [
-                        self._rewritten(each, known) if each.terms else each for each in atom.operands
-                    ]
-                    value = known[atom] = self._atom(atom, operands)
-                parts.append((value, k))
-            is_atom = len(parts) == 1 and parts[0][1] == 1 and not expr.constant
+                parts.append((known.get(atom) or self._atom(atom, known), k))
+            is_atom = len(parts) == 1 and expr.terms[0][0].expr is expr
             found = self.sum(parts[0][0] if is_atom else weighted_sum(parts, expr.constant))
             known[expr] = found = self._settled(found) if self.facts.sums else found
         return found
 
-    def _atom(self, atom: Atom, operands: list[Expr]) -> Expr:
-        if isinstance(atom, Division):
-            return self.divide(operands[0], operands[1], type(atom) is Remainder)
-        if isinstance(atom, Extremum):
-            return self.extremum(type(atom), *operands)
-        return self._settled(atom.build(*operands) if operands else atom.expr)
+    def _atom(self, atom: Atom, known: dict[Atom | Expr, Expr]) -> Expr:
+        if atom.radix:
+            divide = self.quotient if type(atom) is Quotient else self.remainder
+            found = divide(self._rewritten(atom.operands[0], known), atom.radix)
+        else:
+            operands = [self._rewritten(each, known) for each in atom.operands]
+            if isinstance(atom, Division):
+                found = self.divide(operands[0], operands[1], type(atom) is Remainder)
+            elif isinstance(atom, Extremum):
+                found = self.extremum(type(atom), *operands)
+            else:
+                found = self._settled(atom.build(*operands) if operands else atom.expr)
+        known[atom] = found
+        return found
 
     def _operation(
-        self, key: tuple[Any, Expr, Any], rules: Iterable[Callable[..., Any]], *given: Any
+        self, key: tuple[Any, Expr, Any], rules: Iterable[Callable[..., Any]], a: Any, b: Any, c: Any
     ) -> Expr:
-        """The answer of the first rule that applies, or else the operation as it is."""
+        """The answer of the first rule that applies to `a, b, c`, or else the operation as it is."""
         found: Expr | None
         for rule in rules:
-            if found := rule(self, *given):
+            if found := rule(self, a, b, c):
                 self.note(rule.__name__)
                 break
         else:
@@ -142,25 +144,18 @@ class Simplifier:
 
     def _combined(self, total: Expr) -> Expr | None:
         terms = dict(total.terms)
+        rules = DIFFERENCE_RULES if min(terms.values(), default=0) < 0 else SUM_RULES
+        is_nonlinear = False
         for atom in terms:
-            if isinstance(atom, Division) and (n := atom.divisor.as_int):
-                for rule in SUM_RULES[type(atom)]:
-                    if found := rule(self, total, terms, atom, n):
+            is_nonlinear |= atom.is_nonlinear
+            if atom.radix:
+                for rule in rules[type(atom)]:
+                    if found := rule(self, total, terms, atom, atom.radix):
                         self.note(rule.__name__)
                         return found
-        if self._is_linear_in_sizes(total):
-            return None
-        for division, weight in weighted_divisions(total):
+        for division, weight in weighted_divisions(total) if is_nonlinear else ():
             for size_rule in SIZE_SUM_RULES:
                 if found := size_rule(self, total, division, weight):
                     self.note(size_rule.__name__)
                     return found
         return None
-
-    @staticmethod
-    def _is_linear_in_sizes(total: Expr) -> bool:
-        """Whether no term is a product or a division by an expression."""
-        for atom, _ in total.terms:
-            if type(atom) is Product or (isinstance(atom, Division) and atom.divisor.terms):
-                return False
-        return True

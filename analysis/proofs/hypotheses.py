@@ -18,7 +18,6 @@ from inbounds.analysis.proofs.polynomials import (
     cofactor,
     common_factors,
     divide,
-    is_nonlinear,
     monomials,
 )
 from inbounds.analysis.proofs.verdict import Deadline
@@ -95,7 +94,7 @@ class Hypotheses:
                 self._add(self._meaning(atom))
 
     def _meaning(self, atom: Atom) -> Iterator[Expr]:
-        if isinstance(atom, Variable) or is_nonlinear(atom):
+        if isinstance(atom, Variable) or atom.is_nonlinear:
             low, high = self.domain.bounds(atom.expr)
             if low != -math.inf:
                 yield atom.expr - int(low)

@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
 from inbounds.analysis.proofs.domains import Limits, inequalities, names_in
-from inbounds.analysis.proofs.polynomials import is_nonlinear
 from inbounds.analysis.proofs.verdict import Answer, Counterexample, Tier, Undecided, all_hold
 from inbounds.indexing.domain import Domain
 from inbounds.indexing.errors import MapError
-from inbounds.indexing.expr import Division, Expr, atoms_of, variable
+from inbounds.indexing.expr import Division, Expr, Product, atoms_of, variable
 
 _TRIALS, _BRIEF_TRIALS = 120, 8
 _MAX_CASES = 1 << 12
@@ -59,10 +58,10 @@ def nonlinear_names(domain: Domain, *exprs: Expr) -> list[str]:
     """Every divisor's names, and those of all but the latest factor of each product, earliest first."""
     position = {name: index for index, name in enumerate(names_in(domain, *exprs))}
     fixed: set[str] = set()
-    for atom in filter(is_nonlinear, atoms_of([*inequalities(domain), *exprs])):
+    for atom in atoms_of([*inequalities(domain), *exprs]):
         if isinstance(atom, Division):
             fixed |= atom.divisor.variables
-        else:
+        elif isinstance(atom, Product):
             factors = sorted(
                 atom.operands, key=lambda factor: max(map(position.__getitem__, factor.variables))
             )

@@ -9,9 +9,7 @@ from inbounds.indexing.expr import (
     ONE,
     ZERO,
     Atom,
-    Division,
     Expr,
-    Product,
     as_expr,
     atoms_of,
     factors_of,
@@ -22,13 +20,8 @@ from inbounds.indexing.expr import (
 Monomial = tuple[Atom, ...]
 
 
-def is_nonlinear(atom: Atom) -> bool:
-    """Whether this one operation is beyond Presburger arithmetic."""
-    return isinstance(atom, Product) or (isinstance(atom, Division) and atom.divisor.as_int is None)
-
-
 def are_linear(exprs: Iterable[Expr]) -> bool:
-    return not any(map(is_nonlinear, atoms_of(exprs)))
+    return not any(atom.is_nonlinear for atom in atoms_of(exprs))
 
 
 def monomials(expr: Expr) -> list[tuple[Monomial, int]]:

@@ -11,17 +11,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import gcd
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.expr import (
     Atom,
-    Division,
     Expr,
     Quotient,
     Remainder,
+    Terms,
     as_expr,
     from_terms,
+    plus_multiple,
     weighted_sum,
 )
 from inbounds.indexing.facts import major_first
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 
 # Most rules restate `x = n * q + r` and so serve both operations: `wraps` is true for the remainder.
 DivisionRule = Callable[["Simplifier", Expr, int, bool], Expr | None]
+
+_COEFFICIENT = itemgetter(1)
 
 
 def constant_quotient(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
@@ -52,34 +56,38 @@ def known_residue(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
 
 def pull_multiples(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(a*n + b) / n = a + b / n` and `(a*n + b) mod n = b mod n`."""
-    kept = tuple([term for term in x.terms if term[1] % n])
-    if len(kept) == len(x.terms) and 0 <= x.constant < n:
+    multiples, others = split(x, n)
+    if not multiples and 0 <= x.constant < n:
         return None
-    rest = keeping_sign(s, x, from_terms(x.constant % n, kept), n)
+    rest = keeping_sign(s, x, from_terms(x.constant % n, others), n)
     if rest is x:
         return None
-    return s.remainder(rest, n) if wraps else (x - rest) // n + s.quotient(rest, n)
+    if wraps:
+        return s.remainder(rest, n)
+    return plus_multiple((x.constant - rest.constant) // n, multiples, s.quotient(rest, n), 1)
 
 
 def drop_low_digits(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(a*g + b) / (g*m) = a / m` and `(a*g + b) mod (g*m) = (a mod m) * g + b`, if `0 <= b < g`."""
     for g in common_factors(x, n):
-        low_digits = from_terms(x.constant, tuple([term for term in x.terms if term[1] % g]))
-        low, high = s.bounds(low_digits)
+        high_digits, low_digits = split(x, g)
+        low, high = s.facts.sum_bounds(x.constant, low_digits)
         if low // g == high // g:
-            a = from_terms(low // g, tuple([(atom, k // g) for atom, k in x.terms if not k % g]))
+            a = from_terms(low // g, high_digits)
             if not wraps:
                 return s.quotient(a, n // g)
-            return weighted_sum(((s.remainder(a, n // g), g), (low_digits, 1)), -(low // g) * g)
+            return plus_multiple(x.constant - low // g * g, low_digits, s.remainder(a, n // g), g)
     return None
 
 
 def drop_low_residue(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """The last rule, for a lowest digit `b` that is in `a` too, so that its coefficient is `j*g + 1`."""
     for atom, k in x.terms:
+        if k in (1, -1) or gcd(n, k * k - 1) == 1:  # `g` is to divide both
+            continue
         low, high = s.facts.atom_bounds(atom)
         g = high - low + 1
-        if abs(k) == 1 or not 1 < g <= n or n % g or k % g not in (1, g - 1):
+        if not 1 < g <= n or n % g or k % g not in (1, g - 1):
             continue
         digit = atom.expr - low if k % g == 1 else high - atom.expr
         rest = x - digit
@@ -90,7 +98,7 @@ def drop_low_residue(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None
 
 def negate_numerator(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(-x) / n = -((x + n - 1) / n)` and `(-x) mod n = n - 1 - (x + n - 1) mod n`."""
-    if all(k > 0 for _, k in x.terms):
+    if min(x.terms, key=_COEFFICIENT)[1] > 0:
         return None
     atom, k = major_first(x.terms)[0]
     low, high = s.bounds(x - atom.expr * k)
@@ -102,7 +110,7 @@ def negate_numerator(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None
 
 def small_residues(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(a*k) mod n = a * (k mod n)`, and the quotient is linear too, if that sum never wraps."""
-    if all(2 * abs(k) <= n for _, k in x.terms) and len(x.terms) > 1:
+    if len(x.terms) > 1 and 2 * max(map(abs, map(_COEFFICIENT, x.terms))) <= n:
         return None
     spread, residues = 0, []
     for atom, k in x.terms:
@@ -122,20 +130,20 @@ def small_residues(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
 def drop_inner_remainder(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`((y mod m) * k + b) mod n = (y*k + b) mod n`, if `n` divides `k*m`."""
     for atom, k in x.terms:
-        if type(atom) is Remainder and (m := atom.divisor.as_int) and not k * m % n:
-            return s.remainder(_unwrapped(s, x, atom, k), n)
+        if type(atom) is Remainder and atom.radix and not k * atom.radix % n:
+            return s.remainder(_unwrapped(s, x, atom, k, 0), n)
     return None
 
 
 def lift_remainder(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`((y mod m) * k + b) / n = ((y*k + b) / n) mod (k*m / n)`, if `n` divides `k*m` and `0 <= b < k`."""
     for atom, k in x.terms:
-        if type(atom) is Remainder and (m := atom.divisor.as_int) and not k * m % n:
+        if type(atom) is Remainder and atom.radix and not k * atom.radix % n:
             low, high = s.bounds(x)
-            count = abs(k) * m // n
+            count = abs(k) * atom.radix // n
             if high // n - low // n == count - 1:  # with fewer values, the remainder would lose a bound
                 first = int(low) // n
-                return s.remainder(s.quotient(_unwrapped(s, x - first * n, atom, k), n), count) + first
+                return s.remainder(s.quotient(_unwrapped(s, x, atom, k, -first * n), n), count) + first
     return None
 
 
@@ -147,8 +155,9 @@ def merge_quotients(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
 
 def open_size_division(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """The last three rules, where the inner division is by an expression."""
-    if any(isinstance(atom, Division) and atom.divisor.terms for atom, _ in x.terms):
-        return sizes.open_size_division(s, x, as_expr(n), wraps)
+    for atom, _ in x.terms:
+        if atom.is_nonlinear:
+            return sizes.open_size_division(s, x, as_expr(n), wraps)
     return None
 
 
@@ -169,27 +178,44 @@ def keeping_sign(s: Simplifier, old: Expr, new: Expr, n: int) -> Expr:
 
 def common_factors(x: Expr, n: int) -> list[int]:
     """Divisors of `n` at which `x` might split into high and low digits, largest first."""
-    found, running = set(), n
-    for k in sorted([abs(k) for _, k in x.terms], reverse=True):
-        running = gcd(running, k)
-        found.add(running)
-        found.add(gcd(n, k))
-    found.discard(1)
-    return sorted(found, reverse=True)
+    found = []
+    for _, k in x.terms:
+        if (g := gcd(n, k)) > 1:
+            found.append(g)
+    if len(found) < 2:
+        return found
+    for k in sorted(map(abs, map(_COEFFICIENT, x.terms)), reverse=True):
+        if (n := gcd(n, k)) == 1:
+            break
+        found.append(n)
+    return sorted(set(found), reverse=True)
+
+
+def split(x: Expr, g: int) -> tuple[Terms, Terms]:
+    """The terms that `g` divides, divided by it, and the other terms."""
+    multiples, others = [], []
+    for term in x.terms:
+        if term[1] % g:
+            others.append(term)
+        else:
+            multiples.append((term[0], term[1] // g))
+    return tuple(multiples), tuple(others)
 
 
 def _atom_as_quotient(s: Simplifier, atom: Atom) -> tuple[Expr, int] | None:
-    if type(atom) is Quotient and (m := atom.divisor.as_int):
-        return atom.numerator, m
+    if type(atom) is Quotient and atom.radix:
+        return atom.numerator, atom.radix
     # Rewriting a remainder that a guard narrows would hide it from that guard.
     is_plain = type(atom) is Remainder and atom not in s.facts.atoms
-    if is_plain and (count := atom.operands[1].as_int) and (opened := as_quotient(s, atom.operands[0])):
+    if is_plain and (count := atom.radix) and (opened := as_quotient(s, atom.operands[0])):
         return s.remainder(opened[0], opened[1] * count), opened[1]
     return None
 
 
-def _unwrapped(s: Simplifier, x: Expr, remainder: Remainder, k: int) -> Expr:
-    return s.sum(weighted_sum(((x, 1), (remainder.expr, -k), (remainder.numerator, k))))
+def _unwrapped(s: Simplifier, x: Expr, remainder: Remainder, k: int, offset: int) -> Expr:
+    others = dict(x.terms)
+    del others[remainder]
+    return s.sum(plus_multiple(x.constant + offset, others.items(), remainder.numerator, k))
 
 
 QUOTIENT_RULES: tuple[DivisionRule, ...] = (

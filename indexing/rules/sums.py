@@ -18,14 +18,16 @@ SumRule = Callable[["Simplifier", Expr, Mapping[Atom, int], Atom, int], Expr | N
 def join_digits(s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int) -> Expr | None:
     """`(x / n) * n + x mod n = x`, and `((x / n) mod m) * n + x mod n = x mod (m*n)`."""
     k, x = terms[atom], atom.operands[0]
+    if k * n not in terms.values() and -k * n not in terms.values():
+        return None
     neighbours = [other for other, c in total.terms if abs(c) == abs(k) * n and other.operands]
     if not neighbours:
         return None
     carry = s.quotient(x, n)
     if _holds(terms, carry, k * n):
         return weighted_sum(((total, 1), (atom.expr, -k), (carry, -k * n), (x, k)))
-    for upper in neighbours:
-        if type(upper) is Remainder and (m := upper.divisor.as_int) and _ends_in(upper.numerator, carry):
+    for upper in neighbours if carry.terms else ():
+        if type(upper) is Remainder and (m := upper.radix) and _ends_in(upper.numerator, carry.terms[-1][0]):
             step = terms[upper] // k
             offset = 0 if step > 0 else n * (m - 1)
             joined = s.sum(weighted_sum(((upper.numerator, step), (atom.expr, 1)), offset))
@@ -66,25 +68,27 @@ def subtract_quotient(
 
 def exact_quotient(s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int) -> Expr | None:
     """`(x / n) * n = x - r`, if the guards say that `x mod n` is `r`."""
-    k, x = terms[atom], atom.operands[0]
-    if not s.facts.congruences or k % n:
+    if not s.facts.congruences or terms[atom] % n:
         return None
+    k, x = terms[atom], atom.operands[0]
     modulus, residue = s.facts.congruence(x)
     return None if modulus % n else weighted_sum(((total, 1), (atom.expr, -k), (x - residue % n, k // n)))
 
 
 def _holds(terms: Mapping[Atom, int], part: Expr, multiple: int) -> bool:
     """Whether a sum has exactly this multiple of each of `part`'s terms."""
-    return bool(part.terms) and all(terms.get(atom) == k * multiple for atom, k in part.terms)
+    for atom, k in part.terms:
+        if terms.get(atom) != k * multiple:
+            return False
+    return bool(part.terms)
 
 
-def _ends_in(x: Expr, carry: Expr) -> bool:
+def _ends_in(x: Expr, carry: Atom) -> bool:
     """Whether the lowest digit of `x` is `carry`, or a remainder of something that ends in it."""
-    return bool(carry.terms) and any(
-        k in (1, -1)
-        and (atom is carry.terms[-1][0] or (type(atom) is Remainder and _ends_in(atom.numerator, carry)))
-        for atom, k in x.terms
-    )
+    for atom, k in x.terms:
+        if k in (1, -1) and (atom is carry or (type(atom) is Remainder and _ends_in(atom.numerator, carry))):
+            return True
+    return False
 
 
 def _minuends(total: Expr, remainder: Atom, coefficient: int) -> list[Expr]:
@@ -94,7 +98,9 @@ def _minuends(total: Expr, remainder: Atom, coefficient: int) -> list[Expr]:
     return [x, *wider]
 
 
-SUM_RULES: Mapping[type[Atom], tuple[SumRule, ...]] = {
+SUM_RULES: Mapping[type[Atom], tuple[SumRule, ...]] = {Quotient: (exact_quotient,), Remainder: (join_digits,)}
+# For a sum with a negative term.
+DIFFERENCE_RULES: Mapping[type[Atom], tuple[SumRule, ...]] = {
     Quotient: (subtract_quotient, exact_quotient),
     Remainder: (join_digits, subtract_remainder, subtract_quotient),
 }

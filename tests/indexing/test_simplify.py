@@ -15,7 +15,7 @@ RULES = {
     rule.__name__
     for table in (
         division.QUOTIENT_RULES, division.REMAINDER_RULES, extrema.EXTREMUM_RULES, sizes.SIZE_RULES,
-        sizes.SIZE_SUM_RULES, GUARD_RULES, *sums.SUM_RULES.values(),
+        sizes.SIZE_SUM_RULES, GUARD_RULES, *sums.DIFFERENCE_RULES.values(),
     )
     for rule in table
 }  # fmt: skip

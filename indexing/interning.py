@@ -1,0 +1,47 @@
+"""The table that makes equal expressions one object, and holds none of them alive.
+
+It is a `WeakValueDictionary` without the layers of Python, which took a seventh of the simplifier's time.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable
+from typing import Any, TypeVar
+from weakref import ref
+
+Kept = TypeVar("Kept")
+
+
+class _Entry(ref[Any]):
+    __slots__ = ("key",)
+    key: Hashable
+
+
+class Interned:
+    def __init__(self) -> None:
+        entries: dict[Hashable, _Entry] = {}
+        lock = threading.RLock()  # the collector may start `forget` in a thread that holds it
+
+        def forget(entry: _Entry) -> None:
+            with lock:
+                if entries.get(entry.key) is entry:
+                    del entries[entry.key]
+
+        self._entries, self._lock, self._forget = entries, lock, forget
+
+    def find(self, key: Hashable) -> Any:
+        entry = self._entries.get(key)
+        return entry and entry()
+
+    def keep(self, key: Hashable, made: Kept) -> Kept:
+        """`made`, unless another thread was first with this key."""
+        entry = _Entry(made, self._forget)
+        entry.key = key
+        if self._entries.setdefault(key, entry) is entry:
+            return made
+        with self._lock:
+            kept: Kept | None = self._entries.setdefault(key, entry)()
+            if kept is None:  # it died, and is not yet forgotten
+                self._entries[key] = entry
+        return made if kept is None else kept
