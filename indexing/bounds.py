@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 # An int, or INFINITY with either sign. mypy cannot follow arithmetic that keeps the two apart.
@@ -97,6 +99,8 @@ class Bounds(NamedTuple):
         return Bounds(0, min(self.high, divisor.high - 1) if self.low >= 0 else divisor.high - 1)
 
 
+# `Bounds(*pair)` in a third of the time, as a named tuple's own constructor is written in Python.
+bounds_of: Callable[[tuple[End, End]], Bounds] = partial(tuple.__new__, Bounds)
 UNBOUNDED = Bounds(-INFINITY, INFINITY)
 
 

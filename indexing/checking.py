@@ -31,15 +31,15 @@ def domain_of(syntax: MapSyntax) -> Domain:
     return domain
 
 
-def checked_domain(m: IndexingMap, domain: Domain) -> Domain:
+def checked_domain(m: IndexingMap) -> Domain:
     """The domain that a map built in Python is to have."""
-    check_variables(m.variables, domain.ranges, {})
+    check_variables(m.variables, m.domain.ranges, {})
     if strays := [name for name in m.sources if name not in m.runtime_variables]:
         raise MapError(f"{strays[0]} has a source, but is not a runtime variable")
-    domain = arranged(m.variables, domain, {})
+    domain = arranged(m.variables, m.domain, {})
     exprs = [*m.exprs, *[end for ends in domain.ranges.values() for end in ends]]
     check_divisors([*exprs, *[expr for guard in domain.guards for expr in guard.exprs]], domain)
-    for name in sorted(domain.names.union(*[expr.variables for expr in exprs]).difference(m.variables)):
+    for name in m.sizes:
         if not NAME.fullmatch(name):
             raise MapError(f"{name!r} is not a name for a size")
     return domain

@@ -79,7 +79,14 @@ def _composed(first: IndexingMap, second: IndexingMap) -> IndexingMap:
 def _with_results(m: IndexingMap, results: tuple[Expr, ...]) -> IndexingMap:
     """Results that are defined all over the domain, so that the constructor has nothing to check."""
     made = object.__new__(type(m))
-    vars(made).update({name: vars(m)[name] for name in m.__dataclass_fields__}, results=results)
+    vars(made).update(
+        dimensions=m.dimensions,
+        results=results,
+        domain=m.domain,
+        range_variables=m.range_variables,
+        runtime_variables=m.runtime_variables,
+        sources=m.sources,
+    )
     return made
 
 

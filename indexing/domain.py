@@ -8,7 +8,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from inbounds.indexing.bounds import INFINITY, UNBOUNDED, Bounds
+from inbounds.indexing.bounds import INFINITY, UNBOUNDED, Bounds, bounds_of
 from inbounds.indexing.errors import ArgumentError
 from inbounds.indexing.expr import Expr, ExprLike, Variable, as_expr, variable
 from inbounds.indexing.facts import Facts
@@ -107,10 +107,11 @@ class Domain:
 
     def implies(self, guard: Guard) -> bool:
         """True only if the guard is proved to hold everywhere."""
-        limits = guard.limits
-        return bool(limits and self.bounds(guard.expr).within(limits)) or all(
-            map(self.is_nonnegative, guard.slacks)
-        )
+        expr, low, high = guard
+        least, most = self.facts.bounds(expr)
+        if low and high and not (low.terms or high.terms) and low.constant <= least and most <= high.constant:
+            return True
+        return all(map(self.is_nonnegative, guard.slacks))
 
     def known_factor(self, expr: ExprLike) -> int:
         """A number that `expr` is always a multiple of; 0 if it is always 0."""
@@ -187,7 +188,7 @@ def _declare(facts: Facts, ranges: Mapping[str, Interval]) -> None:
             symbolic.append(Guard(variable(name), low, high))
             facts.declare(Variable(name), UNBOUNDED)
         else:
-            facts.declare(Variable(name), Bounds(low.constant, high.constant))
+            facts.declare(Variable(name), bounds_of((low.constant, high.constant)))
     for guard in symbolic:
         _assume(facts, guard, Simplifier(facts))
 

@@ -23,6 +23,7 @@ MAX_PRODUCT_TERMS = 4096  # terms made by multiplying out two sums
 
 _INTERNED = Interned()
 _find, _keep = _INTERNED.find, _INTERNED.keep
+_NO_NAMES: frozenset[str] = frozenset()
 _ORDER, _DEPTH = operator.attrgetter("order"), operator.attrgetter("depth")
 
 
@@ -40,9 +41,9 @@ class Expr:
     @property
     def variables(self) -> frozenset[str]:
         if self._variables is None:
-            names: frozenset[str] = frozenset()
+            names = _NO_NAMES
             for atom, _ in self.terms:
-                names |= atom.variables
+                names = names | atom.variables if names else atom.variables
             self._variables = names
         return self._variables
 
@@ -165,13 +166,12 @@ class Atom:
     def _operation(cls, *operands: Expr) -> Self:
         """A new atom, which is not yet interned."""
         atom = object.__new__(cls)
-        depth, keys = 0, []
-        names: frozenset[str] = frozenset()
+        depth, names, keys = 0, _NO_NAMES, []
         for operand in operands:
             keys.append(_sort_key(operand))
             if operand.terms:
                 depth = max(depth, operand.terms[-1][0].depth)
-                names |= operand.variables
+                names = names | operand.variables if names else operand.variables
         if depth >= MAX_DEPTH:
             raise LimitError(f"an expression nests more than {MAX_DEPTH} operations deep")
         atom.operands, atom.variables, atom.depth = operands, names, depth + 1
@@ -373,12 +373,16 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     return from_coefficients(constant, coefficients)
 
 
-def plus_multiple(constant: int, terms: Iterable[tuple[Atom, int]], expr: Expr, weight: int) -> Expr:
-    """`constant + terms + weight * expr`, for terms of different atoms, in any order."""
-    coefficients = dict(terms)
-    for atom, k in expr.terms:
-        coefficients[atom] = coefficients.get(atom, 0) + k * weight
-    return from_coefficients(constant + expr.constant * weight, coefficients)
+def plus_multiple(constant: int, terms: Terms, expr: Expr, weight: int) -> Expr:
+    """`constant + terms + weight * expr`, for a weight that is not zero."""
+    constant += expr.constant * weight
+    if terms and expr.terms and terms[-1][0].order >= expr.terms[0][0].order:
+        coefficients = dict(terms)
+        for atom, k in expr.terms:
+            coefficients[atom] = coefficients.get(atom, 0) + k * weight
+        return from_coefficients(constant, coefficients)
+    added = expr.terms if weight == 1 else tuple([(atom, k * weight) for atom, k in expr.terms])
+    return from_terms(constant, terms + added)
 
 
 def factors_of(atom: Atom) -> tuple[Atom, ...]:

@@ -7,7 +7,16 @@ from collections.abc import Container, Mapping
 from functools import reduce
 from itertools import accumulate
 
-from inbounds.indexing.bounds import ANY_INTEGER, INFINITY, UNBOUNDED, Bounds, Congruence, End, is_finite
+from inbounds.indexing.bounds import (
+    ANY_INTEGER,
+    INFINITY,
+    UNBOUNDED,
+    Bounds,
+    Congruence,
+    End,
+    bounds_of,
+    is_finite,
+)
 from inbounds.indexing.expr import (
     Atom,
     Expr,
@@ -62,17 +71,15 @@ class Facts:
     def sum_bounds(self, constant: int, terms: Terms) -> Bounds:
         """The bounds of an expression that need not be built."""
         low = high = constant
-        may_correlate = bool(self.sums)
+        may_cancel = bool(self.sums)  # it takes a guard or a negative term, nearly always
         for atom, k in terms:
             least, most = self._bounds.get(atom) or self.atom_bounds(atom)
             if k < 0:
-                least, most = most, least
+                least, most, may_cancel = most, least, True
             low += k * least
             high += k * most
-            if type(atom) is Quotient:
-                may_correlate = True
-        found = tuple.__new__(Bounds, (low, high))  # half the time of `Bounds(low, high)`
-        return self._correlated(constant, terms, found) if may_correlate and len(terms) > 1 else found
+        found = bounds_of((low, high))
+        return self._correlated(constant, terms, found) if may_cancel and len(terms) > 1 else found
 
     def atom_bounds(self, atom: Atom) -> Bounds:
         found = self._bounds.get(atom)
@@ -83,7 +90,7 @@ class Facts:
             else:
                 found = self._operation_bounds(atom)
                 found = found.meet(learned) if learned else found
-            self._bounds[atom] = found
+            self._bounds[atom] = self._bounds[atom.expr] = found
         return found
 
     def congruence(self, expr: Expr) -> Congruence:
@@ -184,12 +191,12 @@ class Facts:
         first, second = atom.operands
         left, size = self.bounds(first), atom.radix
         if size and type(atom) is Quotient:
-            return Bounds(left.low // size, left.high // size)
+            return bounds_of((left.low // size, left.high // size))
         if size and left.high - left.low >= size:
             step = size
             for _, k in first.terms:
                 step = math.gcd(step, k)
-            return Bounds(first.constant % step, size - step + first.constant % step)
+            return bounds_of((first.constant % step, size - step + first.constant % step))
         right = self.bounds(second)
         if isinstance(atom, Extremum):
             return Bounds(atom.compute(left.low, right.low), atom.compute(left.high, right.high))
@@ -228,7 +235,7 @@ class Facts:
         k, size = dict(terms)[quotient], quotient.radix
         group = [(atom, c) for atom, c in terms if atom in linked]
         rest = tuple([term for term in terms if term[0] not in linked and term[0] is not quotient])
-        whole = plus_multiple(0, [(atom, c * size) for atom, c in group], quotient.numerator, k)
+        whole = plus_multiple(0, tuple([(atom, c * size) for atom, c in group]), quotient.numerator, k)
         step = math.gcd(k, *[c for _, c in group])
         together = self.bounds(whole).plus(Bounds(0, size - 1).scaled(-k)).unscaled(size * step).scaled(step)
         return together.plus(self.sum_bounds(constant, rest))

@@ -69,12 +69,12 @@ class IndexingMap:
         vars(self).update(
             dimensions=tuple(dimensions),
             results=tuple(map(as_expr, results)),
+            domain=domain if isinstance(domain, Domain) else Domain(domain),
             range_variables=tuple(range_variables),
             runtime_variables=tuple(runtime_variables),
             sources=MappingProxyType(dict(sources)),
         )
-        domain = domain if isinstance(domain, Domain) else Domain(domain)
-        vars(self).update(domain=checking.checked_domain(self, domain))
+        vars(self).update(domain=checking.checked_domain(self))
 
     @classmethod
     def parse(cls, text: str | Source) -> IndexingMap:

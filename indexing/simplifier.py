@@ -13,17 +13,18 @@ from inbounds.indexing.expr import (
     Quotient,
     Remainder,
     as_expr,
+    from_terms,
     weighted_sum,
 )
 from inbounds.indexing.facts import Facts
-from inbounds.indexing.rules.division import QUOTIENT_RULES, REMAINDER_RULES
+from inbounds.indexing.rules import division
 from inbounds.indexing.rules.extrema import EXTREMUM_RULES
 from inbounds.indexing.rules.sizes import (
     SIZE_RULES,
     SIZE_SUM_RULES,
     weighted_divisions,
 )
-from inbounds.indexing.rules.sums import DIFFERENCE_RULES, SUM_RULES
+from inbounds.indexing.rules.sums import PLAIN_SUM_RULES, SUM_RULES
 from inbounds.indexing.signs import SignProver
 
 
@@ -56,16 +57,10 @@ class Simplifier:
     # What follows takes simplified operands. Rules build their answers with these.
 
     def quotient(self, x: Expr, n: int) -> Expr:
-        if n == 1 or not x.terms:
-            return x // n
-        key = (Quotient, x, n)
-        return self._operations.get(key) or self._operation(key, QUOTIENT_RULES, x, n, False)
+        return self._operations.get((Quotient, x, n)) or self._by_constant(Quotient, x, n)
 
     def remainder(self, x: Expr, n: int) -> Expr:
-        if n == 1 or not x.terms:
-            return x % n
-        key = (Remainder, x, n)
-        return self._operations.get(key) or self._operation(key, REMAINDER_RULES, x, n, True)
+        return self._operations.get((Remainder, x, n)) or self._by_constant(Remainder, x, n)
 
     def divide(self, x: Expr, d: Expr, wraps: bool) -> Expr:
         """The remainder if `wraps`, else the quotient, for any divisor."""
@@ -120,6 +115,21 @@ class Simplifier:
         known[atom] = found
         return found
 
+    def _by_constant(self, kind: type[Division], x: Expr, n: int) -> Expr:
+        """`_operation`, for the two that nearly all the time goes to."""
+        if n == 1 or not x.terms:
+            return kind.build(x, n)
+        wraps = kind is Remainder
+        for rule in (division.ATOM_RULES if x.terms[0][0].expr is x else division.RULES)[kind]:
+            if found := rule(self, x, n, wraps):
+                if self._applied is not None:
+                    self._applied.append(rule.__name__)
+                break
+        else:
+            found = self._settled(kind(x, from_terms(n, ())).expr)
+        self._operations[kind, x, n] = found
+        return found
+
     def _operation(
         self, key: tuple[Any, Expr, Any], rules: Iterable[Callable[..., Any]], a: Any, b: Any, c: Any
     ) -> Expr:
@@ -144,18 +154,19 @@ class Simplifier:
 
     def _combined(self, total: Expr) -> Expr | None:
         terms = dict(total.terms)
-        rules = DIFFERENCE_RULES if min(terms.values(), default=0) < 0 else SUM_RULES
-        is_nonlinear = False
+        is_plain = not self.facts.congruences and bool(terms) and min(terms.values()) > 0
+        rules, is_nonlinear = PLAIN_SUM_RULES if is_plain else SUM_RULES, False
         for atom in terms:
-            is_nonlinear |= atom.is_nonlinear
-            if atom.radix:
+            if atom.is_nonlinear:
+                is_nonlinear = True
+            elif atom.radix:
                 for rule in rules[type(atom)]:
                     if found := rule(self, total, terms, atom, atom.radix):
                         self.note(rule.__name__)
                         return found
-        for division, weight in weighted_divisions(total) if is_nonlinear else ():
+        for factor, weight in weighted_divisions(total) if is_nonlinear else ():
             for size_rule in SIZE_SUM_RULES:
-                if found := size_rule(self, total, division, weight):
+                if found := size_rule(self, total, factor, weight):
                     self.note(size_rule.__name__)
                     return found
         return None

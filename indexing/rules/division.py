@@ -9,7 +9,7 @@ again.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import gcd
 from operator import itemgetter
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.expr import (
     Atom,
+    Division,
     Expr,
     Quotient,
     Remainder,
@@ -24,7 +25,6 @@ from inbounds.indexing.expr import (
     as_expr,
     from_terms,
     plus_multiple,
-    weighted_sum,
 )
 from inbounds.indexing.facts import major_first
 from inbounds.indexing.rules import sizes
@@ -56,9 +56,13 @@ def known_residue(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
 
 def pull_multiples(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(a*n + b) / n = a + b / n` and `(a*n + b) mod n = b mod n`."""
+    for _, k in x.terms:
+        if not k % n:
+            break
+    else:
+        if 0 <= x.constant < n:
+            return None
     multiples, others = split(x, n)
-    if not multiples and 0 <= x.constant < n:
-        return None
     rest = keeping_sign(s, x, from_terms(x.constant % n, others), n)
     if rest is x:
         return None
@@ -69,7 +73,7 @@ def pull_multiples(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
 
 def drop_low_digits(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(a*g + b) / (g*m) = a / m` and `(a*g + b) mod (g*m) = (a mod m) * g + b`, if `0 <= b < g`."""
-    for g in common_factors(x, n):
+    for g in common_factors(x, n) if s.facts.sums else digit_weights(x, n):
         high_digits, low_digits = split(x, g)
         low, high = s.facts.sum_bounds(x.constant, low_digits)
         if low // g == high // g:
@@ -98,7 +102,10 @@ def drop_low_residue(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None
 
 def negate_numerator(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(-x) / n = -((x + n - 1) / n)` and `(-x) mod n = n - 1 - (x + n - 1) mod n`."""
-    if min(x.terms, key=_COEFFICIENT)[1] > 0:
+    for _, k in x.terms:
+        if k < 0:
+            break
+    else:
         return None
     atom, k = major_first(x.terms)[0]
     low, high = s.bounds(x - atom.expr * k)
@@ -110,8 +117,6 @@ def negate_numerator(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None
 
 def small_residues(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(a*k) mod n = a * (k mod n)`, and the quotient is linear too, if that sum never wraps."""
-    if len(x.terms) > 1 and 2 * max(map(abs, map(_COEFFICIENT, x.terms))) <= n:
-        return None
     spread, residues = 0, []
     for atom, k in x.terms:
         low, high = s.facts.atom_bounds(atom)
@@ -166,7 +171,10 @@ def as_quotient(s: Simplifier, x: Expr) -> tuple[Expr, int] | None:
     for atom, k in reversed(x.terms):
         if k in (1, -1) and (opened := _atom_as_quotient(s, atom)):
             y, m = opened
-            return s.sum(weighted_sum(((x, m), (atom.expr, -k * m), (y, k)), 0 if k > 0 else m - 1)), m
+            if atom.expr is x:
+                return opened
+            others = tuple([(other, c * m) for other, c in x.terms if other is not atom])
+            return s.sum(plus_multiple(x.constant * m + (0 if k > 0 else m - 1), others, y, k)), m
     return None
 
 
@@ -191,6 +199,17 @@ def common_factors(x: Expr, n: int) -> list[int]:
     return sorted(set(found), reverse=True)
 
 
+def digit_weights(x: Expr, n: int) -> list[int]:
+    """The `common_factors` that exceed every coefficient they do not divide. The others need a guard."""
+    found, g = [], 0
+    for k in sorted(map(abs, map(_COEFFICIENT, x.terms)), reverse=True):
+        if k < g:
+            found.append(g)
+        if (g := gcd(g or n, k)) == 1:
+            return found
+    return [*found, g]
+
+
 def split(x: Expr, g: int) -> tuple[Terms, Terms]:
     """The terms that `g` divides, divided by it, and the other terms."""
     multiples, others = [], []
@@ -213,30 +232,30 @@ def _atom_as_quotient(s: Simplifier, atom: Atom) -> tuple[Expr, int] | None:
 
 
 def _unwrapped(s: Simplifier, x: Expr, remainder: Remainder, k: int, offset: int) -> Expr:
-    others = dict(x.terms)
-    del others[remainder]
-    return s.sum(plus_multiple(x.constant + offset, others.items(), remainder.numerator, k))
+    if remainder.expr is x:
+        return remainder.numerator + offset
+    at = x.terms.index((remainder, k))
+    return s.sum(plus_multiple(x.constant + offset, x.terms[:at] + x.terms[at + 1 :], remainder.numerator, k))
 
 
-QUOTIENT_RULES: tuple[DivisionRule, ...] = (
-    constant_quotient,
-    pull_multiples,
-    drop_low_digits,
-    drop_low_residue,
-    negate_numerator,
-    small_residues,
-    lift_remainder,
-    merge_quotients,
-    open_size_division,
-)
-REMAINDER_RULES: tuple[DivisionRule, ...] = (
-    constant_quotient,
-    known_residue,
-    pull_multiples,
-    drop_low_digits,
-    drop_low_residue,
-    negate_numerator,
-    small_residues,
-    drop_inner_remainder,
-    open_size_division,
-)
+_SPLITTING = (pull_multiples, drop_low_digits, drop_low_residue, negate_numerator)
+RULES: Mapping[type[Division], tuple[DivisionRule, ...]] = {
+    Quotient: (
+        constant_quotient,
+        *_SPLITTING,
+        small_residues,
+        lift_remainder,
+        merge_quotients,
+        open_size_division,
+    ),
+    Remainder: (
+        constant_quotient,
+        known_residue,
+        *_SPLITTING,
+        small_residues,
+        drop_inner_remainder,
+        open_size_division,
+    ),
+}
+# For a numerator that is one atom, and so has no digits to split.
+ATOM_RULES = {kind: tuple(rule for rule in rules if rule not in _SPLITTING) for kind, rules in RULES.items()}

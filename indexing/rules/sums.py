@@ -17,10 +17,10 @@ SumRule = Callable[["Simplifier", Expr, Mapping[Atom, int], Atom, int], Expr | N
 
 def join_digits(s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int) -> Expr | None:
     """`(x / n) * n + x mod n = x`, and `((x / n) mod m) * n + x mod n = x mod (m*n)`."""
-    k, x = terms[atom], atom.operands[0]
-    if k * n not in terms.values() and -k * n not in terms.values():
-        return None
-    neighbours = [other for other, c in total.terms if abs(c) == abs(k) * n and other.operands]
+    k, x, neighbours = terms[atom], atom.operands[0], []
+    for other, c in total.terms:
+        if other.radix and abs(c) == abs(k) * n and _may_carry(other, x):
+            neighbours.append(other)
     if not neighbours:
         return None
     carry = s.quotient(x, n)
@@ -83,6 +83,15 @@ def _holds(terms: Mapping[Atom, int], part: Expr, multiple: int) -> bool:
     return bool(part.terms)
 
 
+def _may_carry(atom: Atom, x: Expr) -> bool:
+    """Whether the lowest digit of `atom` could be a quotient of `x`. Working that quotient out is dearer."""
+    if type(atom) is Remainder:
+        for inner, k in atom.numerator.terms:
+            if k in (1, -1) and _may_carry(inner, x):
+                return True
+    return type(atom) is Quotient and atom.variables <= x.variables
+
+
 def _ends_in(x: Expr, carry: Atom) -> bool:
     """Whether the lowest digit of `x` is `carry`, or a remainder of something that ends in it."""
     for atom, k in x.terms:
@@ -98,9 +107,9 @@ def _minuends(total: Expr, remainder: Atom, coefficient: int) -> list[Expr]:
     return [x, *wider]
 
 
-SUM_RULES: Mapping[type[Atom], tuple[SumRule, ...]] = {Quotient: (exact_quotient,), Remainder: (join_digits,)}
-# For a sum with a negative term.
-DIFFERENCE_RULES: Mapping[type[Atom], tuple[SumRule, ...]] = {
+# In the order in which they are tried. All but `join_digits` need a negative term or a guard on a remainder.
+SUM_RULES: Mapping[type[Atom], tuple[SumRule, ...]] = {
     Quotient: (subtract_quotient, exact_quotient),
     Remainder: (join_digits, subtract_remainder, subtract_quotient),
 }
+PLAIN_SUM_RULES: Mapping[type[Atom], tuple[SumRule, ...]] = {Quotient: (), Remainder: (join_digits,)}

@@ -14,8 +14,8 @@ from tests.seeds import IS_THOROUGH
 RULES = {
     rule.__name__
     for table in (
-        division.QUOTIENT_RULES, division.REMAINDER_RULES, extrema.EXTREMUM_RULES, sizes.SIZE_RULES,
-        sizes.SIZE_SUM_RULES, GUARD_RULES, *sums.DIFFERENCE_RULES.values(),
+        *division.RULES.values(), extrema.EXTREMUM_RULES, sizes.SIZE_RULES,
+        sizes.SIZE_SUM_RULES, GUARD_RULES, *sums.SUM_RULES.values(),
     )
     for rule in table
 }  # fmt: skip
