@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from inbounds.indexing.bounds import INFINITY, UNBOUNDED, Bounds, bounds_of
+from inbounds.indexing.corners import Corners
 from inbounds.indexing.errors import ArgumentError
 from inbounds.indexing.expr import Expr, ExprLike, Variable, as_expr, variable
 from inbounds.indexing.facts import Facts
@@ -46,8 +47,9 @@ class Guard(NamedTuple):
     @property
     def slacks(self) -> tuple[Expr, ...]:
         """The expressions that the condition says are nonnegative."""
-        ends = ((self.low, 1), (self.high, -1))
-        return tuple((self.expr - end) * sign for end, sign in ends if end is not None)
+        expr, low, high = self
+        above = () if low is None else (expr - low,)
+        return above if high is None else (*above, high - expr)
 
     @property
     def limits(self) -> Bounds | None:
@@ -61,7 +63,11 @@ class Guard(NamedTuple):
         return Guard(self.expr.substitute(values), low, high)
 
     def holds(self, point: Mapping[str, int]) -> bool:
-        return all(slack.evaluate(point) >= 0 for slack in self.slacks)
+        expr, low, high = self
+        value = expr.evaluate(point)
+        return (low is None or low.evaluate(point) <= value) and (
+            high is None or value <= high.evaluate(point)
+        )
 
 
 class Domain:
@@ -139,6 +145,15 @@ class Domain:
         return (*[Guard(variable(name), *ends) for name, ends in self.ranges.items()], *self.guards)
 
     @cached_property
+    def inequalities(self) -> tuple[Expr, ...]:
+        """The conditions, as expressions that are at least 0."""
+        return tuple([slack for condition in self.conditions for slack in condition.slacks])
+
+    @cached_property
+    def corners(self) -> Corners:
+        return Corners(self)
+
+    @cached_property
     def names(self) -> frozenset[str]:
         """Every variable, and every size that a range or guard mentions."""
         parts = [end.variables for ends in self.ranges.values() for end in ends if end.terms]
@@ -154,7 +169,7 @@ class Domain:
 
     @cached_property
     def simplifier(self) -> Simplifier:
-        return Simplifier(self.facts)
+        return Simplifier(self.facts, is_refuted=lambda goal: self.corners.refuting(goal) is not None)
 
     @staticmethod
     def _extended(
@@ -171,6 +186,10 @@ class Domain:
         return isinstance(other, Domain) and self.ranges == other.ranges and self.guards == other.guards
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
         return hash((frozenset(self.ranges.items()), self.guards))
 
     def __reduce__(self) -> tuple[Any, ...]:

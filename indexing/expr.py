@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Self
 
 from inbounds.indexing.errors import ArgumentError, LimitError, MapError
 from inbounds.indexing.interning import Interned
+from inbounds.indexing.values import Values
 
 MAX_DEPTH = 100  # divisions, remainders, minima, maxima and products inside one another
 MAX_DEGREE = 32  # factors in one product
@@ -58,22 +59,12 @@ class Expr:
 
     def evaluate(self, point: Mapping[str, int]) -> int:
         """The exact value at one point."""
-        known: dict[Atom, int] = {}
-
-        def total(expr: Expr) -> int:
-            return expr.constant + sum([known[atom] * coefficient for atom, coefficient in expr.terms])
-
         try:
-            for atom in atoms_of((self,)):
-                if isinstance(atom, Variable):
-                    known[atom] = operator.index(point[atom.name])
-                else:
-                    known[atom] = atom.compute(*map(total, atom.operands))
+            return Values(point).of(self)
         except KeyError as missing:
             raise ArgumentError(f"no value is given for {missing.args[0]}") from None
         except ZeroDivisionError:
             raise MapError(f"{self} divides by zero at {dict(point)}") from None
-        return total(self)
 
     def __add__(self, other: ExprLike) -> Expr:
         if type(other) is int:
@@ -82,7 +73,7 @@ class Expr:
 
     def __sub__(self, other: ExprLike) -> Expr:
         if type(other) is int:
-            return from_terms(self.constant - other, self.terms)
+            return from_terms(self.constant - other, self.terms) if other else self
         return plus_multiple(self.constant, self.terms, as_expr(other), -1)
 
     def __mul__(self, other: ExprLike) -> Expr:

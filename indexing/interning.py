@@ -6,7 +6,6 @@ It is a `WeakValueDictionary` without the layers of Python, which took a seventh
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable
 from typing import Any, TypeVar
 from weakref import ref
 
@@ -15,12 +14,12 @@ Kept = TypeVar("Kept")
 
 class _Entry(ref[Any]):
     __slots__ = ("key",)
-    key: Hashable
+    key: object
 
 
 class Interned:
     def __init__(self) -> None:
-        entries: dict[Hashable, _Entry] = {}
+        entries: dict[object, _Entry] = {}
         lock = threading.RLock()  # the collector may start `forget` in a thread that holds it
 
         def forget(entry: _Entry) -> None:
@@ -30,11 +29,11 @@ class Interned:
 
         self._entries, self._lock, self._forget = entries, lock, forget
 
-    def find(self, key: Hashable) -> Any:
+    def find(self, key: object) -> Any:
         entry = self._entries.get(key)
         return entry and entry()
 
-    def keep(self, key: Hashable, made: Kept) -> Kept:
+    def keep(self, key: object, made: Kept) -> Kept:
         """`made`, unless another thread was first with this key."""
         entry = _Entry(made, self._forget)
         entry.key = key

@@ -38,7 +38,7 @@ class Encoding:
     """A domain as one isl basic set, whose first coordinates are `names`."""
 
     def __init__(self, domain: Domain, names: Sequence[str], exprs: Iterable[Expr] = ()) -> None:
-        slacks = [slack for guard in domain.conditions for slack in guard.slacks]
+        slacks = list(domain.inequalities)
         inner = atoms_of([*slacks, *exprs])
         atoms: dict[Atom, None] = dict.fromkeys(map(Variable, names))
         for atom in inner:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from inbounds.indexing.bounds import Bounds, is_finite
 from inbounds.indexing.expr import (
@@ -29,10 +29,14 @@ from inbounds.indexing.facts import Facts
 _STEPS = 200
 _LARGEST_GOAL = 24
 
+Refuter = Callable[
+    [Expr], bool
+]  # knows of a point where a goal is negative, which spares a search that fails
+
 
 class SignProver:
-    def __init__(self, facts: Facts) -> None:
-        self._facts = facts
+    def __init__(self, facts: Facts, is_refuted: Refuter | None = None) -> None:
+        self._facts, self._is_refuted = facts, is_refuted
         self._answers: dict[Expr, bool] = {}
         self._known: dict[Atom, list[Expr]] = {}
 
@@ -42,7 +46,8 @@ class SignProver:
             return bool(low >= 0)
         if goal not in self._answers:
             self._answers[goal] = False  # the search asks for the signs of divisors, and may come back here
-            self._answers[goal] = self._search(goal, iter(range(_STEPS)))
+            if not (self._is_refuted and self._is_refuted(goal)):
+                self._answers[goal] = self._search(goal, iter(range(_STEPS)))
         return self._answers[goal]
 
     def _is_correlated(self, goal: Expr) -> bool:

@@ -25,16 +25,18 @@ from inbounds.indexing.rules.sizes import (
     weighted_divisions,
 )
 from inbounds.indexing.rules.sums import PLAIN_SUM_RULES, SUM_RULES
-from inbounds.indexing.signs import SignProver
+from inbounds.indexing.signs import Refuter, SignProver
 
 
 class Simplifier:
     """Simplifies under one set of facts. The names of the rules that it applies go to `applied`."""
 
-    def __init__(self, facts: Facts, applied: list[str] | None = None) -> None:
+    def __init__(
+        self, facts: Facts, applied: list[str] | None = None, is_refuted: Refuter | None = None
+    ) -> None:
         self.facts = facts
         self.bounds = facts.bounds
-        self.is_nonnegative = SignProver(facts).is_nonnegative
+        self.is_nonnegative = SignProver(facts, is_refuted).is_nonnegative
         self._applied = applied
         self._simplified: dict[Atom | Expr, Expr] = {}
         self._operations: dict[tuple[object, Expr, object], Expr] = {}

@@ -30,6 +30,12 @@ class Obligation(NamedTuple):
     def fits(cls, span: Span, value: Expr, domain: Domain, index_type: str) -> Obligation:
         return cls(span, domain, Guard(value, *map(as_expr, INDEX_TYPES[index_type])), index_type)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether intervals alone show that it holds."""
+        limits = self.ends.limits
+        return self.domain.known_empty or bool(limits and self.domain.bounds(self.ends.expr).within(limits))
+
 
 @dataclass(frozen=True, slots=True)
 class Sizes:

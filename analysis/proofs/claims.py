@@ -8,8 +8,9 @@ from functools import partial
 
 from inbounds.analysis.proofs import fixes
 from inbounds.analysis.proofs.access import Access, Obligation, Sizes
-from inbounds.analysis.proofs.domains import NO_LIMITS, Footprint, Limits, holds_at
-from inbounds.analysis.proofs.search import always_within, covers, never_collide
+from inbounds.analysis.proofs.domains import NO_LIMITS, Footprint, Limits, fails_at
+from inbounds.analysis.proofs.obligations import Goals
+from inbounds.analysis.proofs.search import covers, never_collide
 from inbounds.analysis.proofs.smallest import smallest
 from inbounds.analysis.proofs.verdict import (
     Answer,
@@ -18,14 +19,12 @@ from inbounds.analysis.proofs.verdict import (
     Deadline,
     Fix,
     Holds,
-    Point,
     Tier,
     Undecided,
     all_hold,
 )
 from inbounds.indexing.domain import Domain
 from inbounds.indexing.expr import Expr
-from inbounds.indexing.points import probes
 
 _FIX_EFFORT = 1.0, Tier.ELIMINATION  # dearer tiers mostly look for witnesses, which a guess does not need
 
@@ -40,7 +39,7 @@ class Prover:
     def bounds(self, access: Access) -> Claim:
         def guard(deadline: Deadline) -> Fix | None:
             def mends(domain: Domain) -> Answer:
-                return fixes.all_within([each._replace(domain=domain) for each in access.bounds], deadline)
+                return Goals(each._replace(domain=domain) for each in access.bounds).hold(deadline)
 
             return fixes.digit_guard(access, self.sizes, mends, deadline) or fixes.index_guard(
                 access, mends, deadline
@@ -64,22 +63,20 @@ class Prover:
         shapes: Iterable[Sequence[Expr]] = (),
     ) -> Claim:
         """One claim for all the obligations, so that its witness is the smallest for any of them."""
-        distinct = {(each.domain, each.ends): each for each in reversed(obligations)}
-        answers = {
-            each: always_within(each.domain, *each.ends, self.deadline)
-            for each in reversed(distinct.values())
-        }
-        doubtful = [each for each, answer in answers.items() if not isinstance(answer, Holds)]
+        doubtful = [each for each in obligations if not each.is_plain]
+        goals = Goals(doubtful)
+        answer = goals.hold(self.deadline)
+        if isinstance(answer, Counterexample):
+            answer = goals.descended(self._with_sizes(answer), self.sizes.floors)
         conditions = fixes.size_conditions(self.sizes, doubtful, shapes)
-        ask = partial(fixes.all_within, doubtful)
-        claim = self._settled(kind, subject, all_hold(answers.values()), ask, conditions, remedy)
+        claim = self._settled(kind, subject, answer, goals.hold, conditions, remedy, is_guess=True)
         if claim.witness is None:
             return claim
-        point = claim.witness
-        span, _, ends, what = next(each for each in doubtful if _fails_at(each, point))
+        point = goals.nearest(claim.witness, self.sizes.names)
+        span, _, ends, what = next(each for each in doubtful if fails_at(each.domain, each.ends, point))
         value, low, high = (expr.evaluate(point) for expr in ends.exprs)
         reason = f"{fixes.quoted(span)} is {value}, outside the range [{low}, {high}] of {what}"
-        return replace(claim, reason=reason, value=value, span=span)
+        return replace(claim, witness=point, reason=reason, value=value, span=span)
 
     def races(
         self,
@@ -127,8 +124,6 @@ class Prover:
 
     def emptiness(self, subject: str, domain: Domain) -> list[str]:
         """A note if the domain has no point, or may have none."""
-        if not domain.known_empty and any(holds_at(domain, point) for point in probes(domain)):
-            return []
         answer = fixes.emptiness(domain, self.deadline)
         if isinstance(answer, Counterexample):
             return []
@@ -143,22 +138,21 @@ class Prover:
         ask: fixes.Question,
         conditions: Iterable[fixes.SizeCondition],
         remedy: Callable[[Deadline], Fix | None],
+        is_guess: bool = False,
     ) -> Claim:
         if not isinstance(answer, Counterexample):
             return Claim.answered(kind, subject, answer)
         floors = self.sizes.floors
-        found = replace(answer, point={**floors, **answer.point})
-        found, is_least = smallest(partial(ask, self.deadline), found, floors)
-        found = replace(
-            found, point={**floors, **found.point}, other=found.other and {**floors, **found.other}
-        )
+        found, is_least = smallest(partial(ask, self.deadline), self._with_sizes(answer), floors, is_guess)
+        found = self._with_sizes(found)
         mended = remedy(self.deadline.share(*_FIX_EFFORT))
         deadline = self.deadline.share(*_FIX_EFFORT)
         offered = [*fixes.safe_sizes(ask, self.sizes, found.point, conditions, deadline), mended]
         claim = Claim.answered(kind, subject, found)
         return replace(claim, minimal=is_least if floors else None, fixes=tuple(filter(None, offered)))
 
-
-def _fails_at(obligation: Obligation, point: Point) -> bool:
-    names = obligation.domain.names | obligation.ends.variables
-    return names <= point.keys() and holds_at(obligation.domain, point) and not obligation.ends.holds(point)
+    def _with_sizes(self, found: Counterexample) -> Counterexample:
+        floors = self.sizes.floors
+        return replace(
+            found, point={**floors, **found.point}, other=found.other and {**floors, **found.other}
+        )

@@ -11,7 +11,7 @@ from functools import cached_property
 from inbounds.analysis.proofs import isl
 from inbounds.analysis.proofs.counting import count_points
 from inbounds.analysis.proofs.digits import place_determines_owner
-from inbounds.analysis.proofs.domains import Footprint, Limits, extended, inequalities, names_in, where
+from inbounds.analysis.proofs.domains import Footprint, Limits, extended, names_in, where
 from inbounds.analysis.proofs.enumeration import Sample, box_of, is_small
 from inbounds.analysis.proofs.instances import by_instances
 from inbounds.analysis.proofs.inverse import guess_inverse
@@ -84,8 +84,8 @@ class _Cover:
 
     @cached_property
     def _exprs(self) -> list[Expr]:
-        parts = [expr for each in self._footprints for expr in (*inequalities(each.domain), *each.place)]
-        return [*parts, *inequalities(self.elements)]
+        parts = [expr for each in self._footprints for expr in (*each.domain.inequalities, *each.place)]
+        return [*parts, *self.elements.inequalities]
 
     def count(self) -> Answer | None:
         """The pigeonhole principle: as many points as elements, all inside, and no two in one place."""
@@ -204,7 +204,7 @@ class _Cover:
     def _conditions(self, footprint: Footprint, clamp: bool) -> list[Expr]:
         """What must be at least 0 for the guess to be right, less what always is."""
         gaps = [index - wanted for index, wanted in zip(footprint.place, self._element, strict=True)]
-        wanted = [*gaps, *[-gap for gap in gaps], *inequalities(footprint.domain)]
+        wanted = [*gaps, *[-gap for gap in gaps], *footprint.domain.inequalities]
         values = guess_inverse(footprint, self._element, clamp)
         conditions = dict.fromkeys(replace_atoms(wanted, values))
         return [

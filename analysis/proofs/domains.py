@@ -43,11 +43,6 @@ class Footprint:
         return [name for name in names if name in self.shared or name not in self.domain.ranges]
 
 
-def inequalities(domain: Domain) -> list[Expr]:
-    """The ranges, then the guards, as expressions that are at least 0."""
-    return [slack for condition in domain.conditions for slack in condition.slacks]
-
-
 def names_in(domain: Domain, *exprs: Expr) -> list[str]:
     """The sizes that have no range, then the names that have one."""
     mentioned = domain.names.union(*[expr.variables for expr in exprs])
@@ -91,6 +86,13 @@ def holds_at(domain: Domain, point: Point) -> bool:
         return False
 
 
+def fails_at(domain: Domain, claim: Guard, point: Point) -> bool:
+    """Whether `point` is a counterexample. It may be a point of some other domain."""
+    return (
+        domain.names | claim.variables <= point.keys() and holds_at(domain, point) and not claim.holds(point)
+    )
+
+
 class Limits:
     """Narrower ranges for some sizes, and guards on them.
 
@@ -101,8 +103,16 @@ class Limits:
         self.pinned = {name: low for name, (low, high) in ranges.items() if low == high}
         wider = [Guard.of(variable(name), *ends) for name, ends in ranges.items() if name not in self.pinned]
         self._guards = [*wider, *guards]
+        self._narrowed: dict[Domain, Domain] = {}  # questions on one domain share what is learnt of it
 
     def domain(self, domain: Domain) -> Domain:
+        if not (self.pinned or self._guards):
+            return domain
+        if domain not in self._narrowed:
+            self._narrowed[domain] = self._narrow(domain)
+        return self._narrowed[domain]
+
+    def _narrow(self, domain: Domain) -> Domain:
         if self.pinned:
             values: dict[Atom, Expr] = {Variable(name): as_expr(k) for name, k in self.pinned.items()}
             return extended(Domain(), Domain(domain.ranges, [*domain.guards, *self._guards]), values)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from inbounds.analysis.proofs.domains import inequalities, names_in
+from inbounds.analysis.proofs.domains import names_in
 from inbounds.analysis.proofs.verdict import Deadline
 from inbounds.indexing.domain import Domain
 from inbounds.indexing.expr import Atom, Division, Expr, Maximum, Minimum, Product, Variable, atoms_of
@@ -45,7 +45,7 @@ class Sample:
     ) -> None:
         import numpy as np
 
-        lines = inequalities(domain)
+        lines = domain.inequalities
         atoms = atoms_of([*lines, *exprs])
         dtype = np.int64 if _magnitude(box, atoms, [*lines, *exprs]) < _MACHINE_LIMIT else object
         axes = np.ix_(*[np.arange(len(values)) for values in _edges(box)])

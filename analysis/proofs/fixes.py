@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from inbounds.analysis.proofs.access import Access, Obligation, Sizes
-from inbounds.analysis.proofs.domains import NO_LIMITS, Footprint, Limits, inequalities
+from inbounds.analysis.proofs.domains import NO_LIMITS, Footprint, Limits
+from inbounds.analysis.proofs.obligations import Goals
 from inbounds.analysis.proofs.polynomials import divide, strides
 from inbounds.analysis.proofs.search import always_within, covers
-from inbounds.analysis.proofs.verdict import Answer, Counterexample, Deadline, Fix, Holds, Point, all_hold
+from inbounds.analysis.proofs.verdict import Answer, Counterexample, Deadline, Fix, Holds, Point
 from inbounds.indexing.domain import Domain, Guard
 from inbounds.indexing.errors import Span
 from inbounds.indexing.expr import ONE, ZERO, Division, Expr, atoms_of, variable
@@ -26,10 +27,6 @@ _QUOTED_COLUMNS = 60
 class SizeCondition(NamedTuple):
     words: str
     guards: tuple[Guard, ...]
-
-
-def all_within(obligations: Iterable[Obligation], deadline: Deadline, limits: Limits = NO_LIMITS) -> Answer:
-    return all_hold(always_within(each.domain, *each.ends, deadline, limits) for each in obligations)
 
 
 def emptiness(domain: Domain, deadline: Deadline, limits: Limits = NO_LIMITS) -> Answer:
@@ -75,7 +72,7 @@ def size_conditions(
     for count in [count for count in counts if len(count.variables) > 1][:_MAX_GUESSES]:
         for most in (limit + 1, limit, limit // 2 + 1):
             yield SizeCondition(f"{count} <= {most}", (Guard.of(count, None, most),))
-    exprs = [expr for each in obligations for expr in (*inequalities(each.domain), each.ends.expr)]
+    exprs = [expr for each in obligations for expr in (*each.domain.inequalities, each.ends.expr)]
     rounded = {
         (atom.numerator - atom.numerator.constant, atom.divisor): None
         for atom in atoms_of(exprs)
@@ -95,12 +92,12 @@ def size_conditions(
 def widening(obligations: Sequence[Obligation], sizes: Sizes, deadline: Deadline) -> Fix | None:
     """The operations that need 64 bits, if all the others fit as they are."""
     narrow = [each for each in obligations if each.what != _WIDE]
-    wide = [Obligation.fits(each.span, each.ends.expr, each.domain, _WIDE) for each in obligations]
+    wide = Goals(Obligation.fits(each.span, each.ends.expr, each.domain, _WIDE) for each in obligations)
     for cap in (None, *_CAPS) if narrow and sizes.names else (None,):
         limits = NO_LIMITS if cap is None else Limits({}, _capped(sizes, cap))
-        if not isinstance(all_within(wide, deadline, limits), Holds):
+        if not isinstance(wide.hold(deadline, limits), Holds):
             continue
-        spilling = [each for each in narrow if not isinstance(all_within([each], deadline, limits), Holds)]
+        spilling = [each for each in narrow if not isinstance(Goals([each]).hold(deadline, limits), Holds)]
         if texts := dict.fromkeys(quoted(each.span) for each in spilling):
             proviso = "" if cap is None else f", and keep {' and '.join(sizes.names)} at most {cap}"
             return Fix("widen", f"compute {', '.join(texts)} in 64 bits{proviso}")
@@ -123,7 +120,7 @@ def digit_guard(
 
 def index_guard(access: Access, mends: Callable[[Domain], Answer], deadline: Deadline) -> Fix | None:
     """A guard on each coordinate that can leave the shape, unless that would leave nothing to do."""
-    loose = [each for each in access.bounds if not isinstance(all_within([each], deadline), Holds)]
+    loose = [each for each in access.bounds if not isinstance(Goals([each]).hold(deadline), Holds)]
     domain = access.footprint.domain
     for each in loose:
         domain = domain.with_guard(*each.ends)

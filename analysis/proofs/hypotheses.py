@@ -9,9 +9,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
-from inbounds.analysis.proofs.domains import inequalities
 from inbounds.analysis.proofs.polynomials import (
     Monomial,
     coefficients,
@@ -39,8 +37,6 @@ from inbounds.indexing.expr import (
     product_of,
     weighted_sum,
 )
-from inbounds.indexing.isl_bridge import Point
-from inbounds.indexing.points import probes, satisfies
 
 _GOALS = 60  # expanded in one search
 _MAX_DEGREE = 12
@@ -55,7 +51,7 @@ class Hypotheses:
         self._deadline = deadline
         self._defined: set[Atom] = set()
         self._uncapped: list[Division] = []
-        self._lines = inequalities(domain)
+        self._lines = domain.inequalities
         self._add(self._lines)
         self._define(self._lines)
 
@@ -63,7 +59,7 @@ class Hypotheses:
         """True only if `goal >= 0` is proved."""
         if self.domain.bounds(goal).low >= 0:
             return True
-        if any(goal.variables <= point.keys() and not satisfies(point, [goal]) for point in self._points):
+        if self.domain.corners.refuting(goal) is not None:
             return False  # a search that fails is far dearer than one that ends in a proof
         self._define([goal])
         while self._uncapped:
@@ -76,17 +72,10 @@ class Hypotheses:
             return -expr
         return next((signed for signed in (expr, -expr) if self.imply(signed - 1)), None)
 
-    @cached_property
-    def _points(self) -> list[Point]:
-        """A few points of the domain: probes, and the neighbours of the first."""
-        inside = [point for point in probes(self.domain) if satisfies(point, self._lines)]
-        beside = [{**point, name: point[name] + 1} for point in inside[:1] for name in point]
-        return inside + [point for point in beside if satisfies(point, self._lines)]
-
     def _add(self, facts: Iterable[Expr]) -> None:
         self.known.update(dict.fromkeys([_lowest_terms(fact) for fact in facts if fact.as_int != 0]))
 
-    def _define(self, exprs: list[Expr]) -> None:
+    def _define(self, exprs: Iterable[Expr]) -> None:
         for atom in atoms_of(exprs):
             if atom not in self._defined:
                 self._deadline.check()

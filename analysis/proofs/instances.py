@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
-from inbounds.analysis.proofs.domains import Limits, inequalities, names_in
+from inbounds.analysis.proofs.domains import Limits, names_in
 from inbounds.analysis.proofs.verdict import Answer, Counterexample, Tier, Undecided, all_hold
 from inbounds.indexing.domain import Domain
 from inbounds.indexing.errors import MapError
@@ -58,7 +58,7 @@ def nonlinear_names(domain: Domain, *exprs: Expr) -> list[str]:
     """Every divisor's names, and those of all but the latest factor of each product, earliest first."""
     position = {name: index for index, name in enumerate(names_in(domain, *exprs))}
     fixed: set[str] = set()
-    for atom in atoms_of([*inequalities(domain), *exprs]):
+    for atom in atoms_of([*domain.inequalities, *exprs]):
         if isinstance(atom, Division):
             fixed |= atom.divisor.variables
         elif isinstance(atom, Product):
@@ -71,7 +71,7 @@ def nonlinear_names(domain: Domain, *exprs: Expr) -> list[str]:
 
 def _likely_values(domain: Domain, names: Sequence[str], exprs: Sequence[Expr]) -> Iterator[tuple[int, ...]]:
     """Small values, huge ones, and those beside the question's own constants. The order is fixed."""
-    lines = [*inequalities(domain), *exprs]
+    lines = [*domain.inequalities, *exprs]
     parts = [*lines, *[operand for atom in atoms_of(lines) for operand in atom.operands]]
     constants = sorted(
         {abs(k) for part in parts for k in (part.constant, *[k for _, k in part.terms])} - {0, 1}

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from inbounds.analysis.proofs.domains import Footprint, inequalities
+from inbounds.analysis.proofs.domains import Footprint
 from inbounds.analysis.proofs.polynomials import coefficients, divide, strides
 from inbounds.indexing.expr import (
     ZERO,
@@ -110,7 +110,7 @@ class _Guess:
 
     def _end(self, expr: Expr, sign: int) -> Expr:
         """The least value of a sum (sign 1) or its greatest (-1): from a line of the domain, or by terms."""
-        for line in reversed(inequalities(self._domain)):
+        for line in reversed(self._domain.inequalities):
             end = expr - self._current(line) * sign
             if expr.terms and self._unknown.keys().isdisjoint(end.variables):
                 return end

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from inbounds.analysis.proofs.domains import extended, inequalities
+from inbounds.analysis.proofs.domains import extended
 from inbounds.analysis.proofs.verdict import Deadline, Holds, Point, Tier, Undecided
 from inbounds.indexing import isl_bridge, worker
 from inbounds.indexing.bounds import is_finite
@@ -24,7 +24,7 @@ def relaxation_is_empty(domain: Domain, deadline: Deadline) -> Holds | None:
 
     That only adds points, so "empty" is a proof, and a point means nothing.
     """
-    atoms = [atom for atom in atoms_of(inequalities(domain)) if atom.operands]
+    atoms = [atom for atom in atoms_of(domain.inequalities) if atom.operands]
     deepest = max([atom.depth for atom in atoms], default=0)
     ranges, names = {}, dict[Atom, Expr]()
     for atom in atoms:

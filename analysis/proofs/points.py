@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from inbounds.analysis.proofs import isl
-from inbounds.analysis.proofs.domains import Limits, extended, holds_at, inequalities, names_in
+from inbounds.analysis.proofs.domains import Limits, extended, holds_at, names_in
 from inbounds.analysis.proofs.elimination import MAX_COLUMNS, LinearSystem
 from inbounds.analysis.proofs.enumeration import Sample, box_of, is_small
 from inbounds.analysis.proofs.hypotheses import Hypotheses
@@ -62,6 +62,8 @@ def is_nonnegative(domain: Domain, expr: Expr, deadline: Deadline, last: Tier = 
     deadline.check()
     if domain.is_nonnegative(expr):
         return Holds(Tier.INTERVALS)
+    if (corner := domain.corners.refuting(expr)) is not None:
+        return Counterexample(corner, Tier.PROBING)
     return find_point(domain.with_guard(expr, None, -1), deadline, last)
 
 
@@ -83,7 +85,7 @@ def first_answer(
 class _Search:
     def __init__(self, domain: Domain, deadline: Deadline, last: Tier) -> None:
         self._domain, self._deadline, self._last = domain, deadline, last
-        self._lines = inequalities(domain)
+        self._lines = domain.inequalities
         self._is_linear = are_linear(self._lines)
         self._is_eliminated = False
 

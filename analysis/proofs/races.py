@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from inbounds.analysis.proofs.digits import place_determines_owner
-from inbounds.analysis.proofs.domains import Footprint, Limits, extended, inequalities, primed, where
+from inbounds.analysis.proofs.domains import Footprint, Limits, extended, primed, where
 from inbounds.analysis.proofs.enumeration import Sample, box_of, is_small
 from inbounds.analysis.proofs.hypotheses import Hypotheses
 from inbounds.analysis.proofs.instances import by_instances
@@ -57,7 +57,7 @@ class _Pair:
 
     @cached_property
     def _is_linear(self) -> bool:
-        return are_linear([*inequalities(self._joint), *self._gaps])
+        return are_linear([*self._joint.inequalities, *self._gaps])
 
     @cached_property
     def _meeting(self) -> Domain:

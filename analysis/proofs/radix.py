@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
-from inbounds.analysis.proofs.domains import Footprint, inequalities
+from inbounds.analysis.proofs.domains import Footprint
 from inbounds.indexing import guards
 from inbounds.indexing.domain import Domain, Guard
 from inbounds.indexing.expr import (
@@ -73,7 +73,7 @@ def in_digits(footprint: Footprint) -> Footprint | None:
     footprint = replace(footprint, domain=guards.simplified(footprint.domain, []), owner=())
     for _ in range(_MAX_CHANGES):
         atoms = [
-            atom for atom in atoms_of([*inequalities(footprint.domain), *footprint.place]) if atom.operands
+            atom for atom in atoms_of([*footprint.domain.inequalities, *footprint.place]) if atom.operands
         ]
         if not atoms:
             return replace(footprint, domain=guards.simplified(footprint.domain, []))

@@ -13,14 +13,17 @@ _SMALL = 3  # so many of a size's first values are tried before bisecting
 _DROPS = (1, 1, 1024, 1)  # a solver's witness is often the least, or nearly, so ask just below it first
 
 
-def smallest(ask: Question, found: Counterexample, floors: Mapping[str, int]) -> tuple[Counterexample, bool]:
+def smallest(
+    ask: Question, found: Counterexample, floors: Mapping[str, int], is_guess: bool
+) -> tuple[Counterexample, bool]:
     """The lowered counterexample, and whether it is proved that it can go no lower.
 
     `floors` has each size, and a value that it is never below. Failure need not be monotonic in a size.
+    `is_guess` says that `found` is likely to be the least already.
     """
     settled: dict[str, bool] = {}
     while (name := next((name for name in floors if name not in settled), None)) is not None:
-        lowered, is_least = _lowered(ask, found, name, floors)
+        lowered, is_least = _lowered(ask, found, name, floors, is_guess)
         if lowered.point[name] != found.point[name]:
             settled.clear()  # the others may now go lower still
         found, settled[name] = lowered, is_least
@@ -28,7 +31,7 @@ def smallest(ask: Question, found: Counterexample, floors: Mapping[str, int]) ->
 
 
 def _lowered(
-    ask: Question, found: Counterexample, name: str, floors: Mapping[str, int]
+    ask: Question, found: Counterexample, name: str, floors: Mapping[str, int], is_guess: bool
 ) -> tuple[Counterexample, bool]:
     others = {other: (found.point[other],) * 2 for other in floors}
 
@@ -36,7 +39,8 @@ def _lowered(
         return ask(Limits({**others, name: (low, high)}))
 
     floor = floors[name]  # every value below it is proved safe
-    for value in range(floor, min(floor + _SMALL, found.point[name])):
+    small = 0 if is_guess and found.point[name] > floor + _SMALL else _SMALL
+    for value in range(floor, min(floor + small, found.point[name])):
         answer = between(value, value)
         if isinstance(answer, Counterexample):
             return answer, value == floor

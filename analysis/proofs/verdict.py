@@ -37,11 +37,14 @@ class Tier(enum.StrEnum):
     ISL = "isl"
 
     def is_within(self, last: Tier) -> bool:
-        return Tier.dearest((self, last)) is last
+        return _PRICES[self] <= _PRICES[last]
 
     @staticmethod
     def dearest(tiers: Iterable[Tier]) -> Tier:
-        return max(tiers, key=list(Tier).index, default=Tier.INTERVALS)
+        return max(tiers, key=_PRICES.__getitem__, default=Tier.INTERVALS)
+
+
+_PRICES = {tier: place for place, tier in enumerate(Tier)}
 
 
 @dataclass(frozen=True, slots=True)

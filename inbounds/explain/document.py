@@ -105,7 +105,7 @@ def _kernel_access(access: AccessMap) -> Document:
 def _picture(m: IndexingMap, shape: Sequence[Expr], thread: str, fixed: Mapping[str, int]) -> Document:
     """The page evaluates the map itself, so that the reader can pick any block or size."""
     swept = {name: ends for name, ends in m.domain.ranges.items() if name not in fixed}
-    slacks = [slack for condition in m.domain.conditions for slack in condition.slacks]
+    slacks = m.domain.inequalities
     atoms = atoms_of([*m.results, *shape, *slacks, *(end for ends in swept.values() for end in ends)])
     numbers = {atom: number for number, atom in enumerate(atoms)}
 

@@ -1,0 +1,84 @@
+"""Many range questions as one: which of them matter, and a guess at the least sizes at which one fails."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+
+from inbounds.analysis.proofs.access import Obligation
+from inbounds.analysis.proofs.domains import NO_LIMITS, Limits, fails_at
+from inbounds.analysis.proofs.search import always_within
+from inbounds.analysis.proofs.verdict import Answer, Counterexample, Deadline, Point, all_hold
+from inbounds.indexing.corners import last_nonnegative
+from inbounds.indexing.domain import Domain, Guard
+from inbounds.indexing.expr import ZERO, Expr
+
+_MOST_COMPARED = 8  # keeps the cost linear in the number of obligations
+
+
+class Goals:
+    """Expressions that are to be at least 0, each on its domain. All are, just if the obligations hold.
+
+    One that intervals show to be no less than another is left out: a sum that fits covers its parts.
+    """
+
+    def __init__(self, obligations: Iterable[Obligation]) -> None:
+        self._goals: list[tuple[Domain, Expr]] = []
+        for each in reversed(list(obligations)):
+            if not each.is_plain:
+                for slack in each.ends.slacks:
+                    self._add(each.domain, slack)
+
+    def hold(self, deadline: Deadline, limits: Limits = NO_LIMITS) -> Answer:
+        return all_hold(
+            always_within(domain, goal, 0, None, deadline, limits) for domain, goal in self._goals
+        )
+
+    def descended(self, found: Counterexample, floors: Mapping[str, int]) -> Counterexample:
+        """A counterexample at the least sizes at which a corner fails. Smaller ones may fail elsewhere."""
+        sizes = {name: found.point[name] for name in floors}
+
+        def failure(name: str, value: int) -> int:
+            return self._worst({**sizes, name: value})[0]
+
+        if not sizes or self._worst(sizes)[0] < 0:
+            return found
+        for name, floor in reversed([*floors.items()]):
+            sizes[name] = last_nonnegative(partial(failure, name), sizes[name], floor)
+        point = self._worst(sizes)[1]
+        return Counterexample(point, found.tier) if self._failing(point) else found
+
+    def nearest(self, point: Point, sizes: Sequence[str]) -> Point:
+        """A failure at the same sizes, where the index has only just left its range."""
+        for domain, goal in self._failing(point)[:1]:
+            if self._failing(lowered := domain.corners.lowered(point, sizes, goal)):
+                return lowered
+        return point
+
+    def _failing(self, point: Point) -> list[tuple[Domain, Expr]]:
+        return [
+            (domain, goal) for domain, goal in self._goals if fails_at(domain, Guard(goal, ZERO, None), point)
+        ]
+
+    def _add(self, domain: Domain, goal: Expr) -> None:
+        if domain.bounds(goal).low >= 0:
+            return
+        recent = self._goals[-_MOST_COMPARED:]
+        if not any(_follows((domain, goal), kept) for kept in recent):
+            self._goals[-_MOST_COMPARED:] = [kept for kept in recent if not _follows(kept, (domain, goal))]
+            self._goals.append((domain, goal))
+
+    def _worst(self, sizes: Mapping[str, int]) -> tuple[int, Point]:
+        """By how much the worst corner at these sizes fails, less 1, and that corner."""
+        failures = [
+            (-1 - corner.of(goal), corner.point)
+            for domain, goal in self._goals
+            for corner in domain.corners.at(sizes, goal)
+        ]
+        return max(failures, key=lambda failure: failure[0], default=(-1, {}))
+
+
+def _follows(weaker: tuple[Domain, Expr], stronger: tuple[Domain, Expr]) -> bool:
+    (part, goal), (whole, known) = weaker, stronger
+    is_inside = part is whole or (part.ranges == whole.ranges and set(whole.guards) <= set(part.guards))
+    return is_inside and part.bounds(goal - known).low >= 0

@@ -1,0 +1,167 @@
+"""The lowest and the highest points of a domain, found by evaluating alone.
+
+An index mostly grows with its variables, so a false claim about one mostly fails at one of these points.
+Trying them costs far less than a proof that does not succeed. That they pass says nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from inbounds.indexing.bounds import is_finite
+from inbounds.indexing.expr import Expr, variable
+from inbounds.indexing.values import Values
+
+if TYPE_CHECKING:
+    from inbounds.indexing.domain import Domain
+
+_HUGE = 1 << 80  # stands for no bound. It overflows 64 bits even when it is divided into blocks.
+_MOST_VARIED = 4  # sizes that are raised one at a time
+
+
+def last_nonnegative(margin: Callable[[int], int], good: int, bad: int) -> int:
+    """A value from `good` towards `bad` whose margin is at least 0, and whose neighbour's is not.
+
+    It is `bad` itself if that turns out to be good. Interpolation settles a linear margin at once, and the
+    guesses are pushed ever further from the ends, so that any other is bisected.
+    """
+    if (at_bad := margin(bad)) >= 0:
+        return bad
+    at_good, turn = margin(good), 0
+    while (gap := abs(bad - good)) > 1:
+        least = min(4 ** max(0, turn - 1), gap // 2)
+        distance = min(max(least, gap * at_good // (at_good - at_bad)), gap - least)
+        guess, turn = good + (distance if good < bad else -distance), turn + 1
+        if (at_guess := margin(guess)) >= 0:
+            good, at_good = guess, at_guess
+        else:
+            bad, at_bad = guess, at_guess
+    return good
+
+
+class Corners:
+    def __init__(self, domain: Domain) -> None:
+        self._facts, self._ranges = domain.facts, domain.ranges
+        self._names = [*sorted(domain.names - domain.ranges.keys()), *domain.ranges]
+        dependent = [c for c in domain.conditions[: len(domain.ranges)] if len(c.variables) > 1]
+        self._lines = [slack for guard in (*dependent, *domain.guards) for slack in guard.slacks]
+        in_ends = {
+            name for _, low, high in dependent if low and high for name in low.variables | high.variables
+        }
+        self._sizes = [name for name in self._names if name in in_ends or name not in domain.ranges]
+        self._adding: dict[Expr, frozenset[str]] = {}
+        self._found: dict[object, list[Values]] = {}
+
+    def refuting(self, goal: Expr) -> Mapping[str, int] | None:
+        """A point at which `goal` is negative. A name that only the goal mentions is a size."""
+        strangers = goal.variables.difference(self._names)
+        for value in (1, _HUGE) if strangers else (1,):
+            for sizes in self._size_choices:
+                for corner in self.at(dict.fromkeys(strangers, value) | sizes, goal):
+                    try:
+                        if corner.of(goal) < 0:
+                            return corner.point
+                    except ZeroDivisionError:
+                        continue
+        return None
+
+    def at(self, sizes: Mapping[str, int], goal: Expr) -> list[Values]:
+        """The lowest point at these sizes, if it is in the domain, and one that is high but for the variables
+        that only add to `goal`."""
+        if goal not in self._adding:
+            taking = [atom.variables for atom, k in goal.terms if k < 0]
+            self._adding[goal] = goal.variables.difference(self._sizes, *taking)
+        key = frozenset(sizes.items()), self._adding[goal]
+        if key not in self._found:
+            lowest = self._lowest(sizes)
+            free = [name for name in self._major_first if name not in sizes and name not in key[1]]
+            self._found[key] = [] if lowest is None else [lowest, Values(self._raised(lowest.point, free))]
+        return self._found[key]
+
+    def lowered(self, point: Mapping[str, int], kept: Iterable[str], goal: Expr) -> dict[str, int]:
+        """A point at which `goal` is still negative, with each name but `kept` as low as it goes alone."""
+        point, failure = dict(point), -1 - goal
+        for name in [name for name in self._major_first if name not in kept]:
+            self._move(point, name, self._floor(name, Values(point)), [failure, *self._lines_of[name]])
+        return point
+
+    @cached_property
+    def _size_choices(self) -> list[dict[str, int]]:
+        lowest = self._lowest({})
+        if lowest is None:
+            return []
+        floors = {name: lowest.point[name] for name in self._sizes}
+        groups = [*[[name] for name in self._sizes[:_MOST_VARIED]], self._sizes]
+        near = [{name: floors[name] + self._step(name) for name in group} for group in groups]
+        far = [self._raised(lowest.point, group) for group in groups]
+        choices = [floors, *[floors | each for each in near], *[{n: at[n] for n in floors} for at in far]]
+        return list({tuple(choice.values()): choice for choice in choices}.values())
+
+    @cached_property
+    def _lines_of(self) -> dict[str, list[Expr]]:
+        return {name: [line for line in self._lines if name in line.variables] for name in self._names}
+
+    @cached_property
+    def _major_first(self) -> list[str]:
+        """Sizes, and then variables by their weight in the guards, so that a number fills from the top."""
+        weights = dict.fromkeys(self._names, 0)
+        for line in self._lines:
+            for atom, k in line.terms:
+                for name in atom.variables:
+                    weights[name] = max(weights[name], abs(k))
+        return sorted(self._names, key=lambda name: (name not in self._sizes, -weights[name]))
+
+    def _lowest(self, fixed: Mapping[str, int]) -> Values | None:
+        if self._facts.contradictory:
+            return None
+        point = dict(fixed)
+        values = Values(point)
+        try:
+            for name in self._names:
+                if name not in fixed:
+                    point[name] = self._floor(name, values)
+                low, high = self._facts.bounds(variable(name))
+                if not low <= point[name] <= high:
+                    return None
+            return values if min(map(values.of, self._lines), default=0) >= 0 else None
+        except ZeroDivisionError:
+            return None
+
+    def _floor(self, name: str, values: Values) -> int:
+        low: int = self._facts.bounds(variable(name)).low
+        if name in self._ranges:
+            low = max(low, values.of(self._ranges[name].low))
+        if self._facts.congruences:
+            low += (self._facts.congruence(variable(name)).residue - low) % self._step(name)
+        return low
+
+    def _step(self, name: str) -> int:
+        return (self._facts.congruences and self._facts.congruence(variable(name)).modulus) or 1
+
+    def _raised(self, start: Mapping[str, int], names: Iterable[str]) -> dict[str, int]:
+        point = dict(start)
+        for name in names:
+            high = self._facts.bounds(variable(name)).high
+            self._move(point, name, high if is_finite(high) else point[name] + _HUGE, self._lines_of[name])
+        return point
+
+    def _move(self, point: dict[str, int], name: str, target: int, lines: list[Expr]) -> None:
+        """Take one name as far towards `target` as it goes with no line negative."""
+        start = point[name]
+        step = self._step(name) * (1 if target > start else -1)
+
+        def margin(line: Expr, steps: int) -> int:
+            point[name] = start + steps * step
+            return Values(point).of(line)
+
+        steps = (target - start) // step
+        try:
+            for line in lines:
+                steps = steps and last_nonnegative(partial(margin, line), 0, steps)
+            point[name] = start + steps * step
+            if steps and len(lines) > 1 and min(map(Values(point).of, lines)) < 0:
+                point[name] = start
+        except ZeroDivisionError:
+            point[name] = start
