@@ -47,22 +47,22 @@ class Bounds(NamedTuple):
     high: End
 
     def meet(self, other: Bounds) -> Bounds:
-        return Bounds(max(self.low, other.low), min(self.high, other.high))
+        return bounds_of((max(self.low, other.low), min(self.high, other.high)))
 
     def within(self, other: Bounds) -> bool:
         return bool(other.low <= self.low and self.high <= other.high)
 
     def plus(self, other: Bounds) -> Bounds:
-        return Bounds(self.low + other.low, self.high + other.high)
+        return bounds_of((self.low + other.low, self.high + other.high))
 
     def scaled(self, factor: int) -> Bounds:
         low, high = self.low * factor, self.high * factor
-        return Bounds(low, high) if factor >= 0 else Bounds(high, low)
+        return bounds_of((low, high) if factor >= 0 else (high, low))
 
     def unscaled(self, factor: int) -> Bounds:
         """The integers whose multiple by `factor` lies here."""
         low, high = self if factor > 0 else self.scaled(-1)
-        return Bounds(-(-low // abs(factor)), high // abs(factor))
+        return bounds_of((-(-low // abs(factor)), high // abs(factor)))
 
     def times(self, other: Bounds) -> Bounds:
         corners = [a * b for a in self for b in other]

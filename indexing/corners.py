@@ -51,6 +51,7 @@ class Corners:
             name for _, low, high in dependent if low and high for name in low.variables | high.variables
         }
         self._sizes = [name for name in self._names if name in in_ends or name not in domain.ranges]
+        self._box = {name: domain.bounds(variable(name)) for name in self._names}
         self._adding: dict[Expr, frozenset[str]] = {}
         self._found: dict[object, list[Values]] = {}
 
@@ -122,7 +123,7 @@ class Corners:
             for name in self._names:
                 if name not in fixed:
                     point[name] = self._floor(name, values)
-                low, high = self._facts.bounds(variable(name))
+                low, high = self._box[name]
                 if not low <= point[name] <= high:
                     return None
             return values if min(map(values.of, self._lines), default=0) >= 0 else None
@@ -130,8 +131,8 @@ class Corners:
             return None
 
     def _floor(self, name: str, values: Values) -> int:
-        low: int = self._facts.bounds(variable(name)).low
-        if name in self._ranges:
+        low: int = self._box[name].low
+        if name in self._ranges and self._ranges[name].low.terms:
             low = max(low, values.of(self._ranges[name].low))
         if self._facts.congruences:
             low += (self._facts.congruence(variable(name)).residue - low) % self._step(name)
@@ -143,7 +144,7 @@ class Corners:
     def _raised(self, start: Mapping[str, int], names: Iterable[str]) -> dict[str, int]:
         point = dict(start)
         for name in names:
-            high = self._facts.bounds(variable(name)).high
+            high = self._box[name].high
             self._move(point, name, high if is_finite(high) else point[name] + _HUGE, self._lines_of[name])
         return point
 

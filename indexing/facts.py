@@ -216,8 +216,8 @@ class Facts:
                     touching.append(known)
                     break
         if touching:
-            low, high = (sign * self._highest(constant, terms, sign, touching) for sign in (-1, 1))
-            found = Bounds(low, high)
+            low = -self._highest(constant, terms, -1, touching)
+            found = bounds_of((low, self._highest(constant, terms, 1, touching)))
         if len(terms) > _REGROUPED_TERMS:
             return found
         for atom, _ in reversed(terms):
@@ -243,34 +243,51 @@ class Facts:
     def _highest(self, constant: int, terms: Terms, sign: int, sums: list[Expr]) -> End:
         """An upper bound of a signed sum: trade multiples of known sums for their limits, the best first."""
         coefficients, depth = {atom: k * sign for atom, k in terms}, terms[-1][0].depth
-        traded, unused = constant * sign, list(sums)
-        best = self._ceiling(coefficients, traded, depth)
+        # A bound is ranked by how many terms have none, and then by the sum of the others' bounds.
+        now = best = self._ceiling((0, constant * sign), {}, terms, sign, depth)
+        unused = list(sums)
         while True:
             choice = None
             for known in unused:
                 multiple = _multiple_in(coefficients, known)
-                limit = self.sums[known][multiple > 0]
-                if multiple and is_finite(limit):
-                    rest = dict(coefficients)
-                    for atom, k in known.terms:
-                        rest[atom] = rest.get(atom, 0) - k * multiple
-                    if (ceiling := self._ceiling(rest, traded + multiple * limit, depth)) < best:
-                        best, choice = ceiling, (known, rest, traded + multiple * limit)
+                if multiple and type(limit := self.sums[known][multiple > 0]) is int:
+                    traded = now[0], now[1] + multiple * limit
+                    if (ceiling := self._ceiling(traded, coefficients, known.terms, -multiple, depth)) < best:
+                        best, choice = ceiling, (known, multiple)
             if choice is None:
                 return INFINITY if best[0] else best[1]
-            known, coefficients, traded = choice
+            now, (known, multiple) = best, choice
+            for atom, k in known.terms:
+                coefficients[atom] = coefficients.get(atom, 0) - k * multiple
             unused.remove(known)
 
-    def _ceiling(self, coefficients: Mapping[Atom, int], total: int, depth: int) -> tuple[int, int]:
-        """How many terms have no upper bound, and the sum of the others' bounds."""
-        unbounded = 0
-        for atom, k in coefficients.items():
+    def _ceiling(
+        self,
+        before: tuple[int, int],
+        coefficients: Mapping[Atom, int],
+        terms: Terms,
+        multiple: int,
+        depth: int,
+    ) -> tuple[int, int]:
+        """What the ranked bound of a sum becomes when a multiple of `terms` is added to it."""
+        unbounded, total = before
+        for atom, k in terms:
             # An atom deeper than the sum being bounded may contain that sum, so it is not looked into.
-            end = k * (self.atom_bounds(atom) if atom.depth <= depth else self._in_sums[atom])[k > 0]
-            if type(end) is int:
-                total += end
-            else:
-                unbounded += 1
+            ends = (
+                (self._bounds.get(atom) or self.atom_bounds(atom))
+                if atom.depth <= depth
+                else self._in_sums[atom]
+            )
+            if old := coefficients.get(atom, 0):
+                if type(end := ends[old > 0]) is int:
+                    total -= old * end
+                else:
+                    unbounded -= 1
+            if new := old + k * multiple:
+                if type(end := ends[new > 0]) is int:
+                    total += new * end
+                else:
+                    unbounded += 1
         return unbounded, total
 
     def _termwise_congruence(self, expr: Expr) -> Congruence:

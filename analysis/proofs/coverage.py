@@ -7,14 +7,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from inbounds.analysis.proofs import isl
-from inbounds.analysis.proofs.counting import count_points
 from inbounds.analysis.proofs.digits import place_determines_owner
 from inbounds.analysis.proofs.domains import Footprint, Limits, extended, names_in, where
 from inbounds.analysis.proofs.enumeration import Sample, box_of, is_small
 from inbounds.analysis.proofs.instances import by_instances
 from inbounds.analysis.proofs.inverse import guess_inverse
+from inbounds.analysis.proofs.numbers import Numbers
 from inbounds.analysis.proofs.points import find_point, first_answer, is_nonnegative
 from inbounds.analysis.proofs.polynomials import are_linear, divide, strides
 from inbounds.analysis.proofs.radix import in_digits
@@ -28,7 +29,7 @@ from inbounds.analysis.proofs.verdict import (
     Undecided,
     all_hold,
 )
-from inbounds.indexing.domain import Domain, Guard
+from inbounds.indexing.domain import Domain, Guard, Interval
 from inbounds.indexing.errors import LimitError, MapError
 from inbounds.indexing.expr import ONE, ZERO, Division, Expr, atoms_of, replace_atoms, variable
 
@@ -46,6 +47,7 @@ def find_gap(
     cover = _Cover(footprints, shape, sizes, deadline, last)
     return first_answer(
         [
+            (Tier.STRUCTURE, cover.span),
             (Tier.INTERVALS, lambda: Holds(Tier.INTERVALS) if cover.elements.known_empty else None),
             (Tier.STRUCTURE, cover.count),
             (Tier.ENUMERATION, cover.enumerate),
@@ -63,6 +65,13 @@ def find_gap(
     )
 
 
+class _Box(NamedTuple):
+    ranges: dict[str, Interval]  # of the private variables that matter
+    domain: Domain  # those and the sizes
+    guards: list[Guard]
+    place: tuple[Expr, ...]
+
+
 class _Cover:
     def __init__(
         self,
@@ -76,9 +85,6 @@ class _Cover:
         self._deadline, self._last = deadline, last
         self._axes = [f"element'{axis}" for axis in range(len(shape))]
         self._element = tuple(map(variable, self._axes))
-        self.elements = sizes
-        for name, extent in zip(self._axes, shape, strict=True):
-            self.elements = self.elements.with_variable(name, 0, extent - 1)
         mentioned = [name for footprint in footprints for name in footprint.sizes]
         self._size_names = names_in(sizes, *shape, *map(variable, mentioned))
 
@@ -87,45 +93,64 @@ class _Cover:
         parts = [expr for each in self._footprints for expr in (*each.domain.inequalities, *each.place)]
         return [*parts, *self.elements.inequalities]
 
-    def count(self) -> Answer | None:
-        """The pigeonhole principle: as many points as elements, all inside, and no two in one place."""
-        return Holds(Tier.STRUCTURE) if any(map(self._fills_shape, self._footprints)) else None
+    @cached_property
+    def elements(self) -> Domain:
+        ranges = {name: (ZERO, extent - 1) for name, extent in zip(self._axes, self._shape, strict=True)}
+        return Domain({**self._sizes.ranges, **ranges}, self._sizes.guards)
 
-    def _fills_shape(self, footprint: Footprint) -> bool:
-        private = frozenset(footprint.private)
-        ranges = {name: footprint.domain.ranges[name] for name in footprint.private}
+    @cached_property
+    def _boxes(self) -> list[_Box]:
+        return [box for footprint in self._footprints if (box := self._box(footprint))]
+
+    def _box(self, footprint: Footprint) -> _Box | None:
+        """The footprint on ranges that depend on sizes only and are never empty, if it has such."""
+        domain, private = footprint.domain, frozenset(footprint.private)
+        ranges = {name: domain.ranges[name] for name in footprint.private}
         if any(not private.isdisjoint(end.variables) for ends in ranges.values() for end in ends):
-            return False
-        if not all(self._proves(self._sizes, high - low) for low, high in ranges.values()):
-            return False
-        guards = [
-            line
-            for name, line in zip(footprint.domain.ranges, footprint.domain.conditions, strict=False)
-            if name not in private
+            return None
+        if not all(self._is_nonnegative(high - low) for low, high in ranges.values()):
+            return None
+        shared = [
+            line for name, line in zip(domain.ranges, domain.conditions, strict=False) if name not in private
         ]
-        guards += footprint.domain.guards
+        guards = [*shared, *domain.guards]
         used = frozenset().union(
             *[each.variables for each in footprint.place], *[g.variables for g in guards]
         )
-        box = Domain(
-            {**self._sizes.ranges, **{name: ranges[name] for name in ranges if name in used}},
-            self._sizes.guards,
+        ranges = {name: ends for name, ends in ranges.items() if name in used}
+        return _Box(
+            ranges, Domain({**self._sizes.ranges, **ranges}, self._sizes.guards), guards, footprint.place
         )
-        domain = Domain(box.ranges, [*box.guards, *guards])
-        owner = tuple(variable(name) for name in ranges if name in used)
-        part = Footprint(domain, owner, footprint.place, frozenset(self._sizes.ranges))
+
+    def span(self) -> Answer | None:
+        """Each axis is made of numbers that run over all of it."""
+        for box in self._boxes:
+            lines = [slack for guard in box.guards for slack in guard.slacks]
+            needed = Numbers(box.ranges, lines, self._is_nonnegative).span(box.place, self._shape)
+            if needed is not None and all(self._proves(box.domain, line) for line in needed):
+                return Holds(Tier.STRUCTURE)
+        return None
+
+    def count(self) -> Answer | None:
+        """The pigeonhole principle: as many points as elements, all inside, and no two in one place."""
+        return Holds(Tier.STRUCTURE) if any(map(self._fills_shape, self._boxes)) else None
+
+    def _fills_shape(self, box: _Box) -> bool:
+        domain = Domain(box.domain.ranges, [*box.domain.guards, *box.guards])
+        part = Footprint(domain, tuple(map(variable, box.ranges)), box.place, frozenset(self._sizes.ranges))
         if not place_determines_owner(part, part, self._deadline):
             return False
         inside = [
             Guard(index, ZERO, extent - 1) for index, extent in zip(part.place, self._shape, strict=True)
         ]
-        cuts = [guard for guard in guards if not self._always(box, guard)]
-        cuts += [guard for guard in inside if not self._always(domain, guard)]
-        points = count_points(part, cuts, lambda expr: self._proves(self._sizes, expr))
-        return points is not None and self._proves(self._sizes, points - math.prod(self._shape, start=ONE))
+        cuts = [line for guard in box.guards for line in guard.slacks if not self._proves(box.domain, line)]
+        cuts += [line for guard in inside for line in guard.slacks if not self._proves(domain, line)]
+        points = Numbers(box.ranges, cuts, self._is_nonnegative).count()
+        return points is not None and self._is_nonnegative(points - math.prod(self._shape, start=ONE))
 
-    def _always(self, domain: Domain, guard: Guard) -> bool:
-        return all(self._proves(domain, slack) for slack in guard.slacks)
+    def _is_nonnegative(self, expr: Expr) -> bool:
+        """For all sizes."""
+        return self._proves(self._sizes, expr) if expr.terms else expr.constant >= 0
 
     def _proves(self, domain: Domain, expr: Expr) -> bool:
         return isinstance(is_nonnegative(domain, expr, self._deadline, Tier.ELIMINATION), Holds)
@@ -164,7 +189,7 @@ class _Cover:
         for axis, (index, extent) in enumerate(zip(place, shape, strict=True)):
             for stride in strides(index, lambda atom: private.isdisjoint(atom.variables)):
                 (row, column), (rows, rest) = divide(index, stride), divide(extent, stride)
-                if stride.terms and rest is ZERO and column is not ZERO and self._proves(self._sizes, stride):
+                if stride.terms and rest is ZERO and column is not ZERO and self._is_nonnegative(stride):
                     split = replace(footprint, place=(*place[:axis], row, column, *place[axis + 1 :]))
                     return self._follows_from(split, (*shape[:axis], rows, stride, *shape[axis + 1 :]))
         return None
@@ -172,7 +197,7 @@ class _Cover:
     def _follows_from(self, footprint: Footprint, shape: Sequence[Expr]) -> Answer | None:
         """Proves a restated claim by its structure. A gap in that one need not be a gap in this."""
         cover = _Cover([footprint], shape, self._sizes, self._deadline, self._last)
-        answer = cover.count() or cover.by_rows() or cover.invert(clamp=False)
+        answer = cover.span() or cover.count() or cover.by_rows() or cover.invert(clamp=False)
         return answer if isinstance(answer, Holds) else None
 
     def invert(self, clamp: bool) -> Answer | None:
@@ -206,7 +231,7 @@ class _Cover:
         gaps = [index - wanted for index, wanted in zip(footprint.place, self._element, strict=True)]
         wanted = [*gaps, *[-gap for gap in gaps], *footprint.domain.inequalities]
         values = guess_inverse(footprint, self._element, clamp)
-        conditions = dict.fromkeys(replace_atoms(wanted, values))
+        conditions = dict.fromkeys(map(self.elements.simplify, replace_atoms(wanted, values)))
         return [
             each for each in conditions if len(self._footprints) == 1 or not self._proves(self.elements, each)
         ]

@@ -15,6 +15,7 @@ from inbounds.analysis.proofs.domains import Footprint, extended, primed
 from inbounds.analysis.proofs.hypotheses import Hypotheses
 from inbounds.analysis.proofs.polynomials import divide, strides
 from inbounds.analysis.proofs.verdict import Deadline
+from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.expr import (
     ONE,
     ZERO,
@@ -169,6 +170,10 @@ class _Agreement:
         one, other = self._first.domain.bounds(expr), self._second.domain.bounds(expr)
         if step.as_int is not None:
             return bool(max(one.high - other.low, other.high - one.low) < abs(step.as_int))
+        if is_finite(least := min(one.low, other.low)):
+            room = step - 1 - (expr - least)
+            if self._first.domain.is_nonnegative(room) and self._second.domain.is_nonnegative(room):
+                return True
         change = expr - replace_atoms([expr], primed(self._second))[0]
         changes = [change] if self._first.domain is self._second.domain else [change, -change]
         size = self._hypotheses.positive(step)

@@ -9,9 +9,11 @@ from inbounds.analysis.proofs.verdict import Answer, Counterexample, Point
 from inbounds.indexing.domain import Domain, Guard, Interval
 from inbounds.indexing.errors import MapError
 from inbounds.indexing.expr import (
+    ZERO,
     Atom,
     Expr,
     ExprLike,
+    Remainder,
     Variable,
     as_expr,
     replace_atoms,
@@ -96,32 +98,41 @@ def fails_at(domain: Domain, claim: Guard, point: Point) -> bool:
 class Limits:
     """Narrower ranges for some sizes, and guards on them.
 
-    A size left with one value is replaced by it, which makes its products linear.
+    A size left with one value is replaced by it, which makes its products linear. One that is to be a
+    multiple of `k` is replaced by `k` times itself, which makes its divisions exact.
     """
 
     def __init__(self, ranges: Mapping[str, tuple[int, int]], guards: Iterable[Guard] = ()) -> None:
         self.pinned = {name: low for name, (low, high) in ranges.items() if low == high}
         wider = [Guard.of(variable(name), *ends) for name, ends in ranges.items() if name not in self.pinned]
         self._guards = [*wider, *guards]
+        self._values = {name: as_expr(value) for name, value in self.pinned.items()}
+        for guard in self._guards:
+            match guard.expr.as_atom:
+                case Remainder(Expr(as_atom=Variable(name))) as atom if atom.radix and guard[1:] == (
+                    ZERO,
+                    ZERO,
+                ):
+                    self._values.setdefault(name, variable(name) * atom.radix)
         self._narrowed: dict[Domain, Domain] = {}  # questions on one domain share what is learnt of it
 
     def domain(self, domain: Domain) -> Domain:
-        if not (self.pinned or self._guards):
+        if not (self._values or self._guards):
             return domain
         if domain not in self._narrowed:
             self._narrowed[domain] = self._narrow(domain)
         return self._narrowed[domain]
 
     def _narrow(self, domain: Domain) -> Domain:
-        if self.pinned:
-            values: dict[Atom, Expr] = {Variable(name): as_expr(k) for name, k in self.pinned.items()}
+        if self._values:
+            values: dict[Atom, Expr] = {Variable(name): value for name, value in self._values.items()}
             return extended(Domain(), Domain(domain.ranges, [*domain.guards, *self._guards]), values)
         for guard in self._guards:
             domain = domain.with_guard(*guard)
         return domain
 
     def exprs(self, exprs: Iterable[Expr]) -> tuple[Expr, ...]:
-        return substitute_all(exprs, self.pinned) if self.pinned else tuple(exprs)
+        return substitute_all(exprs, self._values) if self._values else tuple(exprs)
 
     def footprint(self, footprint: Footprint) -> Footprint:
         owner, place = self.exprs(footprint.owner), self.exprs(footprint.place)
@@ -131,8 +142,12 @@ class Limits:
         """An answer under these limits, with the replaced sizes back in its points."""
         if not isinstance(answer, Counterexample):
             return answer
-        other = None if answer.other is None else {**answer.other, **self.pinned}
-        return Counterexample({**answer.point, **self.pinned}, answer.tier, other, answer.element)
+        other = None if answer.other is None else self._restored(answer.other)
+        return Counterexample(self._restored(answer.point), answer.tier, other, answer.element)
+
+    def _restored(self, point: Point) -> Point:
+        sizes = {name: value.evaluate({name: point.get(name, 1)}) for name, value in self._values.items()}
+        return {**point, **sizes}
 
 
 NO_LIMITS = Limits({})

@@ -47,13 +47,16 @@ class Hypotheses:
 
     def __init__(self, domain: Domain, deadline: Deadline) -> None:
         self.domain = domain
-        self.known: dict[Expr, None] = {}
+        self._known: dict[Expr, None] = {}
+        self._is_started = False
         self._deadline = deadline
         self._defined: set[Atom] = set()
         self._uncapped: list[Division] = []
-        self._lines = domain.inequalities
-        self._add(self._lines)
-        self._define(self._lines)
+
+    @property
+    def known(self) -> Iterable[Expr]:
+        self._start()
+        return self._known
 
     def imply(self, goal: Expr) -> bool:
         """True only if `goal >= 0` is proved."""
@@ -61,6 +64,7 @@ class Hypotheses:
             return True
         if self.domain.corners.refuting(goal) is not None:
             return False  # a search that fails is far dearer than one that ends in a proof
+        self._start()
         self._define([goal])
         while self._uncapped:
             self._cap(self._uncapped.pop(0))
@@ -72,8 +76,15 @@ class Hypotheses:
             return -expr
         return next((signed for signed in (expr, -expr) if self.imply(signed - 1)), None)
 
+    def _start(self) -> None:
+        """Many goals are settled without the facts, so they are gathered on first use."""
+        if not self._is_started:
+            self._is_started = True
+            self._add(self.domain.inequalities)
+            self._define(self.domain.inequalities)
+
     def _add(self, facts: Iterable[Expr]) -> None:
-        self.known.update(dict.fromkeys([_lowest_terms(fact) for fact in facts if fact.as_int != 0]))
+        self._known.update(dict.fromkeys([_lowest_terms(fact) for fact in facts if fact.as_int != 0]))
 
     def _define(self, exprs: Iterable[Expr]) -> None:
         for atom in atoms_of(exprs):
@@ -118,7 +129,7 @@ class Hypotheses:
     def _cap(self, quotient: Division) -> None:
         """`x < m * n` gives `x / n < m`. Take each `m * n` from a fact that bounds something in `x`."""
         numerator, divisor = quotient.operands
-        for fact in list(self.known):
+        for fact in list(self._known):
             limit = weighted_sum([(atom.expr, k) for atom, k in fact.terms if k > 0], fact.constant + 1)
             cap, rest = divide(limit, divisor)
             related = not (fact - limit).variables.isdisjoint(numerator.variables)
@@ -137,7 +148,7 @@ class Hypotheses:
                     continue
                 seen.add(successor)
                 low, high = self.domain.bounds(successor)
-                if low >= 0 or successor in self.known:
+                if low >= 0 or successor in self._known:
                     return True
                 degrees = [len(factors_of(atom)) for atom, _ in successor.terms]
                 if high >= 0 and max(degrees) <= _MAX_DEGREE:
@@ -167,7 +178,7 @@ class Hypotheses:
     def _cancelled(self, goal: Expr, atom: Atom, k: int) -> Iterator[Expr]:
         """Goals without the term `k * atom`. For `scale >= 1`, `goal >= 0` is `scale * (goal + 1) > 0`."""
         factors = factors_of(atom)
-        for fact in self.known:
+        for fact in self._known:
             if fact.variables.isdisjoint(atom.variables):
                 continue
             for term, c in monomials(fact):

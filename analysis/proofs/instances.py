@@ -80,7 +80,7 @@ def _likely_values(domain: Domain, names: Sequence[str], exprs: Sequence[Expr]) 
     random = Random(0)
     choices = itertools.chain(
         ([value] * len(names) for value in pool[:2]),
-        ([1 + (axis == odd) for axis in range(len(names))] for odd in range(len(names))),
+        ([low + (axis == odd) for axis in range(len(names))] for low in (1, 2) for odd in range(len(names))),
         ([value] * len(names) for value in pool[2:]),
         ([random.choice(pool[: 4 + trial]) for _ in names] for trial in range(_TRIALS)),
     )

@@ -24,6 +24,7 @@ def find_collision(first: Footprint, second: Footprint, deadline: Deadline, last
             (Tier.INTERVALS, pair.are_apart),
             (Tier.STRUCTURE, pair.undo_digits),
             (Tier.ENUMERATION, lambda: pair.sample() if is_small(pair.box) else None),
+            (Tier.ELIMINATION, lambda: pair.instantiate(briefly=True)),
             (Tier.ELIMINATION, lambda: pair.solve(Tier.ELIMINATION)),
             (Tier.PROBING, pair.sample),
             (Tier.PROBING, pair.instantiate),
@@ -57,7 +58,8 @@ class _Pair:
 
     @cached_property
     def _is_linear(self) -> bool:
-        return are_linear([*self._joint.inequalities, *self._gaps])
+        both = self._first, self._second
+        return are_linear([expr for each in both for expr in (*each.domain.inequalities, *each.place)])
 
     @cached_property
     def _meeting(self) -> Domain:
@@ -93,7 +95,7 @@ class _Pair:
             return Holds(tier) if sample.is_whole else None
         return Counterexample(sample.point(rows[0]), tier, sample.point(rows[1]))
 
-    def instantiate(self) -> Answer | None:
+    def instantiate(self, briefly: bool = False) -> Answer | None:
         def ask(limits: Limits, last: Tier) -> Answer:
             return find_collision(
                 limits.footprint(self._first), limits.footprint(self._second), self._deadline, last
@@ -103,7 +105,7 @@ class _Pair:
         return (
             None
             if self._is_linear or not sizes
-            else by_instances(ask, self._joint, self._gaps, self._last, sizes)
+            else by_instances(ask, self._joint, self._gaps, self._last, sizes, briefly=briefly)
         )
 
     def solve(self, last: Tier) -> Answer:

@@ -28,11 +28,11 @@ def cut_as_guarded(expr: Expr, domain: Domain) -> Expr:
     """An equal expression, whose digits are cut wherever a digit in a guard starts or ends."""
     cuts: defaultdict[Expr, set[int]] = defaultdict(set)
     for atom in (atom for guard in domain.guards for atom, _ in guard.expr.terms):
-        if digit := _digit(atom):
+        if digit := as_digit(atom):
             cuts[digit.number].update(filter(None, (digit.start, digit.stop)))
     parts = []
     for atom, factor in expr.terms:
-        digit = _digit(atom)
+        digit = as_digit(atom)
         if digit is None:
             parts.append((atom.expr, factor))
             continue
@@ -46,7 +46,7 @@ def cut_as_guarded(expr: Expr, domain: Domain) -> Expr:
     return weighted_sum(parts, expr.constant)
 
 
-class _Digit(NamedTuple):
+class Digit(NamedTuple):
     """`number mod stop / start`, where `start` divides `stop`. The top digit has no stop."""
 
     number: Expr
@@ -54,15 +54,15 @@ class _Digit(NamedTuple):
     stop: int | None
 
 
-def _digit(atom: Atom) -> _Digit | None:
+def as_digit(atom: Atom) -> Digit | None:
     if not isinstance(atom, Division) or not (divisor := atom.divisor.as_int):
         return None
     if isinstance(atom, Quotient):
-        return _Digit(atom.numerator, divisor, None)
+        return Digit(atom.numerator, divisor, None)
     inner = atom.numerator.as_atom
     if isinstance(inner, Quotient) and (start := inner.divisor.as_int):
-        return _Digit(inner.numerator, start, start * divisor)
-    return _Digit(atom.numerator, 1, divisor)
+        return Digit(inner.numerator, start, start * divisor)
+    return Digit(atom.numerator, 1, divisor)
 
 
 def in_digits(footprint: Footprint) -> Footprint | None:
