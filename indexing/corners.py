@@ -6,7 +6,7 @@ Trying them costs far less than a proof that does not succeed. That they pass sa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -53,13 +53,15 @@ class Corners:
         self._sizes = [name for name in self._names if name in in_ends or name not in domain.ranges]
         self._box = {name: domain.bounds(variable(name)) for name in self._names}
         self._adding: dict[Expr, frozenset[str]] = {}
-        self._found: dict[object, list[Values]] = {}
+        self._low: dict[object, Values | None] = {}
+        self._high: dict[object, Values] = {}
+        self._far: dict[object, dict[str, int]] = {}
 
     def refuting(self, goal: Expr) -> Mapping[str, int] | None:
         """A point at which `goal` is negative. A name that only the goal mentions is a size."""
         strangers = goal.variables.difference(self._names)
         for value in (1, _HUGE) if strangers else (1,):
-            for sizes in self._size_choices:
+            for sizes in self._size_choices():
                 for corner in self.at(dict.fromkeys(strangers, value) | sizes, goal):
                     try:
                         if corner.of(goal) < 0:
@@ -68,18 +70,25 @@ class Corners:
                         continue
         return None
 
-    def at(self, sizes: Mapping[str, int], goal: Expr) -> list[Values]:
-        """The lowest point at these sizes, if it is in the domain, and one that is high but for the variables
-        that only add to `goal`."""
+    def at(self, sizes: Mapping[str, int], goal: Expr) -> Iterator[Values]:
+        """The lowest point at these sizes, if it is in the domain, and then a high one.
+
+        A variable that only adds to `goal` stays low.
+        """
+        key = frozenset(sizes.items())
+        if key not in self._low:
+            self._low[key] = self._lowest(sizes)
+        if (lowest := self._low[key]) is None:
+            return
+        yield lowest
         if goal not in self._adding:
             taking = [atom.variables for atom, k in goal.terms if k < 0]
             self._adding[goal] = goal.variables.difference(self._sizes, *taking)
-        key = frozenset(sizes.items()), self._adding[goal]
-        if key not in self._found:
-            lowest = self._lowest(sizes)
-            free = [name for name in self._major_first if name not in sizes and name not in key[1]]
-            self._found[key] = [] if lowest is None else [lowest, Values(self._raised(lowest.point, free))]
-        return self._found[key]
+        kept = self._adding[goal]
+        if (key, kept) not in self._high:
+            free = [name for name in self._major_first if name not in sizes and name not in kept]
+            self._high[key, kept] = Values(self._raised(lowest.point, free))
+        yield self._high[key, kept]
 
     def lowered(self, point: Mapping[str, int], kept: Iterable[str], goal: Expr) -> dict[str, int]:
         """A point at which `goal` is still negative, with each name but `kept` as low as it goes alone."""
@@ -88,17 +97,23 @@ class Corners:
             self._move(point, name, self._floor(name, Values(point)), [failure, *self._lines_of[name]])
         return point
 
-    @cached_property
-    def _size_choices(self) -> list[dict[str, int]]:
-        lowest = self._lowest({})
-        if lowest is None:
-            return []
+    def _size_choices(self) -> Iterator[dict[str, int]]:
+        """The least sizes, those just above, and the greatest: each size alone, and then all together."""
+        if (lowest := self._least) is None:
+            return
         floors = {name: lowest.point[name] for name in self._sizes}
-        groups = [*[[name] for name in self._sizes[:_MOST_VARIED]], self._sizes]
-        near = [{name: floors[name] + self._step(name) for name in group} for group in groups]
-        far = [self._raised(lowest.point, group) for group in groups]
-        choices = [floors, *[floors | each for each in near], *[{n: at[n] for n in floors} for at in far]]
-        return list({tuple(choice.values()): choice for choice in choices}.values())
+        yield floors
+        groups = [(name,) for name in self._sizes[:_MOST_VARIED]] + [(*floors,)] * (len(floors) > 1)
+        for group in groups:
+            yield floors | {name: floors[name] + self._step(name) for name in group}
+        for group in groups:
+            if group not in self._far:
+                self._far[group] = self._raised(lowest.point, group)
+            yield {name: self._far[group][name] for name in floors}
+
+    @cached_property
+    def _least(self) -> Values | None:
+        return self._lowest({})
 
     @cached_property
     def _lines_of(self) -> dict[str, list[Expr]]:

@@ -36,6 +36,8 @@ class _Notation:
 
 
 def text(expr: Expr) -> str:
+    if isinstance(atom := expr.as_atom, Variable):
+        return atom.name
     return _written(expr, _TEXT)
 
 

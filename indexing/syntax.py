@@ -33,6 +33,7 @@ DIVISIONS = frozenset({"/", "mod", "ceildiv"})
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "mod": 2, "ceildiv": 2, "neg": 3}
 _TOKEN = re.compile(r"\w+|->|[^\s\ufeff]")
 _HINTS = {"%": "write a remainder as 'mod'", ".": "numbers are integers", "=": "write 'x in [low, high]'"}
+_VALUE = operator.attrgetter("value")
 _Item = TypeVar("_Item")
 
 
@@ -114,7 +115,8 @@ def parse_conditions(text: Source | Span, values: Mapping[str, Expr] | None = No
     return _Parser(text, values).conditions()
 
 
-class _Token(NamedTuple):
+@dataclass(slots=True)
+class _Token:
     text: str  # empty at the end
     start: int
     end: int
@@ -191,16 +193,16 @@ class _Parser:
                 self._close(values, pending)
             else:
                 self._reduce(values, pending, _PRECEDENCE[sign])
-                pending.append(self._advance()._replace(text=sign))
+                pending.append(self._advance(sign))
 
     def _operand(self, pending: list[_Token]) -> Node:
         """The next number or name. What opens before it goes on the stack."""
         while True:
             token = self.token
-            if len(pending) > 3 * MAX_NESTING or self._depth(pending) > MAX_NESTING:
+            if len(pending) > MAX_NESTING and self._is_too_deep(pending):
                 raise LimitError(f"an expression nests more than {MAX_NESTING} deep", self._span(pending[-1]))
             if token.text in ("-", "("):
-                pending.append(self._advance()._replace(text="neg" if token.text == "-" else "("))
+                pending.append(self._advance("neg" if token.text == "-" else "("))
             elif token.text.isascii() and token.text.isdecimal():
                 # The slice keeps a huge number from int()'s own limit, and still leaves it past ours.
                 value = as_expr(int(self._advance().text.lstrip("0")[:MAX_NUMBER_BITS] or "0"))
@@ -219,10 +221,9 @@ class _Parser:
                 pending.append(token)
 
     @staticmethod
-    def _depth(pending: list[_Token]) -> int:
-        if len(pending) <= MAX_NESTING:
-            return 0
-        return sum(token.text in ("(", "neg", "min", "max") for token in pending)
+    def _is_too_deep(pending: list[_Token]) -> bool:
+        opened = sum(token.text in ("(", "neg", "min", "max") for token in pending)
+        return opened > MAX_NESTING or len(pending) > 3 * MAX_NESTING
 
     def _reduce(self, values: list[Node], pending: list[_Token], precedence: int) -> None:
         while pending and _PRECEDENCE.get(pending[-1].text, 0) >= precedence:
@@ -245,7 +246,7 @@ class _Parser:
     def _node(self, sign: str, operands: tuple[Node, ...], start: int, end: int) -> Node:
         span = Span(self._source, start, end)
         try:
-            value = OPERATIONS[sign](*[operand.value for operand in operands])
+            value = OPERATIONS[sign](*map(_VALUE, operands))
         except InboundsError as error:
             raise type(error)(error.message, span) from None
         return self._checked(Node(sign, operands, span, value))
@@ -255,13 +256,19 @@ class _Parser:
         value = node.value
         if len(value.terms) > MAX_TERMS:
             raise LimitError(f"a sum has more than {MAX_TERMS} different terms", node.span)
-        if max([abs(k) for _, k in value.terms] + [abs(value.constant)]).bit_length() > MAX_NUMBER_BITS:
+        bits = abs(value.constant)
+        for _, k in value.terms:
+            bits |= abs(k)
+        if bits.bit_length() > MAX_NUMBER_BITS:
             raise LimitError(f"a number has more than {MAX_NUMBER_BITS} bits", node.span)
         return node
 
-    def _advance(self) -> _Token:
+    def _advance(self, meaning: str = "") -> _Token:
         token, match = self.token, next(self._rest, None)
-        self.token = _Token(match[0], *match.span()) if match else _Token("", token.end, token.end)
+        self.token = (
+            _Token(match[0], match.start(), match.end()) if match else _Token("", token.end, token.end)
+        )
+        token.text = meaning or token.text
         return token
 
     def _span(self, token: _Token) -> Span:

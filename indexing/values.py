@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping
+from operator import index
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from inbounds.indexing.expr import Expr
 
 
-class Values(dict[Any, int]):
-    """The value of each atom at `point`, worked out on first use. A missing name is a `KeyError`."""
+class Values:
+    """Evaluates at `point`, and works out each operation once. A missing name is a `KeyError`."""
 
-    __slots__ = ("point",)
+    __slots__ = ("_known", "point")
 
     def __init__(self, point: Mapping[str, int]) -> None:
         self.point = point
+        self._known: dict[object, int] = {}
 
     def of(self, expr: Expr) -> int:
         total = expr.constant
+        atom: Any
         for atom, k in expr.terms:
-            total += self[atom] * k
+            if not atom.operands:
+                value = index(self.point[atom.name])
+            elif atom in self._known:
+                value = self._known[atom]
+            elif atom.radix:
+                value = self._known[atom] = atom.compute(self.of(atom.numerator), atom.radix)
+            else:
+                value = self._known[atom] = atom.compute(*map(self.of, atom.operands))
+            total += value * k
         return total
-
-    def __missing__(self, atom: Any) -> int:
-        value: int
-        if atom.operands:
-            value = atom.compute(*map(self.of, atom.operands))
-        else:
-            value = operator.index(self.point[atom.name])
-        self[atom] = value
-        return value

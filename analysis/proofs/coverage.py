@@ -49,11 +49,12 @@ def find_gap(
         [
             (Tier.STRUCTURE, cover.span),
             (Tier.INTERVALS, lambda: Holds(Tier.INTERVALS) if cover.elements.known_empty else None),
+            (Tier.INTERVALS, cover.fall_short),
+            (Tier.ELIMINATION, lambda: cover.instantiate(briefly=True)),
             (Tier.STRUCTURE, cover.count),
             (Tier.ENUMERATION, cover.enumerate),
             (Tier.STRUCTURE, cover.by_rows),
             (Tier.STRUCTURE, cover.by_digits),
-            (Tier.PROBING, lambda: cover.instantiate(briefly=True)),
             (Tier.STRUCTURE, lambda: cover.invert(clamp=False)),
             (Tier.ELIMINATION, cover.probe),
             (Tier.STRUCTURE, lambda: cover.invert(clamp=True)),
@@ -235,6 +236,19 @@ class _Cover:
         return [
             each for each in conditions if len(self._footprints) == 1 or not self._proves(self.elements, each)
         ]
+
+    def fall_short(self) -> Answer | None:
+        """An element at an edge that intervals put beyond the reach of every footprint."""
+        if self._size_names:
+            return None
+        reaches = [list(map(each.domain.bounds, each.place)) for each in self._footprints]
+        for element in self._edges():
+            if not any(
+                all(low <= at <= high for at, (low, high) in zip(element, reach, strict=True))
+                for reach in reaches
+            ):
+                return self._confirmed(dict(zip(self._axes, element, strict=True)), Tier.INTERVALS)
+        return None
 
     def probe(self) -> Answer | None:
         if self._size_names:
