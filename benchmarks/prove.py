@@ -155,8 +155,9 @@ def group_of(scale: str, claim: Claim) -> str:
 def main() -> None:
     tools: dict[str, Callable[[Claim], Verdict]] = {"inbounds": ours, "z3": Z3().decide, "isl": Isl().decide}
     warm = [
-        Claim(kind, "(i, j) -> (i * 7 + j / 2), domain: i in [0, 5], j in [0, 15]", "40")
-        for kind in ("bounds", "races", "coverage")
+        Claim(kind, f"(i, j) -> (i * 7 + j / 2), domain: i in [0, {last}], j in [0, 15]", shape)
+        for kind in ("bounds", "races", "coverage", "overflow")
+        for last, shape in (("5", "40"), ("n", "7 * n"))
     ]
     groups: dict[str, list[list[tuple[float, Verdict]]]] = {}
     for decide in tools.values():

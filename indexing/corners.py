@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from inbounds.indexing.domain import Domain
 
 _HUGE = 1 << 80  # stands for no bound. It overflows 64 bits even when it is divided into blocks.
+_MOST_WORK = 1 << 13  # names times terms. A larger domain has no corners, as no timeout is checked here.
 _MOST_VARIED = 4  # sizes that are raised one at a time
 
 
@@ -52,6 +53,7 @@ class Corners:
         }
         self._sizes = [name for name in self._names if name in in_ends or name not in domain.ranges]
         self._box = {name: domain.bounds(variable(name)) for name in self._names}
+        self._is_too_large = len(self._names) * sum(len(line.terms) for line in self._lines) > _MOST_WORK
         self._adding: dict[Expr, frozenset[str]] = {}
         self._low: dict[object, Values | None] = {}
         self._high: dict[object, Values] = {}
@@ -130,7 +132,7 @@ class Corners:
         return sorted(self._names, key=lambda name: (name not in self._sizes, -weights[name]))
 
     def _lowest(self, fixed: Mapping[str, int]) -> Values | None:
-        if self._facts.contradictory:
+        if self._facts.contradictory or self._is_too_large:
             return None
         point = dict(fixed)
         values = Values(point)

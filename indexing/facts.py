@@ -150,6 +150,9 @@ class Facts:
                 if is_finite(last) and not low <= last % size <= high:
                     last -= (last - high) % size
                 return [(numerator, Bounds(first, last))]
+            case Product(factors) if min(least := [self.atom_bounds(each).low for each in factors]) >= 1:
+                shares = [high * own // math.prod(least) for own in least]
+                return [(each.expr, Bounds(1, share)) for each, share in zip(factors, shares, strict=True)]
             case Minimum(left, right):
                 pairs = ((left, self.bounds(right)), (right, self.bounds(left)))
                 return [(each, Bounds(low, high if other.low > high else INFINITY)) for each, other in pairs]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from inbounds.analysis.proofs.domains import Footprint
@@ -89,11 +90,10 @@ def guard_operations(
     box: Domain, guards: Mapping[tuple[Node, ...], Guard], index_type: str
 ) -> Iterator[Obligation]:
     """A guard is computed on the whole box, unless it divides by what only an earlier one keeps from zero."""
-    passed = box
-    for roots, guard in guards.items():
+    for position, roots in enumerate(guards):
         divisors = [
             node.operands[1].value for root in roots for node in root.walk() if node.operator in DIVISIONS
         ]
         is_total = all(box.is_nonnegative(each - 1) or box.is_nonnegative(-each - 1) for each in divisors)
-        yield from operations(roots, box if is_total else passed, index_type)
-        passed = passed.with_guard(*guard)
+        earlier = [*box.guards, *islice(guards.values(), position)]
+        yield from operations(roots, box if is_total else Domain(box.ranges, earlier), index_type)

@@ -46,8 +46,8 @@ def safe_sizes(
 
     def is_safe(guards: Iterable[Guard]) -> bool:
         limits = Limits({}, guards)
-        is_possible = isinstance(emptiness(sizes.domain, deadline, limits), Counterexample)
-        return is_possible and isinstance(ask(deadline, limits), Holds)
+        is_enough = isinstance(ask(deadline, limits), Holds)
+        return is_enough and isinstance(emptiness(sizes.domain, deadline, limits), Counterexample)
 
     if not sizes.names:
         return

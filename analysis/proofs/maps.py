@@ -92,7 +92,7 @@ def _arithmetic(syntax: MapSyntax, m: IndexingMap, index_type: str) -> list[Obli
     guards: dict[tuple[Node, ...], Guard] = {
         line[:3]: Guard(line.expr.value, line.low.value, line.high.value) for line in syntax.guards
     }
-    box = Domain(m.domain.ranges, m.domain.guards[: len(m.domain.guards) - len(syntax.guards)])
+    box = Domain(m.domain.ranges, m.domain.guards[: -len(syntax.guards)]) if syntax.guards else m.domain
     declared = (*syntax.dimensions, *syntax.range_variables, *syntax.runtime_variables)
     return [
         *[Obligation.fits(node.span, node.value, box, index_type) for node in declared],

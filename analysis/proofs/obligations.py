@@ -81,4 +81,7 @@ class Goals:
 def _follows(weaker: tuple[Domain, Expr], stronger: tuple[Domain, Expr]) -> bool:
     (part, goal), (whole, known) = weaker, stronger
     is_inside = part is whole or (part.ranges == whole.ranges and set(whole.guards) <= set(part.guards))
-    return is_inside and part.bounds(goal - known).low >= 0
+    if not is_inside:
+        return False
+    excess, ends = goal - known, part.facts.atom_bounds
+    return bool(sum([k * ends(atom)[k < 0] for atom, k in excess.terms]) >= -excess.constant)
