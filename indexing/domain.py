@@ -42,7 +42,8 @@ class Guard(NamedTuple):
 
     @property
     def variables(self) -> frozenset[str]:
-        return frozenset().union(*[each.variables for each in self.exprs])
+        expr, low, high = self
+        return expr.variables | (low or expr).variables | (high or expr).variables
 
     @property
     def slacks(self) -> tuple[Expr, ...]:

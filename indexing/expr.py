@@ -60,7 +60,7 @@ class Expr:
     def evaluate(self, point: Mapping[str, int]) -> int:
         """The exact value at one point."""
         try:
-            return Values(point).of(self)
+            return Values(point).of(self) if self.terms else self.constant
         except KeyError as missing:
             raise ArgumentError(f"no value is given for {missing.args[0]}") from None
         except ZeroDivisionError:

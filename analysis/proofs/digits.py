@@ -21,11 +21,11 @@ from inbounds.indexing.expr import (
     ZERO,
     Atom,
     Expr,
+    Product,
     Quotient,
     Remainder,
     as_expr,
     atoms_of,
-    factors_of,
     from_terms,
     replace_atoms,
 )
@@ -52,6 +52,7 @@ class _Agreement:
         self._equal_atoms: set[Atom] = set()
         self._moduli: dict[Expr, list[Expr]] = {}
         self._used: set[tuple[Expr, Expr]] = set()
+        self._reductions: dict[tuple[Expr, Expr], tuple[Expr, Expr]] = {}
         self._changed = False
 
     def extends(self, given: list[Expr], wanted: Iterable[Expr]) -> bool:
@@ -71,23 +72,26 @@ class _Agreement:
         return all(self._agrees(expr, ZERO) for expr in wanted)
 
     def _learn(self, expr: Expr, modulus: Expr) -> None:
-        moduli = self._moduli.setdefault(expr, [])
-        if any(_divides(modulus, known) for known in moduli):
+        if self._is_learnt(expr, modulus):
             return
+        moduli = self._moduli.setdefault(expr, [])
         if modulus.as_int:  # the Chinese remainder theorem
             modulus = as_expr(math.lcm(modulus.as_int, *[known.as_int or 1 for known in moduli]))
         moduli[:] = [*[known for known in moduli if not _divides(known, modulus)], modulus]
         if modulus is ZERO and expr.as_atom:
             self._equal_atoms.add(expr.as_atom)
+            self._reductions.clear()
         self._changed = True
 
     def _is_equal(self, atom: Atom) -> bool:
         return atom in self._equal_atoms or self._private.isdisjoint(atom.variables)
 
+    def _is_settled(self, atom: Atom) -> bool:
+        return self._is_equal(atom) or (isinstance(atom, Product) and all(map(self._is_equal, atom.factors)))
+
     def _agrees(self, expr: Expr, modulus: Expr) -> bool:
-        for each, step in ((expr, modulus), self._reduced(expr, modulus)):
-            if each is ZERO or any(_divides(step, known) for known in self._moduli.get(each, ())):
-                return True
+        if self._is_learnt(expr, modulus) or self._is_learnt(*self._reduced(expr, modulus)):
+            return True
         atom = expr.as_atom
         return (
             isinstance(atom, Remainder)
@@ -95,16 +99,24 @@ class _Agreement:
             and self._agrees(atom.numerator, modulus)
         )
 
+    def _is_learnt(self, expr: Expr, modulus: Expr) -> bool:
+        moduli = self._moduli.get(expr, ())
+        return expr is ZERO or ZERO in moduli or any(_divides(modulus, known) for known in moduli)
+
     def _keeps(self, remainder: Remainder, modulus: Expr) -> bool:
         """Whether a remainder is its numerator, modulo `modulus`."""
         return modulus is not ZERO and _divides(modulus, remainder.divisor)
 
     def _reduced(self, expr: Expr, modulus: Expr) -> tuple[Expr, Expr]:
         """An equivalent congruence, without what is equal anyway and without common factors."""
+        if (expr, modulus) not in self._reductions:
+            self._reductions[expr, modulus] = self._reduce(expr, modulus)
+        return self._reductions[expr, modulus]
+
+    def _reduce(self, expr: Expr, modulus: Expr) -> tuple[Expr, Expr]:
         if modulus is not ZERO:
             expr = divide(expr, modulus)[1]
-        terms = [(atom, k) for atom, k in expr.terms if not self._is_equal(atom)]
-        terms = [(atom, k) for atom, k in terms if not all(map(self._is_equal, factors_of(atom)))]
+        terms = [term for term in expr.terms if not self._is_settled(term[0])]
         if not terms:
             return ZERO, modulus
         common = 1 if modulus.terms else math.gcd(*[k for _, k in terms])
@@ -174,10 +186,23 @@ class _Agreement:
             room = step - 1 - (expr - least)
             if self._first.domain.is_nonnegative(room) and self._second.domain.is_nonnegative(room):
                 return True
+            if self._spreads(expr, step, room):
+                return False
         change = expr - replace_atoms([expr], primed(self._second))[0]
         changes = [change] if self._first.domain is self._second.domain else [change, -change]
         size = self._hypotheses.positive(step)
         return size is not None and all(self._hypotheses.imply(size - 1 - each) for each in changes)
+
+    def _spreads(self, expr: Expr, step: Expr, room: Expr) -> bool:
+        """Whether two corners are `step` apart, which spares joining the domains for a proof that fails."""
+        far = self._first.domain.corners.refuting(room)
+        if far is None or not step.variables | expr.variables <= far.keys():
+            return False
+        sizes = {name: value for name, value in far.items() if name not in self._private}
+        near = next(self._second.domain.corners.at(sizes, room), None)
+        return near is not None and expr.evaluate(far) - expr.evaluate({**far, **near.point}) >= abs(
+            step.evaluate(far)
+        )
 
     @cached_property
     def _hypotheses(self) -> Hypotheses:

@@ -88,6 +88,10 @@ def holds_at(domain: Domain, point: Point) -> bool:
         return False
 
 
+def values_at(exprs: Iterable[Expr], point: Point) -> tuple[int, ...]:
+    return tuple([expr.evaluate(point) for expr in exprs])
+
+
 def fails_at(domain: Domain, claim: Guard, point: Point) -> bool:
     """Whether `point` is a counterexample. It may be a point of some other domain."""
     return (

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from inbounds.analysis.proofs.digits import place_determines_owner
-from inbounds.analysis.proofs.domains import Footprint, Limits, extended, primed, where
+from inbounds.analysis.proofs.domains import Footprint, Limits, extended, holds_at, primed, values_at, where
 from inbounds.analysis.proofs.enumeration import Sample, box_of, is_small
 from inbounds.analysis.proofs.hypotheses import Hypotheses
 from inbounds.analysis.proofs.instances import by_instances
 from inbounds.analysis.proofs.points import find_point, first_answer
 from inbounds.analysis.proofs.polynomials import are_linear, divide, strides
-from inbounds.analysis.proofs.verdict import Answer, Counterexample, Deadline, Holds, Tier, all_hold
+from inbounds.analysis.proofs.verdict import Answer, Counterexample, Deadline, Holds, Point, Tier, all_hold
 from inbounds.indexing.domain import Domain
-from inbounds.indexing.expr import ZERO, Expr, Variable, replace_atoms, variable
+from inbounds.indexing.expr import ONE, ZERO, Expr, Variable, replace_atoms, variable
 
 
 def find_collision(first: Footprint, second: Footprint, deadline: Deadline, last: Tier = Tier.ISL) -> Answer:
@@ -23,6 +23,7 @@ def find_collision(first: Footprint, second: Footprint, deadline: Deadline, last
         [
             (Tier.INTERVALS, pair.are_apart),
             (Tier.STRUCTURE, pair.undo_digits),
+            (Tier.STRUCTURE, pair.step_aside),
             (Tier.ENUMERATION, lambda: pair.sample() if is_small(pair.box) else None),
             (Tier.ELIMINATION, lambda: pair.instantiate(briefly=True)),
             (Tier.ELIMINATION, lambda: pair.solve(Tier.ELIMINATION)),
@@ -82,6 +83,22 @@ class _Pair:
             if place_determines_owner(self._first, self._second, self._deadline)
             else None
         )
+
+    def step_aside(self) -> Answer | None:
+        """Most collisions are of neighbours: the lowest point, and those with one variable 1 higher."""
+        first = self._first
+        lowest = first.domain.corners.refuting(-ONE) if first == self._second else None
+        if lowest is None:
+            return None
+        start = dict.fromkeys(first.sizes, 1) | {**lowest}
+        seen: dict[tuple[int, ...], Point] = {}
+        for point in (start, *[start | {name: start[name] + 1} for name in first.private]):
+            self._deadline.check()
+            if holds_at(first.domain, point):
+                other = seen.setdefault(values_at(first.place, point), point)
+                if values_at(first.owner, other) != values_at(first.owner, point):
+                    return Counterexample(other, Tier.PROBING, point)
+        return None
 
     def sample(self) -> Answer | None:
         if self.box is None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from inbounds.analysis.proofs.coverage import find_gap
-from inbounds.analysis.proofs.domains import NO_LIMITS, Footprint, Limits, holds_at, names_in
+from inbounds.analysis.proofs.domains import NO_LIMITS, Footprint, Limits, holds_at, names_in, values_at
 from inbounds.analysis.proofs.points import is_nonnegative
 from inbounds.analysis.proofs.races import find_collision
 from inbounds.analysis.proofs.verdict import (
@@ -17,13 +17,12 @@ from inbounds.analysis.proofs.verdict import (
     Counterexample,
     Deadline,
     OutOfTime,
-    Point,
     Undecided,
     all_hold,
 )
 from inbounds.indexing.domain import Domain, Guard
 from inbounds.indexing.errors import LimitError, MapError
-from inbounds.indexing.expr import Expr, ExprLike, as_expr
+from inbounds.indexing.expr import ExprLike, as_expr
 
 
 def always_within(
@@ -62,8 +61,8 @@ def never_collide(
             holds_at(first.domain, point)
             and holds_at(second.domain, other)
             and all(point[name] == other[name] for name in sizes)
-            and _values(first.place, point) == _values(second.place, other)
-            and _values(first.owner, point) != _values(second.owner, other)
+            and values_at(first.place, point) == values_at(second.place, other)
+            and values_at(first.owner, point) != values_at(second.owner, other)
         )
 
     sizes = [*first.sizes, *second.sizes]
@@ -94,7 +93,7 @@ def covers(
 
     def replays(found: Counterexample) -> bool:
         """That nothing writes the element is no one point's property: `coverage` proves it."""
-        inside = zip(found.element or (), _values(extents, found.point), strict=True)
+        inside = zip(found.element or (), values_at(extents, found.point), strict=True)
         return holds_at(given, found.point) and all(0 <= index < extent for index, extent in inside)
 
     sizes = [*names_in(given, *extents), *[name for footprint in footprints for name in footprint.sizes]]
@@ -116,7 +115,3 @@ def _answer(
         return Undecided(str(stop))
     except (LimitError, MapError) as error:
         return Undecided(error.message)
-
-
-def _values(exprs: Sequence[Expr], point: Point) -> list[int]:
-    return [expr.evaluate(point) for expr in exprs]
