@@ -65,7 +65,10 @@ class Facts:
     def bounds(self, expr: Expr) -> Bounds:
         found = self._bounds.get(expr)
         if found is None:
-            found = self._bounds[expr] = self.sum_bounds(expr.constant, expr.terms)
+            terms = expr.terms
+            is_atom = terms and terms[0][0].expr is expr
+            found = self.atom_bounds(terms[0][0]) if is_atom else self.sum_bounds(expr.constant, terms)
+            self._bounds[expr] = found
         return found
 
     def sum_bounds(self, constant: int, terms: Terms) -> Bounds:
@@ -90,7 +93,7 @@ class Facts:
             else:
                 found = self._operation_bounds(atom)
                 found = found.meet(learned) if learned else found
-            self._bounds[atom] = self._bounds[atom.expr] = found
+            self._bounds[atom] = found
         return found
 
     def congruence(self, expr: Expr) -> Congruence:

@@ -97,7 +97,7 @@ class Simplifier:
             parts = []
             for atom, k in expr.terms:
                 parts.append((known.get(atom) or self._atom(atom, known), k))
-            is_atom = len(parts) == 1 and expr.terms[0][0].expr is expr
+            is_atom = len(parts) == 1 and atom.expr is expr
             found = self.sum(parts[0][0] if is_atom else weighted_sum(parts, expr.constant))
             known[expr] = found = self._settled(found) if self.facts.sums else found
         return found

@@ -120,6 +120,8 @@ def small_residues(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     spread, residues = 0, []
     for atom, k in x.terms:
         low, high = s.facts.atom_bounds(atom)
+        if high - low >= n:
+            return None
         residue = k % n if 2 * (k % n) <= n else k % n - n
         if len(x.terms) == 1 and high - low == 1:  # any function of two values is linear
             residue = (x.constant + k * high) % n - (x.constant + k * low) % n
@@ -201,8 +203,11 @@ def common_factors(x: Expr, n: int) -> list[int]:
 
 def digit_weights(x: Expr, n: int) -> list[int]:
     """The `common_factors` that exceed every coefficient they do not divide. The others need a guard."""
-    found, g = [], 0
-    for k in sorted(map(abs, map(_COEFFICIENT, x.terms)), reverse=True):
+    found, g, weights = [], 0, []
+    for _, k in x.terms:
+        weights.append(abs(k))
+    weights.sort(reverse=True)
+    for k in weights:
         if k < g:
             found.append(g)
         if (g := gcd(g or n, k)) == 1:

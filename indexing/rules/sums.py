@@ -18,8 +18,9 @@ SumRule = Callable[["Simplifier", Expr, Mapping[Atom, int], Atom, int], Expr | N
 def join_digits(s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int) -> Expr | None:
     """`(x / n) * n + x mod n = x`, and `((x / n) mod m) * n + x mod n = x mod (m*n)`."""
     k, x, neighbours = terms[atom], atom.operands[0], []
+    weight = abs(k) * n
     for other, c in total.terms:
-        if other.radix and abs(c) == abs(k) * n and _may_carry(other, x):
+        if abs(c) == weight and _may_carry(other, x):
             neighbours.append(other)
     if not neighbours:
         return None
