@@ -82,7 +82,10 @@ def test_a_gap_in_a_row_is_no_gap_if_the_row_before_fills_it():
 
 def test_fixes_of_flattened_tiles():
     (bounds,) = inbounds.prove(TILES, "m * n", check="bounds").claims
-    assert "add the guard `x * 32 + t mod 32 in [0, n - 1]`" in [fix.description for fix in bounds.fixes]
+    assert [fix.description for fix in bounds.fixes] == [
+        "require that n is a multiple of 32",
+        "add the guard `x * 32 + t mod 32 in [0, n - 1]`",
+    ]
     rows = "(i, j) -> (i * n + j), domain: i in [0, m - 1], j in [0, n - 1]"
     (overflow,) = inbounds.prove(rows, "m * n", check="overflow").claims
     assert "require m * n <= 2147483648" in [fix.description for fix in overflow.fixes]
@@ -93,34 +96,6 @@ def test_digits_that_simplifying_merged_still_determine_their_number():
     text = f"(i) -> ({step} mod 10537 * 179600 + {step} / 10537), domain: i in [0, 1892445199]"
     (claim,) = inbounds.prove(text, check="races").claims
     assert (claim.verdict, claim.tier) == ("proved", "structure")
-
-
-@pytest.mark.parametrize("seed", seeds(20, 600))
-def test_verdicts_for_all_sizes_agree_with_enumeration_at_small_ones(seed):
-    rng = random.Random(seed)
-
-    def mostly(usual, *others):
-        return usual if rng.random() < 0.8 else rng.choice(others)
-
-    row, column = f"y * {mostly(2, 1, 3)} + t / 2", f"x * 2 + t mod {mostly(2, 3)}"
-    text = (
-        f"(y, x, t) -> (({row}) * {mostly('N', 'M', '(N + 1)', '(N - 2)')} + {column}), domain:"
-        f" y in [0, (M - {mostly(1, 2)}) / 2], x in [0, (N - 1) / 2], t in [0, {mostly(3, 2, 5)}],"
-        f" {row} in [0, M - {mostly(1, 0, 2)}], {column} in [{mostly(0, 1)}, N - {mostly(1, 0, 2)}]"
-    )
-
-    def truth(kind, M, N):
-        pairs = oracle.relation(text.replace("M", str(M)).replace("N", str(N)))
-        results, elements = {at for _, (at,) in pairs}, set(range(M * N))
-        return {"bounds": results <= elements, "races": len(results) == len(pairs)}.get(
-            kind, elements <= results
-        )
-
-    for claim in inbounds.prove(text, "M * N", check=["bounds", "races", "coverage"], timeout=2).claims:
-        if claim.verdict == "proved":
-            assert all(truth(claim.kind, M, N) for M in range(1, 7) for N in range(1, 7))
-        elif claim.verdict == "refuted":
-            assert not truth(claim.kind, claim.witness["M"], claim.witness["N"])
 
 
 def test_a_guard_may_mention_a_quotient_whose_divisor_has_no_known_sign():

@@ -1,0 +1,133 @@
+"""Claims for all sizes, with their witnesses and fixes, against enumeration at small sizes."""
+
+import ast
+import itertools
+import random
+import re
+
+import numpy as np
+import pytest
+
+import inbounds
+from tests.indexing import oracle
+from tests.seeds import seeds
+
+SMALL = list(itertools.product(range(1, 7), repeat=2))
+
+
+def tiled(rng):
+    """A tiled copy of M by N elements and its shape: right, or wrong in a detail or two."""
+
+    def mostly(usual, *others):
+        return usual if rng.random() < 0.87 else rng.choice(others)
+
+    lanes, turns = rng.choice((2, 3)), rng.choice((1, 2))
+    row = f"y * {mostly(2 * turns, 1, 3)} + k * {mostly(2, 1)} + t / {mostly(lanes, 2, 4)}"
+    column = f"x * {lanes} + {mostly(f't mod {lanes}', 't mod 2', 't mod 4', f't / {lanes} mod 2', 'k')}"
+    lines = [
+        f"y in [0, (M - {mostly(1, 2)}) / {2 * turns}]",
+        f"x in [{mostly(0, 1, -1)}, (N - {mostly(1, lanes)}) / {lanes}]",
+        f"t in [{mostly(0, 1)}, {mostly(2 * lanes - 1, 2, 4, 11)}]",
+        f"k in [0, {turns - 1}]",
+        mostly(f"{row} in [0, M - {mostly(1, 0, 2)}]", "k in [0, 1]"),
+        mostly(f"{column} in [{mostly(0, 1)}, N - {mostly(1, 0, 2)}]", "k in [0, 1]", "t mod 2 in [0, 0]"),
+        *mostly([], ["N - M in [-1, 9]"], ["x + y in [0, 2]"]),
+    ]
+    results, shape = rng.choice(
+        [
+            (f"({row}) * {mostly('N', 'M', '(N + 1)', '(N - 2)')} + {column}", "M * N"),
+            (f"({column}) * {mostly('M', 'N')} + {row}", "M * N"),
+            (f"{row}, {column}", "M, N"),
+        ]
+    )
+    return f"(y, x, t)[k] -> ({results}), domain: {', '.join(lines)}", shape
+
+
+def at_sizes(text, M, N):
+    return re.sub(r"\bN\b", str(N), re.sub(r"\bM\b", str(M), text))
+
+
+def overflows(text):
+    given, points = oracle.read(text), oracle.grid(text, margin=0)
+    inside, _ = oracle.evaluate(text, points)
+    for result in given.results:
+        for node in ast.walk(ast.parse(oracle.python(result))):
+            if isinstance(node, ast.BinOp):
+                values = np.broadcast_to(eval(ast.unparse(node), {}, points), inside.shape)[inside]
+                if ((values < -(2**31)) | (values >= 2**31)).any():
+                    return True
+    return False
+
+
+def holds(kind, text, shape, M, N):
+    if kind == "coverage" and "N - M in" in text and not -1 <= N - M <= 9:
+        return True  # a guard on the sizes alone is an assumption
+    text = at_sizes(text, M, N)
+    if kind == "overflow":
+        return not overflows(text)
+    pairs = oracle.relation(text)
+    results = {result for _, result in pairs}
+    elements = set(itertools.product(*[range(eval(extent)) for extent in at_sizes(shape, M, N).split(",")]))
+    truths = {
+        "bounds": results <= elements,
+        "races": len(results) == len(pairs),
+        "coverage": elements <= results,
+    }
+    return truths[kind]
+
+
+def mended(text, description):
+    """The map under a fix, and the small sizes that the fix allows."""
+    guards = re.findall(r"`(.*?)`", description) if description.startswith("add") else []
+    conditions = [f"{name} % {k} == 0" for name, k in re.findall(r"(\w) is a multiple of (\d+)", description)]
+    conditions += [
+        f"{name} <= {cap}" for name, cap in re.findall(r"(?<!`)\b([MN]) in \[\d+, (\d+)\]", description)
+    ]
+    conditions += re.findall(r"require (.* <= \d+)", description)
+    assert guards or conditions, description
+    allowed = [(M, N) for M, N in SMALL if all(eval(each, {"M": M, "N": N}) for each in conditions)]
+    return ", ".join([text, *guards]), allowed
+
+
+def check(kind, text, shape):
+    (claim,) = inbounds.prove(text, shape, check=kind, timeout=2).claims
+    if claim.verdict == "proved":
+        assert all(holds(kind, text, shape, M, N) for M, N in SMALL)
+    if claim.verdict != "refuted" or max(M := claim.witness["M"], N := claim.witness["N"]) > 40:
+        return
+    assert not holds(kind, text, shape, M, N)
+    if claim.minimal:
+        lower = [*[(m, N) for m in range(1, M)], *[(M, n) for n in range(1, N)]]
+        assert all(holds(kind, text, shape, *sizes) for sizes in lower)
+    for fix in claim.fixes:
+        if fix.kind != "widen":
+            guarded, allowed = mended(text, fix.description)
+            assert all(holds(kind, guarded, shape, *sizes) for sizes in allowed), fix
+
+
+@pytest.mark.parametrize("seed", seeds(16, 1000))
+def test_tiles_for_all_sizes(seed):
+    text, shape = tiled(random.Random(seed))
+    for kind in ("bounds", "races", "coverage"):
+        check(kind, text, shape)
+
+
+@pytest.mark.parametrize("seed", seeds(10, 500))
+def test_overflow_for_all_sizes(seed):
+    """The strides are so long that small sizes overflow, sometimes only in a part of the sum."""
+    rng = random.Random(seed)
+    text, _ = tiled(rng)
+    index = oracle.read(text).results[0].replace("%", "mod")
+    scaled = (
+        f"({index}) * {2**31 // rng.randint(3, 30)} {rng.choice('+-')} {rng.choice('xyt')} * {2**31 // 9}"
+    )
+    check("overflow", re.sub(r"-> .*, domain", f"-> ({scaled}), domain", text), "M * N")
+
+
+@pytest.mark.parametrize("seed", seeds(40, 3000))
+def test_coverage_of_tiles_at_given_sizes(seed):
+    rng = random.Random(seed)
+    (text, shape), sizes = tiled(rng), (rng.randint(1, 12), rng.randint(1, 12))
+    text = text.split(", N - M")[0]
+    report = inbounds.prove(at_sizes(text, *sizes), at_sizes(shape, *sizes), check="coverage")
+    assert report.verdict == ("proved" if holds("coverage", text, shape, *sizes) else "refuted")
