@@ -8,10 +8,11 @@ two ends from each level. A combiner that is not associative folds its entries o
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from inbounds.analysis.hlo.module import post_order
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import blocks, memory
@@ -24,11 +25,12 @@ from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.scatter.target import RowWriter
 from inbounds.emitters.scatter.teams import Teams, TeamShape
 from inbounds.emitters.schedules.grid import each_item, start_flat
-from inbounds.indexing.expr import Expr, ceildiv, minimum
+from inbounds.indexing.expr import Expr, ceildiv, delinearize, minimum
 
 _STRETCH_PER_MEMBER = 16
 _LONGEST_TOP_LEVEL = 8  # stretches
 _LANES_IN_FLIGHT = 16
+_FEWEST_COPIED = 1 << 16  # entries that pay for one more launch
 
 
 def team_shape(s: Scatter) -> TeamShape:
@@ -43,6 +45,19 @@ def levels(s: Scatter) -> int:
     return count
 
 
+def _gather_inputs(s: Scatter) -> list[ir.Buffer]:
+    """Where the updates are gathered rows, the inputs with one element per entry: their indices and weights.
+
+    Read through the sorted order, each would be one more scattered load before a row's own could start.
+    """
+    inputs = s.job.inputs
+    fused = post_order(s.updates, lambda node: () if node in inputs else node.operands)
+    gathers = any(node.opcode == "gather" and node not in inputs for node in fused)
+    if not gathers or s.is_sorted or s.taps > 1 or s.columns == 1 or s.expected_entries < _FEWEST_COPIED:
+        return []
+    return list(dict.fromkeys(inputs[n] for n in fused if n in inputs and inputs[n].size is s.entries))
+
+
 def kernels(s: Scatter) -> list[ir.Kernel]:
     sorting, pairs = ([], None) if s.is_sorted else sort.sort(s)
     shape, writer = team_shape(s), RowWriter(s)
@@ -52,12 +67,14 @@ def kernels(s: Scatter) -> list[ir.Kernel]:
         for level in range(1, levels(s) + 1)
         if s.monoid
     ]
-    grouping = _Grouping(s, pairs, shape, stretch, totals)
+    copies = {each: s.job.names.buffer("in_order", each.type, s.entries) for each in _gather_inputs(s)}
+    grouping = _Grouping(s, pairs, shape, stretch, totals, copies)
     offsets = s.job.names.buffer("offsets", s.counter, s.rows + 1)
     stretches = [grouping.total_stretches(level) for level in range(len(totals))]
     return [
         *writer.before,
         *sorting,
+        *([grouping.copy_in_order()] if copies else []),
         grouping.find_offsets(offsets),
         *stretches,
         grouping.rows(offsets, writer),
@@ -74,6 +91,17 @@ class _Grouping:
     shape: TeamShape
     stretch: int
     totals: list[ir.Buffer]
+    copies: Mapping[ir.Buffer, ir.Buffer]  # of inputs, in the sorted order
+
+    def copy_in_order(self) -> ir.Kernel:
+        b, _ = start_flat(self.s.job, self.s.entries)
+        with each_item(b, self.s.entries, "position") as position:
+            entry = self._entry(b, position)
+            values = [memory.read_input(b, each, [delinearize(entry, each.shape)]) for each in self.copies]
+            for copy, value in zip(self.copies.values(), values, strict=True):
+                memory.write(b, copy, [(position,)], value)
+        reason = "it puts the indices and weights of a gather in the sorted order"
+        return b.finish("scatter_order", fills=(*self.copies.values(),), schedule="grouped", reason=reason)
 
     def find_offsets(self, offsets: ir.Buffer) -> ir.Kernel:
         """Finds by bisection how many entries come before each row."""
@@ -205,10 +233,16 @@ class _Grouping:
             source = self.totals[level - 1]
             at = b.clamped(position, source.shape[0] - 1, "stretch")
             return (memory.read(b, source, [(at, column) for column in teams.columns]),)
-        entry = b.clamped(position, s.entries - 1, "position")
-        if self.pairs:
-            entry = b.clamped(memory.read(b, self.pairs, [(entry, sort.ENTRY)]), s.entries - 1, "entry")
+        at = b.clamped(position, s.entries - 1, "position")
+        entry = self._entry(b, at)
+        for source, copy in self.copies.items():
+            memory.hold(b, source, [entry], memory.read(b, copy, [(at,)]))
         return s.update_values(teams.e, [(entry, column) for column in teams.columns])
+
+    def _entry(self, b: KernelBuilder, position: Expr) -> Expr:
+        if not self.pairs:
+            return position
+        return b.clamped(memory.read(b, self.pairs, [(position, sort.ENTRY)]), self.s.entries - 1, "entry")
 
     def _key(self, e: Elements, position: Expr) -> ir.Operand:
         """The row at a position in the sorted order. Of sorted indices it is the index itself, which may be

@@ -138,3 +138,41 @@ def test_unique_windows_whose_indices_have_several_batch_axes_are_proved():
         "s32[8,8]", "s32[3,2,3]", "s32[3,5,3]", "maximum", "1", "0", "1,0", ", unique_indices=true"
     )
     assert prove_plan(hlo.planned(text, schedule="updates"))
+
+
+MESSAGES = """
+add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT sum = f32[] add(a, b) }}
+ENTRY main {{
+  totals = f32[300,4] parameter(0)
+  targets = s32[{batch}] parameter(1)
+  table = f32[50,4] parameter(2)
+  sources = s32[{batch}] parameter(3)
+  weights = {weight}[{batch}] parameter(4)
+  rows = f32[{batch},4] gather(table, sources), offset_dims={{{rank}}}, collapsed_slice_dims={{0}},
+    start_index_map={{0}}, index_vector_dim={rank}, slice_sizes={{1,4}}
+  read = {weight}[{batch}] {reading}
+  wide = f32[{batch}] convert(read)
+  scales = f32[{batch},4] broadcast(wide), dimensions={{{axes}}}
+  messages = f32[{batch},4] multiply(rows, scales)
+  ROOT sums = f32[300,4] scatter(totals, targets, messages), update_window_dims={{{rank}}},
+    inserted_window_dims={{0}}, scatter_dims_to_operand_dims={{0}}, index_vector_dim={rank}, to_apply=add
+}}"""
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("batch", "weight", "reading"),
+    [
+        ("70001", "f32", "copy(weights)"),
+        ("70001", "pred", "reverse(weights), dimensions={0}"),
+        ("260,260", "s8", "transpose(weights), dimensions={1,0}"),
+        ("260,260", "bf16", "copy(weights)"),
+    ],
+)
+def test_the_indices_and_weights_of_gathered_rows_are_copied_in_order(batch, weight, reading, target):
+    axes = "0,1" if "," in batch else "0"
+    text = MESSAGES.format(batch=batch, weight=weight, reading=reading, axes=axes, rank=len(axes.split(",")))
+    program = inbounds.compile(text, schedule="grouped", **settings(target))
+    assert any("scatter_order" in kernel.name for kernel in program.plan.kernels)
+    hlo.assert_like_reference(program, text, hlo.whole_inputs(text, high=45))
+    assert prove_plan(program.plan)
