@@ -99,7 +99,7 @@ class Bounds(NamedTuple):
         return Bounds(0, min(self.high, divisor.high - 1) if self.low >= 0 else divisor.high - 1)
 
 
-# `Bounds(*pair)` in a third of the time, as a named tuple's own constructor is written in Python.
+# A quicker `Bounds(*pair)`: a named tuple's own constructor is written in Python.
 bounds_of: Callable[[tuple[End, End]], Bounds] = partial(tuple.__new__, Bounds)
 UNBOUNDED = Bounds(-INFINITY, INFINITY)
 
@@ -118,6 +118,15 @@ class Congruence(NamedTuple):
     def times(self, other: Congruence) -> Congruence:
         (m, r), (n, s) = self, other
         return Congruence(math.gcd(m * n, m * s, n * r), r * s)
+
+    def inside(self, limits: Bounds) -> Bounds:
+        """The limits, moved inwards to integers of this class."""
+        (low, high), (modulus, residue) = limits, self
+        if modulus and is_finite(low):
+            low += (residue - low) % modulus
+        if modulus and is_finite(high):
+            high -= (high - residue) % modulus
+        return Bounds(low, high)
 
     def join(self, other: Congruence) -> Congruence:
         return Congruence(math.gcd(self.modulus, other.modulus, self.residue - other.residue), self.residue)

@@ -25,8 +25,8 @@ _MOST_VARIED = 4  # sizes that are raised one at a time
 def last_nonnegative(margin: Callable[[int], int], good: int, bad: int) -> int:
     """A value from `good` towards `bad` whose margin is at least 0, and whose neighbour's is not.
 
-    It is `bad` itself if that turns out to be good. Interpolation settles a linear margin at once, and the
-    guesses are pushed ever further from the ends, so that any other is bisected.
+    The margin at `good` must be at least 0. If that at `bad` is too, the answer is `bad`. Interpolation
+    settles a linear margin at once. The guesses are pushed ever further from the ends, to bisect others.
     """
     if (at_bad := margin(bad)) >= 0:
         return bad
@@ -51,6 +51,7 @@ class Corners:
         in_ends = {
             name for _, low, high in dependent if low and high for name in low.variables | high.variables
         }
+        # A variable that a range depends on is chosen first too, and counts as a size here.
         self._sizes = [name for name in self._names if name in in_ends or name not in domain.ranges]
         self._box = {name: domain.bounds(variable(name)) for name in self._names}
         self._is_too_large = len(self._names) * sum(len(line.terms) for line in self._lines) > _MOST_WORK
@@ -144,7 +145,7 @@ class Corners:
                 if not low <= point[name] <= high:
                     return None
             return values if min(map(values.of, self._lines), default=0) >= 0 else None
-        except ZeroDivisionError:
+        except (ZeroDivisionError, KeyError):  # the latter, if a range mentions a later one
             return None
 
     def _floor(self, name: str, values: Values) -> int:

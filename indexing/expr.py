@@ -140,7 +140,17 @@ class Expr:
 class Atom:
     """A variable, or one operation that is not linear. Make these through the operators of `Expr`."""
 
-    __slots__ = ("__weakref__", "depth", "expr", "is_nonlinear", "operands", "order", "radix", "variables")
+    __slots__ = (
+        "__weakref__",
+        "depth",
+        "expr",
+        "is_nonlinear",
+        "operands",
+        "order",
+        "radix",
+        "subtracts",
+        "variables",
+    )
 
     rank: ClassVar[int]
     compute: ClassVar[staticmethod[..., int]]  # the operation on integers
@@ -151,6 +161,7 @@ class Atom:
     depth: int
     order: tuple[Any, ...]  # a structural sort key, the same in every process
     radix: int  # the divisor of a division by a constant, and otherwise 0
+    subtracts: bool  # whether it is a quotient with a negative term in its numerator
     is_nonlinear: bool  # whether this one operation is beyond Presburger arithmetic
 
     @classmethod
@@ -167,7 +178,8 @@ class Atom:
             raise LimitError(f"an expression nests more than {MAX_DEPTH} operations deep")
         atom.operands, atom.variables, atom.depth = operands, names, depth + 1
         atom.order = (depth + 1, cls.rank, *keys)
-        atom.expr, atom.radix, atom.is_nonlinear = _new_expr(0, ((atom, 1),)), 0, False
+        atom.expr, atom.radix = _new_expr(0, ((atom, 1),)), 0
+        atom.is_nonlinear = atom.subtracts = False
         return atom
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -227,6 +239,7 @@ class Division(Atom):
             atom = cls._operation(numerator, divisor)
             atom.numerator, atom.divisor = numerator, divisor
             atom.radix, atom.is_nonlinear = divisor.as_int or 0, bool(divisor.terms)
+            atom.subtracts = cls is Quotient and any(k < 0 for _, k in numerator.terms)
             atom = _keep((cls, numerator, divisor), atom)
         return atom
 

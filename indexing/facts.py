@@ -74,11 +74,13 @@ class Facts:
     def sum_bounds(self, constant: int, terms: Terms) -> Bounds:
         """The bounds of an expression that need not be built."""
         low = high = constant
-        may_cancel = bool(self.sums)  # it takes a guard or a negative term, nearly always
+        may_cancel = bool(self.sums)  # without a guard, it takes a negative term
         for atom, k in terms:
             least, most = self._bounds.get(atom) or self.atom_bounds(atom)
             if k < 0:
                 least, most, may_cancel = most, least, True
+            elif atom.subtracts:
+                may_cancel = True
             low += k * least
             high += k * most
         found = bounds_of((low, high))
@@ -126,6 +128,8 @@ class Facts:
         """Store one fact, and return those that follow from it."""
         atom = expr.as_atom
         narrowed = limits.meet(self.bounds(expr))
+        if atom and expr in self.congruences:
+            narrowed = self.congruences[expr].inside(narrowed)
         if narrowed.low > narrowed.high:
             self.contradictory = True
             return []
@@ -142,9 +146,9 @@ class Facts:
     def _operand_limits(self, atom: Atom, limits: Bounds) -> list[tuple[Expr, Bounds]]:
         low, high = limits
         match atom:
-            case Quotient(numerator, Expr(as_int=int(size))):
+            case Quotient(numerator, radix=size) if size:
                 return [(numerator, Bounds(low * size, high * size + size - 1))]
-            case Remainder(numerator, Expr(as_int=int(size))):
+            case Remainder(numerator, radix=size) if size:
                 if low == high:
                     self._record_congruence(numerator, Congruence(size, low))
                 first, last = self.bounds(numerator)
@@ -186,7 +190,7 @@ class Facts:
                 parts.append((from_coefficients(0, dict(terms[:count])), after[count]))
                 break
         atom, k = terms[-1]
-        if k == 1 and isinstance(atom, Quotient) and (size := atom.divisor.as_int):
+        if k == 1 and isinstance(atom, Quotient) and (size := atom.radix):
             widened = Bounds(limits.low * size, limits.high * size + size - 1)
             parts.append(((expr - atom.expr) * size + atom.numerator, widened))
         return parts
@@ -322,7 +326,7 @@ class Facts:
                 return operands[0].join(operands[1])
             case Remainder():
                 return operands[0].plus(operands[1].times(ANY_INTEGER))
-            case Quotient(_, Expr(as_int=int(size))) if not operands[0].modulus % size:
+            case Quotient(radix=size) if size and not operands[0].modulus % size:
                 return Congruence(operands[0].modulus // size, operands[0].residue // size)
         return ANY_INTEGER
 

@@ -204,12 +204,7 @@ def _both(first: Guard, second: Guard) -> Guard:
 def _residue_class(guard: Guard) -> tuple[Expr, Congruence] | None:
     """`x` and its class, if the guard is `(x + c) mod n in [r, r]`."""
     atom, limits = guard.expr.as_atom, guard.limits
-    if (
-        isinstance(atom, Remainder)
-        and (n := atom.divisor.as_int)
-        and limits
-        and 0 <= limits.low == limits.high < n
-    ):
+    if isinstance(atom, Remainder) and (n := atom.radix) and limits and 0 <= limits.low == limits.high < n:
         offset = atom.numerator.constant
         return atom.numerator - offset, Congruence(n, (limits.low - offset) % n)
     return None

@@ -1,6 +1,6 @@
 """The table that makes equal expressions one object, and holds none of them alive.
 
-It is a `WeakValueDictionary` without the layers of Python, which took a seventh of the simplifier's time.
+It is a `WeakValueDictionary` without its layers of Python, since every operator on expressions comes here.
 """
 
 from __future__ import annotations

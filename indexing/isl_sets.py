@@ -91,7 +91,7 @@ class Encoding:
     def _known_of(self, atom: Atom) -> list[Expr]:
         if isinstance(atom, Variable):
             return [] if atom.name in self.domain.ranges else [atom.expr - 1]
-        if isinstance(atom, Division) and (size := atom.divisor.as_int):
+        if isinstance(atom, Division) and (size := atom.radix):
             return _divided(atom, size)
         low, high = self.domain.bounds(atom.expr)
         known = [(atom.expr - end) * sign for end, sign in ((low, 1), (high, -1)) if is_finite(end)]

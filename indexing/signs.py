@@ -29,9 +29,8 @@ from inbounds.indexing.facts import Facts
 _STEPS = 200
 _LARGEST_GOAL = 24
 
-Refuter = Callable[
-    [Expr], bool
-]  # knows of a point where a goal is negative, which spares a search that fails
+# Whether a point is known at which a goal is negative. That spares a search that would fail.
+Refuter = Callable[[Expr], bool]
 
 
 class SignProver:

@@ -118,14 +118,12 @@ class Simplifier:
         return found
 
     def _by_constant(self, kind: type[Division], x: Expr, n: int) -> Expr:
-        """`_operation`, for the two that nearly all the time goes to."""
         if n == 1 or not x.terms:
             return kind.build(x, n)
         wraps = kind is Remainder
         for rule in (division.ATOM_RULES if x.terms[0][0].expr is x else division.RULES)[kind]:
             if found := rule(self, x, n, wraps):
-                if self._applied is not None:
-                    self._applied.append(rule.__name__)
+                self.note(rule.__name__)
                 break
         else:
             found = self._settled(kind(x, from_terms(n, ())).expr)
@@ -133,16 +131,16 @@ class Simplifier:
         return found
 
     def _operation(
-        self, key: tuple[Any, Expr, Any], rules: Iterable[Callable[..., Any]], a: Any, b: Any, c: Any
+        self, key: tuple[Any, Expr, Expr], rules: Iterable[Callable[..., Any]], *given: Any
     ) -> Expr:
-        """The answer of the first rule that applies to `a, b, c`, or else the operation as it is."""
+        """The answer of the first rule that applies, or else the operation as it is."""
         found: Expr | None
         for rule in rules:
-            if found := rule(self, a, b, c):
+            if found := rule(self, *given):
                 self.note(rule.__name__)
                 break
         else:
-            found = self._settled(key[0].build(key[1], as_expr(key[2])))
+            found = self._settled(key[0].build(*key[1:]))
         self._operations[key] = found
         return found
 

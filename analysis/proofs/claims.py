@@ -26,7 +26,7 @@ from inbounds.analysis.proofs.verdict import (
 from inbounds.indexing.domain import Domain
 from inbounds.indexing.expr import Expr
 
-_FIX_EFFORT = 1.0, Tier.ELIMINATION  # dearer tiers mostly look for witnesses, which a guess does not need
+_GUESS_EFFORT = 1.0, Tier.ELIMINATION  # dearer tiers mostly look for witnesses, which a guess does not need
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,17 +63,16 @@ class Prover:
         shapes: Iterable[Sequence[Expr]] = (),
     ) -> Claim:
         """One claim for all the obligations, so that its witness is the smallest for any of them."""
-        doubtful = [each for each in obligations if not each.is_plain]
-        goals = Goals(doubtful)
+        goals = Goals(obligations)
         answer = goals.hold(self.deadline)
-        if isinstance(answer, Counterexample):
+        if isinstance(answer, Counterexample) and self.deadline.remaining:
             answer = goals.descended(self._with_sizes(answer), self.sizes.floors)
-        conditions = fixes.size_conditions(self.sizes, doubtful, shapes)
-        claim = self._settled(kind, subject, answer, goals.hold, conditions, remedy, is_guess=True)
+        conditions = fixes.size_conditions(self.sizes, goals.doubtful, shapes)
+        claim = self._settled(kind, subject, answer, goals.hold, conditions, remedy, goals)
         if claim.witness is None:
             return claim
         point = goals.nearest(claim.witness, self.sizes.names)
-        span, _, ends, what = next(each for each in doubtful if fails_at(each.domain, each.ends, point))
+        span, _, ends, what = next(each for each in goals.doubtful if fails_at(each.domain, each.ends, point))
         value, low, high = (expr.evaluate(point) for expr in ends.exprs)
         reason = f"{fixes.quoted(span)} is {value}, outside the range [{low}, {high}] of {what}"
         return replace(claim, witness=point, reason=reason, value=value, span=span)
@@ -138,16 +137,21 @@ class Prover:
         ask: fixes.Question,
         conditions: Iterable[fixes.SizeCondition],
         remedy: Callable[[Deadline], Fix | None],
-        is_guess: bool = False,
+        goals: Goals | None = None,
     ) -> Claim:
+        """With `goals`, corners have already guessed the least sizes, and can guess the safe ones."""
         if not isinstance(answer, Counterexample):
             return Claim.answered(kind, subject, answer)
         floors = self.sizes.floors
-        found, is_least = smallest(partial(ask, self.deadline), self._with_sizes(answer), floors, is_guess)
+        confirm = partial(ask, self.deadline.share(*_GUESS_EFFORT)) if goals else None
+        found, is_least = smallest(partial(ask, self.deadline), self._with_sizes(answer), floors, confirm)
         found = self._with_sizes(found)
-        mended = remedy(self.deadline.share(*_FIX_EFFORT))
-        deadline = self.deadline.share(*_FIX_EFFORT)
-        offered = [*fixes.safe_sizes(ask, self.sizes, found.point, conditions, deadline), mended]
+        mended = remedy(self.deadline.share(*_GUESS_EFFORT)) if self.deadline.remaining else None
+        caps = fixes.caps(found.point, floors, goals)
+        offered = [
+            *fixes.safe_sizes(ask, self.sizes, caps, conditions, self.deadline.share(*_GUESS_EFFORT)),
+            mended,
+        ]
         claim = Claim.answered(kind, subject, found)
         return replace(claim, minimal=is_least if floors else None, fixes=tuple(filter(None, offered)))
 

@@ -43,7 +43,10 @@ def find_gap(
     deadline: Deadline,
     last: Tier = Tier.ISL,
 ) -> Answer:
-    """`sizes` holds what the claim is about all values of."""
+    """`sizes` holds what the claim is about all values of.
+
+    Quick ways to find a gap come between the proofs, as a proof that fails is the dearer.
+    """
     cover = _Cover(footprints, shape, sizes, deadline, last)
     return first_answer(
         [
@@ -232,7 +235,9 @@ class _Cover:
         gaps = [index - wanted for index, wanted in zip(footprint.place, self._element, strict=True)]
         wanted = [*gaps, *[-gap for gap in gaps], *footprint.domain.inequalities]
         values = guess_inverse(footprint, self._element, clamp)
-        conditions = dict.fromkeys(map(self.elements.simplify, replace_atoms(wanted, values)))
+        # They stay as they are written: simplifying hides the quotients that proofs with sizes need.
+        bounds, simplify = self.elements.bounds, self.elements.simplify
+        conditions = dict.fromkeys(c for c in replace_atoms(wanted, values) if bounds(simplify(c)).low < 0)
         return [
             each for each in conditions if len(self._footprints) == 1 or not self._proves(self.elements, each)
         ]

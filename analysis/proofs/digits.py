@@ -148,9 +148,9 @@ class _Agreement:
         return isinstance(atom, Quotient) and any(
             isinstance(known, Quotient)
             and known.numerator is atom.numerator
-            and known.divisor.as_int
-            and atom.divisor.as_int
-            and atom.divisor.as_int % known.divisor.as_int == 0
+            and known.radix
+            and atom.radix
+            and atom.radix % known.radix == 0
             for known in self._equal_atoms
         )
 

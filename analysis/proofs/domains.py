@@ -111,13 +111,12 @@ class Limits:
         wider = [Guard.of(variable(name), *ends) for name, ends in ranges.items() if name not in self.pinned]
         self._guards = [*wider, *guards]
         self._values = {name: as_expr(value) for name, value in self.pinned.items()}
-        for guard in self._guards:
-            match guard.expr.as_atom:
-                case Remainder(Expr(as_atom=Variable(name))) as atom if atom.radix and guard[1:] == (
-                    ZERO,
-                    ZERO,
-                ):
-                    self._values.setdefault(name, variable(name) * atom.radix)
+        for expr, low, high in self._guards:
+            atom = expr.as_atom
+            if isinstance(atom, Remainder) and atom.radix and low is high is ZERO:
+                size = atom.numerator.as_atom
+                if isinstance(size, Variable):  # it is at least 1, so no multiple is lost
+                    self._values.setdefault(size.name, size.expr * atom.radix)
         self._narrowed: dict[Domain, Domain] = {}  # questions on one domain share what is learnt of it
 
     def domain(self, domain: Domain) -> Domain:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from inbounds.analysis.proofs.access import Access, Obligation, Sizes
@@ -40,9 +40,9 @@ def quoted(span: Span) -> str:
 
 
 def safe_sizes(
-    ask: Question, sizes: Sizes, witness: Point, conditions: Iterable[SizeCondition], deadline: Deadline
+    ask: Question, sizes: Sizes, caps: Iterable[int], conditions: Iterable[SizeCondition], deadline: Deadline
 ) -> Iterator[Fix]:
-    """The sizes below the first that fails, and the first of `conditions` that is enough."""
+    """The first of `conditions` that is enough, and the first of `caps` that is."""
 
     def is_safe(guards: Iterable[Guard]) -> bool:
         limits = Limits({}, guards)
@@ -54,13 +54,18 @@ def safe_sizes(
     condition = next((each for each in conditions if is_safe(each.guards)), None)
     if condition is not None:
         yield Fix("sizes", f"require {condition.words}")
-    floors = sizes.floors
-    # With several sizes, a cap that is just below the witness's geometric mean is the likeliest to be safe.
-    cap = _root(math.prod(witness[name] for name in floors) - 1, len(floors))
-    if cap > 1 and (condition is None or len(floors) == 1) and is_safe(_capped(sizes, cap)):
-        yield Fix(
-            "sizes", "keep " + " and ".join(f"{name} in [{low}, {cap}]" for name, low in floors.items())
-        )
+    if condition is not None and len(sizes.names) > 1:
+        return
+    if cap := next((each for each in caps if each > 1 and is_safe(_capped(sizes, each))), None):
+        ranges = [f"{name} in [{low}, {cap}]" for name, low in sizes.floors.items()]
+        yield Fix("sizes", f"keep {' and '.join(ranges)}")
+
+
+def caps(witness: Point, floors: Mapping[str, int], goals: Goals | None) -> Iterator[int]:
+    """Limits for all sizes alike: the greatest at which corners pass, and the witness's geometric mean."""
+    if goals and len(floors) > 1:
+        yield goals.passing_cap(floors, max(witness[name] for name in floors))
+    yield _root(math.prod(witness[name] for name in floors) - 1, len(floors))
 
 
 def size_conditions(
@@ -76,7 +81,7 @@ def size_conditions(
     rounded = {
         (atom.numerator - atom.numerator.constant, atom.divisor): None
         for atom in atoms_of(exprs)
-        if isinstance(atom, Division) and atom.divisor.as_int and atom.variables <= set(sizes.names)
+        if isinstance(atom, Division) and atom.radix and atom.variables <= set(sizes.names)
     }
     whole = [
         SizeCondition(f"that {number} is a multiple of {divisor}", (Guard.of(number % divisor, 0, 0),))
@@ -95,7 +100,7 @@ def widening(obligations: Sequence[Obligation], sizes: Sizes, deadline: Deadline
     wide = Goals(Obligation.fits(each.span, each.ends.expr, each.domain, _WIDE) for each in obligations)
     for cap in (None, *_CAPS) if narrow and sizes.names else (None,):
         limits = NO_LIMITS if cap is None else Limits({}, _capped(sizes, cap))
-        if not isinstance(wide.hold(deadline, limits), Holds):
+        if not deadline.remaining or not isinstance(wide.hold(deadline, limits), Holds):
             continue
         spilling = [each for each in narrow if not isinstance(Goals([each]).hold(deadline, limits), Holds)]
         if texts := dict.fromkeys(quoted(each.span) for each in spilling):

@@ -17,17 +17,17 @@ _MOST_COMPARED = 8  # keeps the cost linear in the number of obligations
 
 
 class Goals:
-    """Expressions that are to be at least 0, each on its domain. All are, just if the obligations hold.
+    """Obligations, restated as expressions that are to be at least 0, each on its domain.
 
     One that intervals show to be no less than another is left out: a sum that fits covers its parts.
     """
 
     def __init__(self, obligations: Iterable[Obligation]) -> None:
+        self.doubtful = [each for each in obligations if not each.is_plain]
         self._goals: list[tuple[Domain, Expr]] = []
-        for each in reversed(list(obligations)):
-            if not each.is_plain:
-                for slack in each.ends.slacks:
-                    self._add(each.domain, slack)
+        for each in reversed(self.doubtful):
+            for slack in each.ends.slacks:
+                self._add(each.domain, slack)
 
     def hold(self, deadline: Deadline, limits: Limits = NO_LIMITS) -> Answer:
         return all_hold(
@@ -47,6 +47,15 @@ class Goals:
             sizes[name] = last_nonnegative(partial(failure, name), sizes[name], floor)
         point = self._worst(sizes)[1]
         return Counterexample(point, found.tier) if self._failing(point) else found
+
+    def passing_cap(self, floors: Mapping[str, int], most: int) -> int:
+        """The greatest value, up to `most`, at which the corners pass if every size has it; or 0."""
+
+        def margin(value: int) -> int:
+            return -1 - self._worst(dict.fromkeys(floors, value))[0]
+
+        least = max(floors.values())
+        return last_nonnegative(margin, least, most) if least <= most and margin(least) >= 0 else 0
 
     def nearest(self, point: Point, sizes: Sequence[str]) -> Point:
         """A failure at the same sizes, where the index has only just left its range."""

@@ -55,12 +55,12 @@ class Digit(NamedTuple):
 
 
 def as_digit(atom: Atom) -> Digit | None:
-    if not isinstance(atom, Division) or not (divisor := atom.divisor.as_int):
+    if not isinstance(atom, Division) or not (divisor := atom.radix):
         return None
     if isinstance(atom, Quotient):
         return Digit(atom.numerator, divisor, None)
     inner = atom.numerator.as_atom
-    if isinstance(inner, Quotient) and (start := inner.divisor.as_int):
+    if isinstance(inner, Quotient) and (start := inner.radix):
         return Digit(inner.numerator, start, start * divisor)
     return Digit(atom.numerator, 1, divisor)
 
@@ -78,8 +78,8 @@ def in_digits(footprint: Footprint) -> Footprint | None:
         if not atoms:
             return replace(footprint, domain=guards.simplified(footprint.domain, []))
         counts = _counts(footprint)
-        divisions = [atom for atom in atoms if isinstance(atom, Division) and atom.divisor.as_int]
-        divisions.sort(key=lambda atom: (atom.depth, -len(atom.numerator.terms), atom.divisor.constant))
+        divisions = [atom for atom in atoms if isinstance(atom, Division) and atom.radix]
+        divisions.sort(key=lambda atom: (atom.depth, -len(atom.numerator.terms), atom.radix))
         changed = next(filter(None, (_changed(footprint, atom, counts) for atom in divisions)), None)
         if changed is None:
             break
@@ -106,7 +106,7 @@ def _changed(footprint: Footprint, atom: Division, counts: dict[str, int]) -> Fo
         return None
     low = digits[0][0]
     if len(digits) == 1:
-        base, high, rest = atom.divisor.constant, f"{low}/", f"{low}%"
+        base, high, rest = atom.radix, f"{low}/", f"{low}%"
         whole = variable(high) * base + variable(rest)
         new = {high: -(-counts[low] // base), rest: base}
         return _substituted(footprint, {low: whole}, new, Guard.of(whole, None, counts[low] - 1))

@@ -14,16 +14,16 @@ _DROPS = (1, 1, 1024, 1)  # a solver's witness is often the least, or nearly, so
 
 
 def smallest(
-    ask: Question, found: Counterexample, floors: Mapping[str, int], is_guess: bool
+    ask: Question, found: Counterexample, floors: Mapping[str, int], confirm: Question | None = None
 ) -> tuple[Counterexample, bool]:
     """The lowered counterexample, and whether it is proved that it can go no lower.
 
     `floors` has each size, and a value that it is never below. Failure need not be monotonic in a size.
-    `is_guess` says that `found` is likely to be the least already.
+    If `found` is likely to be the least already, `confirm` is a cheap `ask` that is given all below it first.
     """
     settled: dict[str, bool] = {}
     while (name := next((name for name in floors if name not in settled), None)) is not None:
-        lowered, is_least = _lowered(ask, found, name, floors, is_guess)
+        lowered, is_least = _lowered(ask, found, name, floors, confirm)
         if lowered.point[name] != found.point[name]:
             settled.clear()  # the others may now go lower still
         found, settled[name] = lowered, is_least
@@ -31,16 +31,17 @@ def smallest(
 
 
 def _lowered(
-    ask: Question, found: Counterexample, name: str, floors: Mapping[str, int], is_guess: bool
+    ask: Question, found: Counterexample, name: str, floors: Mapping[str, int], confirm: Question | None
 ) -> tuple[Counterexample, bool]:
     others = {other: (found.point[other],) * 2 for other in floors}
 
-    def between(low: int, high: int) -> Answer:
+    def between(low: int, high: int, ask: Question = ask) -> Answer:
         return ask(Limits({**others, name: (low, high)}))
 
-    floor = floors[name]  # every value below it is proved safe
-    small = 0 if is_guess and found.point[name] > floor + _SMALL else _SMALL
-    for value in range(floor, min(floor + small, found.point[name])):
+    floor, last = floors[name], found.point[name] - 1  # every value below `floor` is proved safe
+    if confirm and last >= floor + _SMALL and isinstance(between(floor, last, confirm), Holds):
+        return found, True
+    for value in range(floor, min(floor + _SMALL, found.point[name])):
         answer = between(value, value)
         if isinstance(answer, Counterexample):
             return answer, value == floor

@@ -10,8 +10,8 @@ again.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from math import gcd
-from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from inbounds.indexing.bounds import is_finite
@@ -34,8 +34,6 @@ if TYPE_CHECKING:
 
 # Most rules restate `x = n * q + r` and so serve both operations: `wraps` is true for the remainder.
 DivisionRule = Callable[["Simplifier", Expr, int, bool], Expr | None]
-
-_COEFFICIENT = itemgetter(1)
 
 
 def constant_quotient(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
@@ -163,7 +161,7 @@ def merge_quotients(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
 def open_size_division(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     """The last three rules, where the inner division is by an expression."""
     for atom, _ in x.terms:
-        if atom.is_nonlinear:
+        if atom.is_nonlinear and isinstance(atom, Division):
             return sizes.open_size_division(s, x, as_expr(n), wraps)
     return None
 
@@ -188,21 +186,16 @@ def keeping_sign(s: Simplifier, old: Expr, new: Expr, n: int) -> Expr:
 
 def common_factors(x: Expr, n: int) -> list[int]:
     """Divisors of `n` at which `x` might split into high and low digits, largest first."""
-    found = []
-    for _, k in x.terms:
-        if (g := gcd(n, k)) > 1:
-            found.append(g)
-    if len(found) < 2:
-        return found
-    for k in sorted(map(abs, map(_COEFFICIENT, x.terms)), reverse=True):
-        if (n := gcd(n, k)) == 1:
-            break
-        found.append(n)
-    return sorted(set(found), reverse=True)
+    running = accumulate(sorted([abs(k) for _, k in x.terms], reverse=True), gcd)
+    found = {gcd(n, k) for k in (*running, *[k for _, k in x.terms])}
+    return sorted(found - {1}, reverse=True)
 
 
 def digit_weights(x: Expr, n: int) -> list[int]:
-    """The `common_factors` that exceed every coefficient they do not divide. The others need a guard."""
+    """The `common_factors` that exceed every coefficient they do not divide.
+
+    Only a guard on a sum can keep a larger term below the cut.
+    """
     found, g, weights = [], 0, []
     for _, k in x.terms:
         weights.append(abs(k))

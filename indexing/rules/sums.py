@@ -108,7 +108,7 @@ def _minuends(total: Expr, remainder: Atom, coefficient: int) -> list[Expr]:
     return [x, *wider]
 
 
-# In the order in which they are tried. All but `join_digits` need a negative term or a guard on a remainder.
+# In the order in which they are tried. All but `join_digits` need a negative term or a known congruence.
 SUM_RULES: Mapping[type[Atom], tuple[SumRule, ...]] = {
     Quotient: (subtract_quotient, exact_quotient),
     Remainder: (join_digits, subtract_remainder, subtract_quotient),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from inbounds import IndexingMap, MapError
+from inbounds.indexing import Domain, variable
 from inbounds.indexing.corners import last_nonnegative
 from tests.indexing import maps, oracle
 from tests.seeds import seeds
@@ -48,3 +49,9 @@ def test_the_last_good_value_is_found_in_few_steps(margin, good, bad, last, most
     calls = []
     assert last_nonnegative(lambda x: calls.append(x) or margin(x), good, bad) == last
     assert len(calls) <= most_calls
+
+
+def test_a_range_may_mention_a_later_variable():
+    i, j, n = map(variable, "ijn")
+    domain = Domain({"i": (j, n), "j": (0, n)})
+    assert domain.is_nonnegative(i - j) and not domain.is_nonnegative(i - j - 1)

@@ -104,3 +104,16 @@ def test_variables_are_dropped_and_rescaled_only_on_request():
     assert m.simplify().range_variables == ("s", "u")
     assert str(lean) == "(d)[s] -> (s * 3 + d), domain: d in [0, 3], s in [0, 3]"
     assert oracle.relation(str(lean)) == oracle.relation(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "bounds"),
+    [
+        ("(i) -> (i + (7 - i) / 2), domain: i in [0, 7]", (3, 7)),
+        ("(i) -> (i), domain: i in [0, 99], i mod 4 in [1, 1], i in [2, 50]", (5, 49)),
+        ("(i, j) -> (i), domain: i in [2, 99], j in [3, 99], i * j in [0, 20]", (2, 6)),
+    ],
+)
+def test_bounds_follow_links_between_terms(text, bounds):
+    m = IndexingMap.parse(text)
+    assert m.domain.bounds(m.results[0]) == bounds

@@ -101,3 +101,15 @@ def test_a_loop_counter_can_overflow_on_its_last_step():
 def test_bad_input_names_its_place(right, wrong, message):
     with pytest.raises(inbounds.InboundsError, match=message):
         inbounds.prove(REDUCTION.replace(right, wrong))
+
+
+@pytest.mark.parametrize(("step", "verdict"), [("g * 64", "proved"), ("g * 65", "refuted")])
+def test_a_grid_stride_loop_fills_any_size_from_any_grid(step, verdict):
+    text = f"""format = 1
+    sizes = {{ n = {{}}, g = {{}} }}
+    launch = {{ blocks = "g", threads = 64 }}
+    buffers.out = {{ shape = "n", filled = true }}
+    steps = [{{ for = "i", start = "block_x * 64 + thread_x", stop = "n", step = "{step}", steps = [
+      {{ write = "out", index = "i" }},
+    ] }}]"""
+    assert inbounds.prove(text, check=["bounds", "races", "coverage"]).verdict == verdict

@@ -131,3 +131,22 @@ def test_coverage_of_tiles_at_given_sizes(seed):
     text = text.split(", N - M")[0]
     report = inbounds.prove(at_sizes(text, *sizes), at_sizes(shape, *sizes), check="coverage")
     assert report.verdict == ("proved" if holds("coverage", text, shape, *sizes) else "refuted")
+
+
+@pytest.mark.parametrize(
+    ("text", "least"),
+    [
+        ("(i, s) -> (i * 4 + s * n * 4), domain: i in [0, n - 1], s in [0, 5 / (n * 4)]", 2**29 + 1),
+        ("(i, j) -> (j * n + i), domain: i in [0, n - 1], j in [0, i], n mod 2 in [0, 0]", 46342),
+    ],
+)
+def test_a_large_witness_is_proved_to_be_the_least(text, least):
+    (claim,) = inbounds.prove(text, check="overflow").claims
+    assert (claim.witness["n"], claim.minimal) == (least, True)
+
+
+def test_several_sizes_get_the_greatest_cap_that_is_safe():
+    (claim,) = inbounds.prove(
+        "(i, j) -> (i * m + j), domain: i in [0, m - 1], j in [0, n - 1]", check="overflow"
+    ).claims
+    assert claim.fixes[0].description == "keep m in [1, 46340] and n in [1, 46340]"
