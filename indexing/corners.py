@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _HUGE = 1 << 80  # stands for no bound. It overflows 64 bits even when it is divided into blocks.
 _MOST_WORK = 1 << 13  # names times terms. A larger domain has no corners, as no timeout is checked here.
+_HEAD_STARTS = (1, 3, 1023)
 _MOST_VARIED = 4  # sizes that are raised one at a time
 
 
@@ -116,7 +117,10 @@ class Corners:
 
     @cached_property
     def _least(self) -> Values | None:
-        return self._lowest({})
+        """The lowest point. If the least sizes leave none, somewhat larger ones may."""
+        free = [name for name in self._names if name not in self._ranges]
+        larger = ({name: self._box[name].low + more for name in free} for more in _HEAD_STARTS if free)
+        return self._lowest({}) or next(filter(None, map(self._lowest, larger)), None)
 
     @cached_property
     def _lines_of(self) -> dict[str, list[Expr]]:

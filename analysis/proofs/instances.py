@@ -16,7 +16,7 @@ from inbounds.indexing.expr import Division, Expr, Product, atoms_of, variable
 
 _TRIALS, _BRIEF_TRIALS = 120, 8
 _MAX_CASES = 1 << 12
-_USUAL = (1, 2, 3, 4, 5, 1 << 16, 1 << 32, 1 << 64, 7, 8, 16, 17, 32, 33, 64, 128, 256, 257, 1024, 1025)
+_USUAL = (1, 2, 7, 33, 3, 4, 5, 1 << 16, 1 << 32, 1 << 64, 8, 16, 17, 32, 64, 128, 256, 257, 1024, 1025)
 
 
 def by_instances(

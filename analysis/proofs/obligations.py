@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 
 from inbounds.analysis.proofs.access import Obligation
 from inbounds.analysis.proofs.domains import NO_LIMITS, Limits, fails_at
@@ -37,14 +36,12 @@ class Goals:
     def descended(self, found: Counterexample, floors: Mapping[str, int]) -> Counterexample:
         """A counterexample at the least sizes at which a corner fails. Smaller ones may fail elsewhere."""
         sizes = {name: found.point[name] for name in floors}
-
-        def failure(name: str, value: int) -> int:
-            return self._worst({**sizes, name: value})[0]
-
         if not sizes or self._worst(sizes)[0] < 0:
             return found
-        for name, floor in reversed([*floors.items()]):
-            sizes[name] = last_nonnegative(partial(failure, name), sizes[name], floor)
+        # All go down together first, since a guard that ties them would stop each one alone.
+        high = [name for name in floors if sizes[name] > floors[name]]
+        for names in [high] * (len(high) > 1) + [[name] for name in reversed(high)]:
+            sizes = self._descended(sizes, {name: floors[name] for name in names})
         point = self._worst(sizes)[1]
         return Counterexample(point, found.tier) if self._failing(point) else found
 
@@ -63,6 +60,15 @@ class Goals:
             if self._failing(lowered := domain.corners.lowered(point, sizes, goal)):
                 return lowered
         return point
+
+    def _descended(self, sizes: dict[str, int], floors: Mapping[str, int]) -> dict[str, int]:
+        """The last sizes at which a corner fails, on the straight line from `sizes` to `floors`."""
+        length = max(1, *[sizes[name] - floor for name, floor in floors.items()])
+
+        def along(step: int) -> dict[str, int]:
+            return sizes | {name: low + (sizes[name] - low) * step // length for name, low in floors.items()}
+
+        return along(last_nonnegative(lambda step: self._worst(along(step))[0], length, 0))
 
     def _failing(self, point: Point) -> list[tuple[Domain, Expr]]:
         return [

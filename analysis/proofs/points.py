@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from inbounds.analysis.proofs.enumeration import Sample, box_of, is_small
 from inbounds.analysis.proofs.hypotheses import Hypotheses
 from inbounds.analysis.proofs.instances import by_instances
 from inbounds.analysis.proofs.omega import OutOfSteps
-from inbounds.analysis.proofs.polynomials import are_linear
+from inbounds.analysis.proofs.polynomials import are_linear, divide
 from inbounds.analysis.proofs.verdict import (
     Answer,
     Counterexample,
@@ -25,13 +26,14 @@ from inbounds.analysis.proofs.verdict import (
     all_hold,
 )
 from inbounds.indexing.domain import Domain
-from inbounds.indexing.expr import Expr, Extremum, Minimum, atoms_of
+from inbounds.indexing.expr import Expr, Extremum, Minimum, Product, atoms_of
 
 NONLINEAR = Undecided("names multiply or divide each other, and neither a proof nor a witness was found")
 
 _QUICK_STEPS = 3000
 _PATIENT_STEPS = 15000
 _NONLINEAR_SECONDS = 1.0  # isl splits on the values of factors, which need not end
+_MAX_STRIDES = 2
 _MAX_EXTREMA = 5  # each doubles the cases
 
 
@@ -64,7 +66,27 @@ def is_nonnegative(domain: Domain, expr: Expr, deadline: Deadline, last: Tier = 
         return Holds(Tier.INTERVALS)
     if (corner := domain.corners.refuting(expr)) is not None:
         return Counterexample(corner, Tier.PROBING)
+    if _holds_by_rows(domain, expr, deadline):
+        return Holds(Tier.ELIMINATION)
     return find_point(domain.with_guard(expr, None, -1), deadline, last)
+
+
+def _holds_by_rows(domain: Domain, expr: Expr, deadline: Deadline) -> bool:
+    """`rows * n + rest` is at least 0 if `rows >= k` and `rest >= -k * n`, which are of lower degree."""
+
+    def holds(part: Expr) -> bool:
+        return isinstance(is_nonnegative(domain, part, deadline, Tier.ELIMINATION), Holds)
+
+    factors = Counter(
+        factor for atom, _ in expr.terms if isinstance(atom, Product) for factor in atom.operands
+    )
+    for stride, _ in factors.most_common(_MAX_STRIDES):
+        rows, rest = divide(expr, stride)
+        if domain.bounds(stride).low >= 0 and any(
+            holds(rest + stride * k) and holds(rows - k) for k in (1, 0)
+        ):
+            return True
+    return False
 
 
 def first_answer(

@@ -150,3 +150,18 @@ def test_several_sizes_get_the_greatest_cap_that_is_safe():
         "(i, j) -> (i * m + j), domain: i in [0, m - 1], j in [0, n - 1]", check="overflow"
     ).claims
     assert claim.fixes[0].description == "keep m in [1, 46340] and n in [1, 46340]"
+
+
+def test_sizes_that_a_guard_ties_together_are_lowered_together():
+    text = "(i, j) -> (i * n + j), domain: i in [0, m - 1], j in [0, n - 1], n - m in [0, 0]"
+    (claim,) = inbounds.prove(text, check="overflow").claims
+    assert (claim.witness["m"], claim.witness["n"], claim.minimal) == (46341, 46341, True)
+
+
+@pytest.mark.parametrize(("last", "verdict"), [("(N - 2) / 2", "proved"), ("(N - 1) / 2", "refuted")])
+def test_a_flattened_index_is_in_bounds_if_its_row_and_column_are(last, verdict):
+    text = (
+        "(y, x, t)[k] -> ((x * 2 + t mod 2) * M + y * 4 + k * 2 + t / 4), domain: y in [0, (M - 1) / 4],"
+        f" x in [0, {last}], t in [0, 3], k in [0, 1], y * 4 + k * 2 + t / 4 in [0, M - 2]"
+    )
+    assert inbounds.prove(text, "M * N", check="bounds").verdict == verdict
