@@ -6,7 +6,7 @@ Trying them costs far less than a proof that does not succeed. That they pass sa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -148,9 +148,30 @@ class Corners:
                 low, high = self._box[name]
                 if not low <= point[name] <= high:
                     return None
-            return values if min(map(values.of, self._lines), default=0) >= 0 else None
+            if not (broken := [line for line in self._lines if values.of(line) < 0]):
+                return values
+            for line in broken:
+                self._mend(point, line, fixed)
+            values = Values(point)
+            return values if min(map(values.of, self._lines)) >= 0 else None
         except (ZeroDivisionError, KeyError):  # the latter, if a range mentions a later one
             return None
+
+    def _mend(self, point: dict[str, int], line: Expr, fixed: Container[str]) -> None:
+        """Raise the most minor variable that is enough to satisfy a line, such as the guard of a padding."""
+        for name in reversed(self._major_first):
+            low, high = point[name], self._box[name].high
+            if (
+                name in line.variables
+                and name not in fixed
+                and is_finite(high)
+                and Values(point).of(line) < 0
+            ):
+                point[name] = high
+                if Values(point).of(line) < 0:
+                    point[name] = low
+                else:
+                    self._move(point, name, low, [line])
 
     def _floor(self, name: str, values: Values) -> int:
         low: int = self._box[name].low
