@@ -75,7 +75,13 @@ def _holds_by_rows(domain: Domain, expr: Expr, deadline: Deadline) -> bool:
     """`rows * n + rest` is at least 0 if `rows >= k` and `rest >= -k * n`, which are of lower degree."""
 
     def holds(part: Expr) -> bool:
-        return isinstance(is_nonnegative(domain, part, deadline, Tier.ELIMINATION), Holds)
+        deadline.check()
+        if domain.corners.refuting(part) is not None:
+            return False
+        if not are_linear([part]):
+            return _holds_by_rows(domain, part, deadline)
+        negated = _Search(domain.with_guard(part, None, -1), deadline, Tier.ELIMINATION)
+        return isinstance(negated.eliminate(_QUICK_STEPS), Holds)
 
     factors = Counter(
         factor for atom, _ in expr.terms if isinstance(atom, Product) for factor in atom.operands
