@@ -48,21 +48,19 @@ def _undoes(step: IndexingMap, then: IndexingMap) -> bool:
 
 
 def _composed(first: IndexingMap, second: IndexingMap) -> IndexingMap:
+    fed = tuple(map(first.domain.simplify, first.results))
+    if _takes_all(second, first.domain, fed):
+        atoms: dict[Atom, Expr] = dict(zip(map(Variable, second.dimensions), fed, strict=True))
+        return _with_results(first, first.domain.simplifier.substitute(second.results, atoms))
     names = _new_names(first, second)
-    values = dict(zip(second.dimensions, map(first.domain.simplify, first.results), strict=True))
-    for old, new in names.items():
-        values[old] = variable(new)
+    values = dict(zip(second.dimensions, fed, strict=True))
+    values.update({old: variable(new) for old, new in names.items()})
     domain = _narrowed(first.domain, second, names, values)
-    atoms: dict[Atom, Expr] = {
-        Variable(name): value if domain is first.domain else domain.simplify(value)
-        for name, value in values.items()
-    }
+    atoms = {Variable(name): domain.simplify(value) for name, value in values.items()}
 
     def substituted(exprs: tuple[Expr, ...]) -> tuple[Expr, ...]:
         return (ZERO,) * len(exprs) if domain.known_empty else domain.simplifier.substitute(exprs, atoms)
 
-    if domain is first.domain:
-        return _with_results(first, substituted(second.results))
     read = {
         names[old]: replace(s, coordinates=substituted(s.coordinates)) for old, s in second.sources.items()
     }
@@ -74,6 +72,17 @@ def _composed(first: IndexingMap, second: IndexingMap) -> IndexingMap:
         (*first.runtime_variables, *[names[old] for old in second.runtime_variables]),
         {**first.sources, **read},
     )
+
+
+def _takes_all(m: IndexingMap, domain: Domain, fed: tuple[Expr, ...]) -> bool:
+    """Whether `m` is on a plain box that holds whatever it is fed, and so adds nothing to `domain`."""
+    if m.domain.guards or len(m.domain.ranges) > len(fed) or domain.known_empty:
+        return False
+    for name, value in zip(m.dimensions, fed, strict=True):
+        (low, high), (least, most) = m.domain.ranges[name], domain.facts.bounds(value)
+        if low.terms or high.terms or least < low.constant or most > high.constant:
+            return False
+    return True
 
 
 def _with_results(m: IndexingMap, results: tuple[Expr, ...]) -> IndexingMap:

@@ -239,7 +239,8 @@ class Division(Atom):
             atom = cls._operation(numerator, divisor)
             atom.numerator, atom.divisor = numerator, divisor
             atom.radix, atom.is_nonlinear = divisor.as_int or 0, bool(divisor.terms)
-            atom.subtracts = cls is Quotient and any(k < 0 for _, k in numerator.terms)
+            for _, k in numerator.terms if cls is Quotient else ():
+                atom.subtracts |= k < 0
             atom = _keep((cls, numerator, divisor), atom)
         return atom
 

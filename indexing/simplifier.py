@@ -43,7 +43,7 @@ class Simplifier:
         self._sums: dict[Expr, Expr] = {}
 
     def simplify(self, expr: Expr) -> Expr:
-        return self._rewritten(expr, self._simplified)
+        return self._simplified.get(expr) or self._rewritten(expr, self._simplified)
 
     def substitute(self, exprs: Iterable[Expr], values: Mapping[Atom, Expr]) -> tuple[Expr, ...]:
         """Replace atoms by simplified values and simplify, without building the form in between."""
