@@ -187,7 +187,7 @@ def main() -> None:
         for column in zip(*everything, strict=True)
     ]
     for name, row in {"all, seconds": totals, "all, with the limit for each undecided": charged}.items():
-        print(f"| {name} | {len(everything)} |", " | ".join(f"{total:.1f}" for total in row), "|")
+        print(f"| {name} | {len(everything)} |", " | ".join(f"{total:.2f}" for total in row), "|")
 
 
 if __name__ == "__main__":

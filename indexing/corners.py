@@ -48,7 +48,9 @@ class Corners:
         self._facts, self._ranges = domain.facts, domain.ranges
         self._names = [*sorted(domain.names - domain.ranges.keys()), *domain.ranges]
         dependent = [c for c in domain.conditions[: len(domain.ranges)] if len(c.variables) > 1]
-        self._lines = [slack for guard in (*dependent, *domain.guards) for slack in guard.slacks]
+        # The box stands for the ends of ranges that are numbers.
+        self._lines = [slack for guard in dependent for slack in guard.slacks if len(slack.variables) > 1]
+        self._lines += [slack for guard in domain.guards for slack in guard.slacks]
         in_ends = {
             name for _, low, high in dependent if low and high for name in low.variables | high.variables
         }

@@ -8,7 +8,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from inbounds.indexing.bounds import INFINITY, UNBOUNDED, Bounds, bounds_of
+from inbounds.indexing.bounds import INFINITY, Bounds, bounds_of
 from inbounds.indexing.corners import Corners
 from inbounds.indexing.errors import ArgumentError
 from inbounds.indexing.expr import Expr, ExprLike, Variable, as_expr, variable
@@ -205,10 +205,9 @@ def _declare(facts: Facts, ranges: Mapping[str, Interval]) -> None:
     symbolic = []
     for name, (low, high) in ranges.items():
         if low.terms or high.terms:
-            symbolic.append(Guard(variable(name), low, high))
-            facts.declare(Variable(name), UNBOUNDED)
-        else:
-            facts.declare(Variable(name), bounds_of((low.constant, high.constant)))
+            symbolic.append(Guard(variable(name), low if low.terms else None, high if high.terms else None))
+        ends = -INFINITY if low.terms else low.constant, INFINITY if high.terms else high.constant
+        facts.declare(Variable(name), bounds_of(ends))
     for guard in symbolic:
         _assume(facts, guard, Simplifier(facts))
 

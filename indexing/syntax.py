@@ -171,9 +171,9 @@ class _Parser:
             self.accept(",")  # older dumps break the line instead
         return tuple(found)
 
-    def name(self) -> Node:
+    def name(self, wanted: str = "a name") -> Node:
         if not NAME.fullmatch(self.token.text):
-            raise self._unexpected("a name")
+            raise self._unexpected(wanted)
         token = self._advance()
         return Node("name", (), self._span(token), self._values.get(token.text) or variable(token.text))
 
@@ -207,10 +207,8 @@ class _Parser:
                 # The slice keeps a huge number from int()'s own limit, and still leaves it past ours.
                 value = as_expr(int(self._advance().text.lstrip("0")[:MAX_NUMBER_BITS] or "0"))
                 return self._checked(Node("number", (), self._span(token), value))
-            elif not NAME.fullmatch(token.text):
-                raise self._unexpected("an expression")
             else:
-                node = self.name()
+                node = self.name("an expression")
                 if self.token.text != "(":
                     return node
                 if token.text not in ("min", "max"):
