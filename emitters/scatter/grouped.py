@@ -30,7 +30,7 @@ from inbounds.indexing.expr import Expr, ceildiv, delinearize, minimum
 _STRETCH_PER_MEMBER = 16
 _LONGEST_TOP_LEVEL = 8  # stretches
 _LANES_IN_FLIGHT = 16
-_FEWEST_COPIED = 1 << 16  # entries that pay for one more launch
+_FEWEST_COPIED = 1 << 18  # entries that pay for one more launch
 
 
 def team_shape(s: Scatter) -> TeamShape:

@@ -11,6 +11,7 @@ from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import typical_device
 from inbounds.analysis.proofs.kernel import prove_plan
 from inbounds.emitters.planner import Varying
+from inbounds.emitters.scatter import grouped
 from inbounds.emitters.scatter.choice import SCHEDULES
 from inbounds.program import load
 from tests import hlo
@@ -163,13 +164,14 @@ ENTRY main {{
 @pytest.mark.parametrize(
     ("batch", "weight", "reading"),
     [
-        ("70001", "f32", "copy(weights)"),
-        ("70001", "pred", "reverse(weights), dimensions={0}"),
-        ("260,260", "s8", "transpose(weights), dimensions={1,0}"),
-        ("260,260", "bf16", "copy(weights)"),
+        ("3001", "f32", "copy(weights)"),
+        ("3001", "pred", "reverse(weights), dimensions={0}"),
+        ("50,50", "s8", "transpose(weights), dimensions={1,0}"),
+        ("50,50", "bf16", "copy(weights)"),
     ],
 )
-def test_the_indices_and_weights_of_gathered_rows_are_copied_in_order(batch, weight, reading, target):
+def test_indices_and_weights_of_gathered_rows_are_copied(batch, weight, reading, target, monkeypatch):
+    monkeypatch.setattr(grouped, "_FEWEST_COPIED", 1)
     axes = "0,1" if "," in batch else "0"
     text = MESSAGES.format(batch=batch, weight=weight, reading=reading, axes=axes, rank=len(axes.split(",")))
     program = inbounds.compile(text, schedule="grouped", **settings(target))
