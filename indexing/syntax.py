@@ -70,7 +70,7 @@ class MapSyntax:
     range_variables: tuple[Node, ...]
     runtime_variables: tuple[Node, ...]
     results: tuple[Node, ...]
-    ranges: tuple[Condition, ...]  # the first condition on each bare variable or size
+    ranges: tuple[Condition, ...]  # at most one for each variable or size
     guards: tuple[Condition, ...]
     head: Span  # the declarations, before the arrow
 
@@ -93,15 +93,9 @@ def parse_map(source: Source) -> MapSyntax:
     if parser.token.text:
         parser.expect("domain")
         parser.expect(":")
-    ranges: dict[str, Condition] = {}
-    guards = []
-    for condition in parser.conditions():
-        subject = condition.expr
-        if subject.operator != "name" or ranges.setdefault(str(subject.value), condition) is not condition:
-            guards.append(condition)
-    return MapSyntax(
-        dimensions, range_variables, runtime_variables, results, (*ranges.values(),), (*guards,), head
-    )
+    declared = {node.span.text for node in (*dimensions, *range_variables, *runtime_variables)}
+    ranges, guards = _ranges_and_guards(parser.conditions(), declared)
+    return MapSyntax(dimensions, range_variables, runtime_variables, results, ranges, guards, head)
 
 
 def parse_expressions(text: Source | Span, values: Mapping[str, Expr] | None = None) -> tuple[Node, ...]:
@@ -113,6 +107,36 @@ def parse_expressions(text: Source | Span, values: Mapping[str, Expr] | None = N
 def parse_conditions(text: Source | Span, values: Mapping[str, Expr] | None = None) -> tuple[Condition, ...]:
     """What may follow `domain:`."""
     return _Parser(text, values).conditions()
+
+
+def _ranges_and_guards(
+    lines: tuple[Condition, ...], declared: set[str]
+) -> tuple[tuple[Condition, ...], tuple[Condition, ...]]:
+    """A size needs no range, so a line that would bound it by itself, as `n in [5, n]` does, is a guard."""
+    ranges: dict[str, Condition] = {}
+    guards = []
+    sizes_needed: dict[str, frozenset[str]] = {}
+    for line in lines:
+        name = str(line.expr.value) if line.expr.operator == "name" else None
+        if name is None or name in ranges:
+            guards.append(line)
+            continue
+        mentioned = line.low.value.variables | line.high.value.variables
+        if name not in declared and mentioned.isdisjoint(declared):
+            if name in _reached(mentioned, sizes_needed):
+                guards.append(line)
+                continue
+            sizes_needed[name] = mentioned
+        ranges[name] = line
+    return tuple(ranges.values()), tuple(guards)
+
+
+def _reached(names: frozenset[str], needs: Mapping[str, frozenset[str]]) -> frozenset[str]:
+    newest = names
+    while newest:
+        newest = frozenset().union(*[needs.get(name, ()) for name in newest]) - names
+        names |= newest
+    return names
 
 
 @dataclass(slots=True)

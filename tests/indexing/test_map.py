@@ -1,5 +1,6 @@
 """What can be asked of a map, against enumeration; its other forms; and its errors."""
 
+import itertools
 import pickle
 import random
 
@@ -7,11 +8,12 @@ import numpy as np
 import pytest
 
 from inbounds import IndexingMap, LimitError, MapError, ParseError
-from inbounds.indexing import NotInvertibleError
+from inbounds.indexing import NotInvertibleError, variable
 from tests.indexing import maps, oracle
 from tests.seeds import seeds
 
 SEEDS = seeds(60, 1500)
+K, M, N = map(variable, "kmn")
 
 
 def drawn(seed):
@@ -66,7 +68,7 @@ def test_other_forms_lose_nothing(seed):
     try:
         m = IndexingMap.parse(text)
     except MapError:
-        pytest.skip("it divides by what may be zero, or bounds a size by itself")
+        pytest.skip("it divides by what may be zero")
     for copy in (
         IndexingMap.parse(str(m)),
         pickle.loads(pickle.dumps(m)),
@@ -83,6 +85,24 @@ def test_other_forms_lose_nothing(seed):
         )
 
 
+@pytest.mark.parametrize(
+    ("conditions", "holds"),
+    [
+        ({"n": (5, None)}, lambda k, m, n: n >= 5),
+        ({"n": (1, M * N - 1)}, lambda k, m, n: n < m * n),
+        ({"m": (1, N), "n": (1, M)}, lambda k, m, n: m == n),
+        ({"k": (1, M), "m": (2, N), "n": (1, K + 1)}, lambda k, m, n: max(k, 2) <= m <= n <= k + 1),
+    ],
+    ids=["open end", "itself", "two sizes", "three sizes"],
+)
+def test_a_guard_that_bounds_a_size_by_itself_reads_back(conditions, holds):
+    given = IndexingMap.parse("(i) -> (i + k + m + n), domain: i in [0, 3]").restrict(conditions)
+    for written in (given, given.simplify()):
+        copy = IndexingMap.parse(str(written))
+        for k, m, n in itertools.product(range(1, 7), repeat=3):
+            assert copy.contains(i=0, k=k, m=m, n=n) == holds(k, m, n)
+
+
 def test_isl_and_latex():
     isl = pytest.importorskip("islpy")
     m = IndexingMap.parse("(i) -> (i / 4, i mod 4), domain: i in [0, 15]")
@@ -96,10 +116,11 @@ def test_isl_and_latex():
         ("(i) -> (i / 0), domain: i in [0, 3]", MapError, "1:9: division by zero"),
         ("(i) -> (5 mod i), domain: i in [-1, 3]", MapError, "1:15: .*holds zero"),
         ("(i, j) -> (i), domain: i in [0, 3]", MapError, "1:5: j has no range"),
+        ("(i, j) -> (i), domain: i in [0, j], j in [0, i]", MapError, "1:24: .*i depends on itself"),
         ("(i) -> (i % 2), domain: i in [0, 3]", ParseError, "1:11: .*'mod'"),
         ("(i) -> (" + "(" * 5000 + "i" + ")" * 5001, LimitError, "nests more than 256"),
     ],
-    ids=["zero", "may be zero", "no range", "percent", "nesting"],
+    ids=["zero", "may be zero", "no range", "circle", "percent", "nesting"],
 )
 def test_an_error_points_at_its_place(text, error, message):
     with pytest.raises(error, match=message):

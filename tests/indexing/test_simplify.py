@@ -26,7 +26,7 @@ def simplified(count, wide):
         text = maps.FAMILIES[seed % len(maps.FAMILIES)](random.Random(seed), wide)
         try:
             given = IndexingMap.parse(text)
-        except MapError:  # a few divide by what may be zero, or bound a size by itself
+        except MapError:  # a few divide by what may be zero
             continue
         result, rules = given.simplify_with_rules()
         assert str(IndexingMap.parse(str(result))) == str(result)
