@@ -80,7 +80,7 @@ def simplified(domain: Domain, applied: list[str]) -> Domain:
         before = domain
         box = _tightened(domain, applied)
         # Each guard is read under those before it, so every other round goes backwards.
-        step = -1 if turn % 2 and not _divides_by_variables(domain.guards) else 1
+        step = -1 if turn % 2 and not divides_by_variables(domain.guards) else 1
         guards = _rewritten(box, domain.guards[::step], applied)[::step]
         domain = _absorbed(box, _merged(guards, applied), applied)
         if domain == before and (turn or len(guards) < 2):
@@ -109,7 +109,7 @@ def minimized(domain: Domain, applied: list[str], seconds: float) -> Domain:
     kept = list(domain.guards)
     for guard in reversed(domain.guards):
         others = [other for other in kept if other is not guard]
-        if time.monotonic() > deadline or _divides_by_variables(kept[kept.index(guard) + 1 :]):
+        if time.monotonic() > deadline or divides_by_variables(kept[kept.index(guard) + 1 :]):
             break
         if is_impossible(Domain(domain.ranges, others), [[-1 - slack] for slack in guard.slacks]):
             applied.append("isl_implied_guard")
@@ -121,7 +121,7 @@ def _is_box(domain: Domain) -> bool:
     return not any(low.terms or high.terms for low, high in domain.ranges.values())
 
 
-def _divides_by_variables(guards: Iterable[Guard]) -> bool:
+def divides_by_variables(guards: Iterable[Guard]) -> bool:
     """Such a guard may count on earlier ones to keep its divisor from zero."""
     atoms = atoms_of(expr for guard in guards for expr in guard.exprs)
     return any(isinstance(atom, Division) and atom.divisor.terms for atom in atoms)

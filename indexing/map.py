@@ -265,7 +265,7 @@ class IndexingMap:
         self, applied: list[str] | None, drop: bool, rescale: bool, seconds: float
     ) -> IndexingMap:
         log = [] if applied is None else applied
-        made = self.rebuilt(guards.simplified(self.domain, log), tuple)
+        made = variables.with_size_ranges(self.rebuilt(guards.simplified(self.domain, log), tuple), log)
         if rescale:
             made = variables.rescaled(made, log)
         # Results go first, while every guard can still inform them.

@@ -123,7 +123,7 @@ def _ranges_and_guards(
             continue
         mentioned = line.low.value.variables | line.high.value.variables
         if name not in declared and mentioned.isdisjoint(declared):
-            if name in _reached(mentioned, sizes_needed):
+            if name in reached(mentioned, sizes_needed):
                 guards.append(line)
                 continue
             sizes_needed[name] = mentioned
@@ -131,7 +131,8 @@ def _ranges_and_guards(
     return tuple(ranges.values()), tuple(guards)
 
 
-def _reached(names: frozenset[str], needs: Mapping[str, frozenset[str]]) -> frozenset[str]:
+def reached(names: frozenset[str], needs: Mapping[str, frozenset[str]]) -> frozenset[str]:
+    """The names, what they need, what those need, and so on."""
     newest = names
     while newest:
         newest = frozenset().union(*[needs.get(name, ()) for name in newest]) - names

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from inbounds.indexing import checking, guards, points
-from inbounds.indexing.domain import Domain, Guard
+from inbounds.indexing.domain import Domain, Guard, Interval
 from inbounds.indexing.errors import ArgumentError
-from inbounds.indexing.expr import ZERO, Expr, ExprLike, ceildiv, substitute_all, variable
-from inbounds.indexing.syntax import Condition
+from inbounds.indexing.expr import ONE, ZERO, Expr, ExprLike, Variable, ceildiv, substitute_all, variable
+from inbounds.indexing.syntax import Condition, reached
 from inbounds.indexing.worker import OutOfTimeError
 
 if TYPE_CHECKING:
@@ -44,6 +44,23 @@ def with_sizes(m: IndexingMap, values: Mapping[str, Expr]) -> IndexingMap:
         domain = domain if domain.implies(condition) else domain.with_guard(*condition)
     domain = Domain(domain.ranges, [*domain.guards, *[guard.substitute(values) for guard in m.domain.guards]])
     return m.rebuilt(domain, lambda exprs: substitute_all(exprs, values))
+
+
+def with_size_ranges(m: IndexingMap, applied: list[str]) -> IndexingMap:
+    """A guard that bounds a size by other sizes becomes its range, if it has none, as it would in text."""
+    ranges, kept = dict(m.domain.ranges), []
+    for guard in m.domain.guards:
+        size = guard.expr.as_atom
+        if isinstance(size, Variable) and size.name not in ranges and guard.high:
+            low, high = guard.low or ONE, guard.high
+            needs = {name: ends.low.variables | ends.high.variables for name, ends in ranges.items()}
+            needed = reached(low.variables | high.variables, needs)
+            if needed.isdisjoint((size.name, *m.variables)) and not guards.divides_by_variables([guard]):
+                applied.append("tighten_range")
+                ranges[size.name] = Interval(low, high)
+                continue
+        kept.append(guard)
+    return m if len(kept) == len(m.domain.guards) else replace(m, domain=Domain(ranges, kept))
 
 
 def rescaled(m: IndexingMap, applied: list[str]) -> IndexingMap:

@@ -76,6 +76,24 @@ def test_rewrites_that_are_easy_to_get_wrong(text):
 
 
 @pytest.mark.parametrize(
+    ("guards", "ranged"),
+    [
+        ("n in [0, m - 1]", {"n"}),
+        ("i + m in [3, 5], n in [m, 2 * m]", {"n"}),
+        ("n in [1, m], m in [2, n]", {"n"}),
+        ("n in [1, i]", set()),
+        ("n in [1, m * n - 1]", set()),
+    ],
+)
+def test_a_guard_over_sizes_becomes_a_range(guards, ranged):
+    given = IndexingMap.parse("(i) -> (i + m + n), domain: i in [0, 3]").restrict(guards)
+    result = given.simplify()
+    assert result.domain.ranges.keys() - {"i"} == ranged
+    assert str(IndexingMap.parse(str(result))) == str(result)
+    oracle.assert_same(str(given), str(result))
+
+
+@pytest.mark.parametrize(
     ("text", "rule"),
     [
         ("(i) -> (i * (n * n + 3 * n + 2) / (n * n + 2 * n + 1)), domain: i in [0, 9]", "sympy_cancel"),
