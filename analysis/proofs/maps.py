@@ -14,7 +14,7 @@ from inbounds.indexing.domain import Domain, Guard
 from inbounds.indexing.errors import ArgumentError, MapError, Source, Span
 from inbounds.indexing.expr import ZERO, Expr, variable
 from inbounds.indexing.map import IndexingMap
-from inbounds.indexing.syntax import MapSyntax, Node, parse_expressions, parse_map
+from inbounds.indexing.syntax import Condition, MapSyntax, Node, parse_expressions, parse_map
 
 CHECKS = ("bounds", "races", "coverage", "overflow")
 DEFAULT_CHECKS = ("bounds", "overflow")
@@ -36,7 +36,7 @@ def prove_map(
     index = tuple(node.span for node in syntax.results) or (syntax.head,) * len(place)
 
     names = tuple(
-        name for name in names_in(m.domain, *place, *extents, *_written(syntax)) if name not in m.variables
+        name for name in names_in(m.domain, *place, *extents, *_written(syntax, m)) if name not in m.variables
     )
     promised = [guard for guard in m.domain.guards if guard.variables and guard.variables <= set(names)]
     sizes = Sizes(
@@ -81,18 +81,24 @@ def extents_of(shape: Source, syntax: MapSyntax, m: IndexingMap) -> tuple[Expr, 
     return tuple(node.value for node in nodes)
 
 
-def _written(syntax: MapSyntax) -> list[Expr]:
+def _guard_lines(syntax: MapSyntax, m: IndexingMap) -> list[Condition]:
+    """The guards in the domain's order. A size's first line is one too, if it mentions a variable."""
+    on_sizes = [line for line in syntax.ranges if str(line.expr.value) not in m.domain.ranges]
+    return [*reversed(on_sizes), *syntax.guards]
+
+
+def _written(syntax: MapSyntax, m: IndexingMap) -> list[Expr]:
     """Every name in the text, even one that cancels out, as in `i + n - n`."""
-    roots = [*syntax.results, *[node for line in syntax.guards for node in line[:3]]]
+    roots = [*syntax.results, *[node for line in _guard_lines(syntax, m) for node in line[:3]]]
     return [node.value for root in roots for node in root.walk() if node.operator == "name"]
 
 
 def _arithmetic(syntax: MapSyntax, m: IndexingMap, index_type: str) -> list[Obligation]:
     """What the device computes: variables and guards on the whole box, and results where the guards hold."""
     guards: dict[tuple[Node, ...], Guard] = {
-        line[:3]: Guard(line.expr.value, line.low.value, line.high.value) for line in syntax.guards
+        line[:3]: Guard(line.expr.value, line.low.value, line.high.value) for line in _guard_lines(syntax, m)
     }
-    box = Domain(m.domain.ranges, m.domain.guards[: -len(syntax.guards)]) if syntax.guards else m.domain
+    box = Domain(m.domain.ranges) if guards else m.domain
     declared = (*syntax.dimensions, *syntax.range_variables, *syntax.runtime_variables)
     return [
         *[Obligation.fits(node.span, node.value, box, index_type) for node in declared],

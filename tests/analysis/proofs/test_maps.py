@@ -46,6 +46,22 @@ def test_overflow_names_the_first_size_and_the_operation():
     assert {fix.kind for fix in claim.fixes} == {"sizes", "widen"}
 
 
+@pytest.mark.parametrize("before", ["", "n in [1, 100], "])
+@pytest.mark.parametrize(
+    ("last", "line", "culprit"),
+    [
+        (9, "n in [1, i * 1073741824]", "i * 1073741824"),
+        (1, "n in [1, i * 1073741824]", None),
+        (2**40, "n in [i, 100]", "i"),
+    ],
+)
+def test_a_line_that_bounds_a_size_by_a_variable_is_computed_on_the_whole_box(before, last, line, culprit):
+    (claim,) = inbounds.prove(
+        f"(i) -> (i), domain: i in [0, {last}], {before}{line}", check="overflow"
+    ).claims
+    assert (claim.verdict, claim.span and claim.span.text) == ("refuted" if culprit else "proved", culprit)
+
+
 def test_an_empty_domain_and_a_misspelt_name_are_pointed_out():
     assert "is empty" in inbounds.prove("(i) -> (i), domain: i in [0, 3], i in [5, 6]", [1]).notes[0]
     assert list(inbounds.prove("(row) -> (rwo), domain: row in [0, 3]", [4]).sizes) == ["rwo"]
