@@ -131,11 +131,7 @@ def _tightened(domain: Domain, applied: list[str]) -> Domain:
     """The ranges alone, with constant ends moved in as far as the guards show."""
     box = Domain()
     for name, (low, high) in domain.ranges.items():
-        least, most = domain.bounds(variable(name))
-        modulus, residue = domain.facts.congruence(variable(name))
-        if modulus > 1:
-            least, most = Bounds(least - residue, most - residue).unscaled(modulus).scaled(modulus)
-            least, most = least + residue, most + residue
+        least, most = domain.facts.congruence(variable(name)).inside(domain.bounds(variable(name)))
         ends = [
             Simplifier(box.facts, applied).simplify(end) if end.terms else as_expr(bound)
             for end, bound in ((low, least), (high, most))

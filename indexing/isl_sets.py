@@ -46,7 +46,7 @@ class Encoding:
         self.domain, self.names = domain, names
         self.positions = {atom: position for position, atom in enumerate(atoms)}
         self.space = islpy.Space.set_alloc(islpy.DEFAULT_CONTEXT, 0, len(atoms))
-        self.inexact = [atom for atom in inner if atom.operands and not _is_linear(atom)]
+        self.inexact = [atom for atom in inner if atom.operands and not atom.radix]
         for atom in atoms:
             slacks += self._known_of(atom)
         self.set = self.narrowed(islpy.BasicSet.universe(self.space), slacks)
@@ -130,10 +130,6 @@ class Encoding:
 
 def integer(value: Any) -> int:
     return int(value.to_str())
-
-
-def _is_linear(atom: Atom) -> bool:
-    return isinstance(atom, Division) and not atom.divisor.terms
 
 
 def _helpers(atom: Atom) -> list[Atom]:

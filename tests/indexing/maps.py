@@ -2,6 +2,8 @@
 
 import math
 
+from inbounds import IndexingMap, MapError
+
 DIVISORS = (2, 2, 3, 4, 4, 5, 6, 8, 12, 16, -2, -3, -7)
 FACTORS = (-4, -3, -2, -1, -1, 1, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9, 12)
 SIZE_DIVISORS = (
@@ -146,3 +148,13 @@ def sized(rng, wide=False):
 
 
 FAMILIES = (nested, guarded, digits, sized)
+
+
+def parsed(text):
+    """None for the few that divide by what may be zero. Any other refusal is a failure."""
+    try:
+        return IndexingMap.parse(text)
+    except MapError as error:
+        if not error.message.startswith("division by"):
+            raise
+    return None

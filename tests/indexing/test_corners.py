@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from inbounds import IndexingMap, MapError
+from inbounds import IndexingMap
 from inbounds.indexing import Domain, variable
 from inbounds.indexing.corners import last_nonnegative
 from tests.indexing import maps, oracle
@@ -15,10 +15,8 @@ from tests.seeds import seeds
 @pytest.mark.parametrize("seed", seeds(80, 4000))
 def test_a_refuting_corner_is_in_the_domain_and_refutes(seed):
     text = maps.FAMILIES[seed % 4](random.Random(seed))
-    try:
-        m = IndexingMap.parse(text)
-    except MapError:
-        return
+    if (m := maps.parsed(text)) is None:
+        pytest.skip("it divides by what may be zero")
     for goal in (m.results[0], 3 - m.results[0]):
         if point := m.domain.corners.refuting(goal):
             columns = {name: np.array([value], object) for name, value in {"m": 1, "n": 1, **point}.items()}

@@ -65,9 +65,7 @@ def test_composition(seed):
 @pytest.mark.parametrize("seed", seeds(24, 400))
 def test_other_forms_lose_nothing(seed):
     text = maps.FAMILIES[seed % 4](random.Random(seed))
-    try:
-        m = IndexingMap.parse(text)
-    except MapError:
+    if (m := maps.parsed(text)) is None:
         pytest.skip("it divides by what may be zero")
     for copy in (
         IndexingMap.parse(str(m)),

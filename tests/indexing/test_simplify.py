@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from inbounds import IndexingMap, MapError
+from inbounds import IndexingMap
 from inbounds.indexing.guards import GUARD_RULES
 from inbounds.indexing.rules import division, extrema, sizes, sums
 from tests.indexing import maps, oracle, smt
@@ -24,9 +24,7 @@ RULES = {
 def simplified(count, wide):
     for seed in range(count * (10 if IS_THOROUGH else 1)):
         text = maps.FAMILIES[seed % len(maps.FAMILIES)](random.Random(seed), wide)
-        try:
-            given = IndexingMap.parse(text)
-        except MapError:  # a few divide by what may be zero
+        if (given := maps.parsed(text)) is None:
             continue
         result, rules = given.simplify_with_rules()
         assert str(IndexingMap.parse(str(result))) == str(result)
