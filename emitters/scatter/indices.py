@@ -16,7 +16,7 @@ from inbounds.indexing.expr import Expr, ceildiv
 _BATCH = 4  # entries whose loads are in flight together
 _SCALAR_BATCH = 8
 _LONGEST_STRETCH = 64
-_THREADS_PER_MULTIPROCESSOR = 8192  # four full waves
+_WAVES = 4  # of resident threads, so that the last one's idle share is small
 
 
 def obstacle(s: Scatter) -> str | None:
@@ -38,7 +38,7 @@ def stretch(s: Scatter) -> int:
     vectors = s.columns // lanes(s)
     if vectors == 1:
         return _SCALAR_BATCH if s.columns == 1 else _BATCH
-    even = s.expected_entries * vectors // (s.job.device.multiprocessors * _THREADS_PER_MULTIPROCESSOR)
+    even = s.expected_entries * vectors // (s.job.device.resident_threads * _WAVES)
     return max(2 * _BATCH, min(_LONGEST_STRETCH, floor_power_of_two(even)))
 
 

@@ -25,7 +25,7 @@ from inbounds.emitters.schedules.terms import Share
 from inbounds.indexing.expr import Expr, ceildiv, delinearize, minimum
 
 _REPLICATED_BYTES = 32 * KIB
-_RESERVED_BYTES = KIB  # that CUDA keeps for each block
+_RESIDENT_BLOCKS = 2  # one hands its table over while the other still reads
 _FEWEST_ORDERED_THREADS = 128
 _MERGE_DEPTH = 16
 
@@ -61,6 +61,9 @@ def layout_of(s: Scatter) -> Layout | None:
             "block",
             min(floor_power_of_two(_REPLICATED_BYTES // table_bytes), max(1, ir.WARP // s.columns)),
         )
+        smaller = min(MAX_THREADS, device.threads_per_multiprocessor // _RESIDENT_BLOCKS)
+        if s.columns <= smaller and device.resident_blocks(smaller, copies * table_bytes) > 1:
+            teams = smaller // s.columns
         threads, batch = teams * s.columns, _vector_of_entries(s) if s.columns == 1 else 8
     elif min(fitting, teams) * s.columns >= _FEWEST_ORDERED_THREADS:
         owner, copies = "thread", min(fitting, teams)
@@ -71,9 +74,8 @@ def layout_of(s: Scatter) -> Layout | None:
         threads, batch = copies * ir.WARP, 16 if s.columns == 1 else 8
     else:
         return None
-    resident = (
-        2 if owner == "block" and 2 * (copies * table_bytes + _RESERVED_BYTES) <= device.shared_bytes else 1
-    )
+    resident = min(_RESIDENT_BLOCKS, device.resident_blocks(threads, copies * table_bytes))
+    resident = resident if owner == "block" else 1
     # A block is worth starting only if it reads more than the table that it has to clear and hand over.
     worthwhile = s.expected_entries * s.columns // max(threads * batch, 2 * s.rows * s.columns)
     return Layout(owner, threads, copies, max(1, min(resident * device.multiprocessors, worthwhile)), batch)

@@ -24,7 +24,7 @@ from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum
 _UNIQUE = "unique_indices: the windows of different updates do not overlap"
 _BYTES_PER_THREAD = 32  # in flight at once
 _MOST_TURNS = 8
-_FEWEST_THREADS_PER_MULTIPROCESSOR = 4096
+_FEWEST_WAVES = 2  # of resident threads
 _LINE = 128  # bytes
 _SECTOR_FLOATS = 8
 _UPDATES_TO_PAY_FOR_PADDING = 8  # per row
@@ -78,9 +78,7 @@ def widest_lanes(s: Scatter, element: ElementType, spare: int = 0) -> int:
 
 def _turns(s: Scatter, vectors: int, vector_bytes: int) -> int:
     """How many of a window's vectors a thread takes, while the threads side by side still cover a line."""
-    affordable = (
-        s.expected_count * vectors // (s.job.device.multiprocessors * _FEWEST_THREADS_PER_MULTIPROCESSOR)
-    )
+    affordable = s.expected_count * vectors // (s.job.device.resident_threads * _FEWEST_WAVES)
     return max(
         1, min(_MOST_TURNS, _BYTES_PER_THREAD // vector_bytes, vectors * vector_bytes // _LINE, affordable)
     )

@@ -22,7 +22,6 @@ from inbounds.emitters.schedules.terms import Share, point_at
 from inbounds.indexing.expr import Expr, delinearize, minimum
 
 _TURNS = 4  # per thread, where the row allows: enough loads in flight, and few shuffles per element
-_BLOCKS_PER_MULTIPROCESSOR = 8
 _SHARED_BYTES_FOR_TOTALS = 2 * KIB
 
 
@@ -32,7 +31,7 @@ def kernels(job: Job, shape: FoldShape) -> list[ir.Kernel]:
     lanes = memory.dividing_lanes(minor, terms.widest_streamed(job, shape.rows * shape.columns))
     if shape.is_one_block_per_row:
         return [_whole_rows(job, shape, lanes)]
-    wanted = job.device.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // shape.rows
+    wanted = job.device.resident_threads // THREADS // shape.rows
     parts = max(1, min(wanted, shape.columns // (lanes * THREADS * _TURNS)))
     partials = terms.partial_buffers(job, op, shape.rows, parts)
 
@@ -55,7 +54,7 @@ def kernels(job: Job, shape: FoldShape) -> list[ir.Kernel]:
 def _whole_rows(job: Job, shape: FoldShape, lanes: int) -> ir.Kernel:
     vectors = shape.columns // lanes
     passes = len(job.group.folds) + any(root.array.size > shape.rows for root in job.outputs)
-    few_rows = shape.rows < job.device.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
+    few_rows = shape.rows < job.device.resident_threads // THREADS
     largest = MAX_THREADS if passes > 1 or few_rows else THREADS
     team = min(largest, floor_power_of_two(vectors // _TURNS))
     kernel = _RowKernel(job, shape.rows, shape.columns, lanes, team)
