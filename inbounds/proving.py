@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT = 10.0
 DEFAULT_INDEX_TYPE = "s32"
 
-_MAP = re.compile(r"[\s\ufeff]*(\(|KNOWN\s+EMPTY)")
+_MAP = re.compile(r"[\s\ufeff]*(\(|KNOWN\s+EMPTY|(#\w+\s*=\s*)?#xla\w*\.indexing_map<)")
 _KERNEL_FILE = re.compile(r"^[ \t\ufeff]*(format[ \t]*=[ \t]*\d+[ \t\r]*(#|$)|\[launch\])", re.MULTILINE)
 
 Shape = str | int | Sequence[int | str | Expr]

@@ -2,7 +2,7 @@
 
 Division, remainder, minimum and maximum become the inert functions below, which evaluate only on integers:
 sympy's own `Mod` rewrites `(4 * (t % 8)) % 64` wrongly.
-Its `floor`, `ceiling`, `Mod`, `Min` and `Max` are read too.
+Its `floor`, `ceiling`, `Mod`, `Min` and `Max` are read too, and so are PyTorch's functions on indices.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, ClassVar, NamedTuple
 
 import sympy
@@ -88,6 +88,20 @@ _READERS: dict[Any, Callable[[Expr, Expr], Expr]] = {
     Min: forms.minimum,
     Max: forms.maximum,
 }
+_TORCH_FUNCTIONS = "torch.utils._sympy.functions"
+# By name, so that torch is not imported. Each means what its `eval` computes on integers. `CeilDiv`, `LShift`
+# and `RShift` have no rows, as they build other functions in their place.
+_TORCH_READERS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "FloorDiv": operator.floordiv,
+    "CleanDiv": operator.floordiv,
+    "FloorToInt": operator.floordiv,
+    "CeilToInt": forms.ceildiv,
+    "Mod": operator.mod,
+    "PythonMod": operator.mod,
+    "Min": forms.minimum,
+    "Max": forms.maximum,
+}
+_ROUNDINGS = ("floor", "ceiling", "FloorToInt", "CeilToInt")
 # For `left ? right`: what to add to `right` for the low and the high end of `left`.
 _RELATIONS = {"<": (None, -1), "<=": (None, 0), "==": (0, 0), ">=": (0, None), ">": (1, None)}
 
@@ -152,18 +166,31 @@ def _read(node: Any, known: dict[Any, Expr], depth: int) -> Expr:
     if depth > _MAX_NESTING:
         raise LimitError(f"a sympy expression nests more than {_MAX_NESTING} deep")
     if node not in known:
-        if node.is_Pow and node.exp.is_Integer and 0 <= node.exp <= forms.MAX_DEGREE:
-            known[node] = math.prod([_read(node.base, known, depth + 1)] * int(node.exp), start=forms.ONE)
-        elif node.func in _READERS:
-            is_rounding = node.func in (sympy.floor, sympy.ceiling)
-            operands = []
-            for operand in node.args[0].as_numer_denom() if is_rounding else node.args:
-                operands.append(_read(operand, known, depth + 1))
-            known[node] = reduce(_READERS[node.func], operands)
-        else:
-            hint = "; divide with //" if node.is_Rational or node.is_Pow else ""
-            raise MapError(f"{node} is not integer index arithmetic{hint}")
+        known[node] = _operation(node, partial(_read, known=known, depth=depth + 1))
     return known[node]
+
+
+def _operation(node: Any, read: Callable[[Any], Expr]) -> Expr:
+    if node.is_Pow and node.exp.is_Integer and 0 <= node.exp <= forms.MAX_DEGREE:
+        return math.prod([read(node.base)] * int(node.exp), start=forms.ONE)
+    if _torch_name(node) == "Identity":
+        return read(node.args[0])
+    if _torch_name(node) == "ModularIndexing":
+        base, divisor, modulus = map(read, node.args)
+        return base // divisor % modulus
+    if combine := _READERS.get(node.func) or _TORCH_READERS.get(_torch_name(node)):
+        operands = _fraction(node.args[0]) if node.func.__name__ in _ROUNDINGS else node.args
+        return reduce(combine, map(read, operands))
+    hint = "; divide with //" if node.is_Rational or node.is_Pow else ""
+    raise MapError(f"{node} is not integer index arithmetic{hint}")
+
+
+def _fraction(node: Any) -> Any:
+    return node.args if _torch_name(node) == "IntTrueDiv" else node.as_numer_denom()
+
+
+def _torch_name(node: Any) -> str:
+    return str(node.func.__name__) if node.func.__module__ == _TORCH_FUNCTIONS else ""
 
 
 def _name(symbol: Any) -> str:

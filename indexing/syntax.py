@@ -32,6 +32,9 @@ DIVISIONS = frozenset({"/", "mod", "ceildiv"})
 
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "mod": 2, "ceildiv": 2, "neg": 3}
 _TOKEN = re.compile(r"\w+|->|[^\s\ufeff]")
+# A map as XLA's MLIR has it, alone or as an alias. Its text may be cut into several strings.
+_ATTRIBUTE = re.compile(r"[\s\ufeff]*(#\w+\s*=\s*)?#xla(_gpu)?\.indexing_map<(?P<map>[^#]*)>\s*")
+_QUOTED_TOKEN = re.compile(r'\w+|->|[^\s"]')
 _HINTS = {"%": "write a remainder as 'mod'", ".": "numbers are integers", "=": "write 'x in [low, high]'"}
 _VALUE = operator.attrgetter("value")
 _Item = TypeVar("_Item")
@@ -77,7 +80,10 @@ class MapSyntax:
 
 def parse_map(source: Source) -> MapSyntax:
     """`KNOWN EMPTY` names no variables, and is read as `() -> ()` under a guard that fails."""
-    parser = _Parser(source)
+    if attribute := _ATTRIBUTE.fullmatch(source.text):
+        parser = _Parser(Span(source, *attribute.span("map")), tokens=_QUOTED_TOKEN)
+    else:
+        parser = _Parser(source)
     whole = Span(source, parser.token.start, len(source.text.rstrip()))
     if parser.accept("KNOWN"):
         parser.expect("EMPTY")
@@ -148,10 +154,12 @@ class _Token:
 
 
 class _Parser:
-    def __init__(self, text: Source | Span, values: Mapping[str, Expr] | None = None) -> None:
+    def __init__(
+        self, text: Source | Span, values: Mapping[str, Expr] | None = None, tokens: re.Pattern[str] = _TOKEN
+    ) -> None:
         span = text if isinstance(text, Span) else Span(text, 0, len(text.text))
         self._source, self._values = span.source, values or {}
-        self._rest = _TOKEN.finditer(span.source.text, span.start, span.end)
+        self._rest = tokens.finditer(span.source.text, span.start, span.end)
         self.token = _Token("", span.start, span.start)
         self._advance()
 
