@@ -9,7 +9,7 @@ from functools import partial
 from inbounds.analysis.proofs import fixes
 from inbounds.analysis.proofs.access import Access, Obligation, Sizes
 from inbounds.analysis.proofs.domains import NO_LIMITS, Footprint, Limits, fails_at
-from inbounds.analysis.proofs.obligations import Goals
+from inbounds.analysis.proofs.goals import Goals
 from inbounds.analysis.proofs.search import covers, never_collide
 from inbounds.analysis.proofs.smallest import smallest
 from inbounds.analysis.proofs.verdict import (

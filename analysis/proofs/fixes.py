@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from inbounds.analysis.proofs.access import Access, Obligation, Sizes
 from inbounds.analysis.proofs.domains import NO_LIMITS, Footprint, Limits
-from inbounds.analysis.proofs.obligations import Goals
+from inbounds.analysis.proofs.goals import Goals
 from inbounds.analysis.proofs.polynomials import divide, strides
 from inbounds.analysis.proofs.search import always_within, covers
 from inbounds.analysis.proofs.verdict import Answer, Counterexample, Deadline, Fix, Holds, Point

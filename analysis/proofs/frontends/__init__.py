@@ -1,0 +1,1 @@
+"""Text or IR in, a model out. No front end decides anything."""

@@ -1,0 +1,1 @@
+"""A kernel as the prover sees it, and an interpreter that runs one on concrete values."""

@@ -1,0 +1,1 @@
+"""Paths, loops and barrier intervals, as questions about integers. Nothing here decides one."""
