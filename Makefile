@@ -21,8 +21,8 @@ test: .venv/installed-for-tests
 	$(BIN)/pip install -q -e .
 	touch $@
 
-# The tests use one release of PyTorch. It goes in first, so that our extra decides Triton's release.
+# The tests use one release of PyTorch.
 .venv/installed-for-tests: .venv/installed
 	$(BIN)/pip install -q torch==2.13.0
-	$(BIN)/pip install -q -e '.[dev,jax,triton]'
+	$(BIN)/pip install -q -e '.[dev,jax,triton,cuda,headers]'
 	touch $@

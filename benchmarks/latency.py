@@ -22,9 +22,18 @@ from inbounds.emitters.source import print_sources
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.hlo"))
 # CUDA is started first, as it is in a program that has arrays on the GPU.
 COMPILE = """
-import sys, time, inbounds, ml_dtypes, pycuda.autoprimaryctx, pycuda.compiler
+import sys, time, inbounds, ml_dtypes, torch
+torch.ones(1, device="cuda")
 text, start = open(sys.argv[1]).read(), time.perf_counter()
 inbounds.compile(text, "cuda")
+print(time.perf_counter() - start)
+"""
+FIRST_CALL = """
+import time, torch
+data, ids = torch.randn(100_000, 64, device="cuda"), torch.randint(5000, (100_000,), device="cuda")
+start = time.perf_counter()
+import inbounds
+inbounds.segment_sum(data, ids, 5000).sum().item()
 print(time.perf_counter() - start)
 """
 
@@ -62,6 +71,11 @@ def on_a_gpu(paths: list[Path]) -> None:
         for state in ("cold", "cached"):
             times = [float(in_new_process("-c", COMPILE, path, INBOUNDS_CACHE_DIR=folder)) for path in paths]
             report(f"`compile`, {state}, in a new process", times)
+    times = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as folder:
+            times.append(float(in_new_process("-c", FIRST_CALL, INBOUNDS_CACHE_DIR=folder)))
+    report("importing, and a first `segment_sum` with an empty cache", times)
     jitted, array, tensor = jax.jit(lambda x: x * x + x), jax.numpy.ones(8), torch.ones(8, device="cuda")
     program = inbounds.compile(jitted.lower(array).as_text(), "cuda")
     calls = {

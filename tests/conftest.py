@@ -3,7 +3,8 @@
 import pytest
 
 from inbounds import BackendError
-from inbounds.runtime.cuda import CudaBackend, find_nvcc
+from inbounds.runtime.compilers import find_nvcc
+from inbounds.runtime.cuda import CudaBackend
 
 
 def pytest_runtest_setup(item):

@@ -13,7 +13,7 @@ from inbounds.analysis.kernel.plan import Allocation, Array, Launch, Place, Plan
 from inbounds.emitters.cuda import print_cuda
 from inbounds.indexing.expr import as_expr
 from inbounds.program import load
-from inbounds.runtime.cuda import NVCC_FLAGS, find_nvcc
+from inbounds.runtime.compilers import NVCC_FLAGS, find_nvcc
 
 U32 = ElementType.U32
 TARGETS = ["host", "checked", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -56,3 +56,9 @@ def test_the_graph_network_examples(framework):
     assert "identical weights" in python(
         f"examples/graph_network_{framework}.py", "--nodes", "200", "--steps", "3"
     )
+
+
+@pytest.mark.gpu
+def test_the_pycuda_example():
+    pytest.importorskip("pycuda")
+    assert "agrees with NumPy" in python("examples/with_pycuda.py")

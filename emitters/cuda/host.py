@@ -1,4 +1,4 @@
-"""Prints a plan as C++ for a CPU: the same kernels, between a small stand-in for CUDA and the launcher."""
+"""Prints a plan as C++ for a CPU: the same kernels, after a small stand-in for CUDA."""
 
 from __future__ import annotations
 
@@ -11,21 +11,17 @@ from inbounds.emitters.cuda import library
 from inbounds.emitters.cuda.expressions import index
 from inbounds.emitters.cuda.launcher import Launcher
 from inbounds.emitters.cuda.names import local_name
-from inbounds.emitters.cuda.printer import KernelPrinter, Lines, print_kernels, with_library
+from inbounds.emitters.cuda.printer import KernelPrinter, Lines, pointer_type, print_kernels, with_library
 
 _Waiting = ir.Barrier | ir.Shuffle | ir.Vote
 _BASE_STACK_BYTES = (64 << 10) + 320  # not a multiple of a page, or all stacks would share cache sets
 _STACK_BYTES_PER_STATEMENT = 256
 _ENTRY = """
-extern "C" int pthread_mutex_lock(void*);
-extern "C" int pthread_mutex_unlock(void*);
-
-extern "C" __attribute__((visibility("default"))) int inbounds_run(char* const* bases, const s64* layout) {{
-  static long long mutex[8];  // the library has one block's state
-  pthread_mutex_lock(mutex);
-  const int status = run_steps({memory}, nullptr);
-  pthread_mutex_unlock(mutex);
-  return status;
+extern "C" __attribute__((visibility("default"))) int launch(s64 kernel, u32 blocks, const s64* cells) {{
+  switch (kernel) {{
+{cases}
+  }}
+  return cudaSuccess;
 }}
 """
 _MAIN = """
@@ -38,14 +34,16 @@ int main() {{
 
 
 def print_host(plan: Plan, checked: bool) -> str:
-    """A library that exports `inbounds_run`; or if `checked`, the program that `checked.h` describes."""
+    """A library whose `launch` runs a kernel; or if `checked`, the program that `checked.h` describes."""
     launcher = Launcher(plan)
-    code = print_kernels(plan.kernels, _CheckingPrinter if checked else _HostPrinter)
-    code += "\n" + launcher.functions(partial(_launch, launcher, checked))
+    code = print_kernels(plan.kernels, _CheckingPrinter if checked else _HostPrinter) + "\n"
     if checked:
+        code += launcher.functions(partial(_checked_launch, launcher))
         code += _MAIN.format(sizes=len(plan.sizes), allocations=len(plan.allocations))
     else:
-        code += _ENTRY.format(memory=launcher.unpacked_layout)
+        named = enumerate(zip(plan.kernels, launcher.symbols, strict=True))
+        cases = (f"    case {k}: {_run(each, symbol, _from_cells(each))}" for k, (each, symbol) in named)
+        code += _ENTRY.format(cases="\n".join(cases))
     headers = {
         "host.h": True,
         "checked.h": checked,
@@ -60,19 +58,29 @@ def _waits(kernel: ir.Kernel) -> bool:
     return any(isinstance(statement, _Waiting) for statement in walk.statements(kernel.body))
 
 
-def _launch(launcher: Launcher, checked: bool, kernel: ir.Kernel, symbol: str) -> Iterator[str]:
-    if checked:
-        written = walk.written(kernel)
-        yield f'host::start_kernel("{symbol}", {len(kernel.parameters) + len(kernel.scratch)});'
-        for slot, buffer in enumerate(kernel.parameters):
-            extent = f"{launcher.number(buffer.size)}, {buffer.type.bytes}"
-            name = local_name(buffer.name)
-            yield f'host::bind({slot}, "{name}", p{slot}, {extent}, {int(buffer in written)});'
-    body = f"[=] {{ {symbol}({launcher.arguments(kernel)}); }}"
+def _from_cells(kernel: ir.Kernel) -> str:
+    written = walk.written(kernel)
+    types = [
+        *(pointer_type(each, written) for each in kernel.parameters),
+        *(s.variable.type for s in kernel.sizes),
+    ]
+    return ", ".join(f"({each})cells[{number}]" for number, each in enumerate(types))
+
+
+def _checked_launch(launcher: Launcher, kernel: ir.Kernel, symbol: str) -> Iterator[str]:
+    written = walk.written(kernel)
+    yield f'host::start_kernel("{symbol}", {len(kernel.parameters) + len(kernel.scratch)});'
+    for slot, buffer in enumerate(kernel.parameters):
+        extent = f"{launcher.number(buffer.size)}, {buffer.type.bytes}"
+        yield f'host::bind({slot}, "{local_name(buffer.name)}", p{slot}, {extent}, {int(buffer in written)});'
+    yield _run(kernel, symbol, launcher.arguments(kernel))
+
+
+def _run(kernel: ir.Kernel, symbol: str, arguments: str) -> str:
+    body = f"[=] {{ {symbol}({arguments}); }}"
     if _waits(kernel):
-        yield f"return host::run_fibers(blocks, {kernel.threads}, {_stack_bytes(kernel)}, {body});"
-    else:
-        yield f"return host::run_threads(blocks, {kernel.threads}, {body});"
+        return f"return host::run_fibers(blocks, {kernel.threads}, {_stack_bytes(kernel)}, {body});"
+    return f"return host::run_threads(blocks, {kernel.threads}, {body});"
 
 
 def _stack_bytes(kernel: ir.Kernel) -> int:

@@ -1,4 +1,4 @@
-"""Prints a plan's steps as C. The host backend and the exported launcher both run this text.
+"""Prints a plan's steps as C. Checked mode and the exported launcher both run this text.
 
 It calls `copy_bytes`, `read_bytes` and one `launch_` function for each kernel, which its user defines.
 """
@@ -28,12 +28,6 @@ class Launcher:
         self.plan = plan
         self.symbols = kernel_symbols(plan.kernels)
         self._sizes = {size.variable.name: f"sizes[{number}]" for number, size in enumerate(plan.sizes)}
-
-    @property
-    def unpacked_layout(self) -> str:
-        """The first two arguments of `run_steps`, from the runtime's `bases` and `layout`."""
-        count = len(self.plan.allocations)
-        return f"Allocations<{count}>(bases, layout).starts, layout + {2 * count}"
 
     def number(self, expr: Expr) -> str:
         """An expression over the sizes, in 64 bits."""

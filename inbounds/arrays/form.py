@@ -13,7 +13,7 @@ from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import Device
 from inbounds.analysis.kernel.plan import Plan
 from inbounds.indexing.errors import ArgumentError
-from inbounds.program import COMPILERS, Program, load_cached
+from inbounds.program import Program, choose_backend, load_cached
 from inbounds.runtime.frameworks import element_type, framework_of
 
 OPCODES: Mapping[str, str] = {"set": "", "add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
@@ -95,7 +95,9 @@ def _given(array: Any, varying: int | None) -> _Given | None:
 
 @lru_cache(maxsize=256)
 def _program(form: Form, given: tuple[_Given | None, ...], backend: str) -> Program:
-    return load_cached((form, given), partial(_plan, form, given, backend), COMPILERS[backend]())
+    chosen = choose_backend(backend)
+    assert chosen is not None
+    return load_cached((form, given), partial(_plan, form, given, backend), chosen)
 
 
 def _plan(form: Form, given: tuple[_Given | None, ...], backend: str, device: Device, triton: bool) -> Plan:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from inbounds.cli.streams import print_json
 from inbounds.indexing.errors import BackendError
 from inbounds.program import choose_backend, compile
-from inbounds.runtime import cache
+from inbounds.runtime import cache, triton
+from inbounds.runtime.compilers import CudaCompiler, Nvcc, Nvrtc
 
 _PROBE = "main { x = f32[4] parameter(0) ROOT doubled = add(x, x) }"
 _TRIALS = {
@@ -21,6 +23,7 @@ _TRIALS = {
     "checked": ("host", True),
     "reference": ("reference", False),
 }
+_COMPILERS: dict[str, Callable[[], CudaCompiler]] = {"nvrtc": Nvrtc, "nvcc": Nvcc}
 _EXTRAS = {"torch": "inbounds[torch]", "jax": "inbounds[jax]", "triton": "inbounds[triton]"}
 
 
@@ -32,24 +35,44 @@ def run(options: argparse.Namespace) -> int:
     backends = {name: _trial(*settings) for name, settings in _TRIALS.items()}
     automatic = compiler.name if (compiler := choose_backend("auto")) else "reference"
     extras = {name: find_spec(name) is not None for name in _EXTRAS}
+    compilers = {name: _found(make) for name, make in _COMPILERS.items()}
     folder = cache.folder()
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     writable = nearest.is_dir() and os.access(nearest, os.W_OK)
     if options.json:
         store = {"folder": str(folder), "writable": writable, "limit_bytes": cache.size_limit()}
-        print_json({"backends": backends, "auto": automatic, "extras": extras, "cache": store})
+        print_json(
+            {
+                "backends": backends,
+                "auto": automatic,
+                "compilers": compilers,
+                "extras": extras,
+                "cache": store,
+            }
+        )
         return 0
     for name, trial in backends.items():
         print(f"{name:10} {'works' if trial['works'] else 'missing':9} {trial['detail']}")
     print(f"{'auto':10} takes {automatic}\n")
+    for name, found in compilers.items():
+        print(f"{name:10} {'found' if found['works'] else 'missing':9} {found['detail']}")
     for name, installed in extras.items():
         print(f"{name:10}", "installed" if installed else f"{'missing':9} pip install '{_EXTRAS[name]}'")
+    if complaint := triton.too_old():
+        print(f"{'':10} {'too old':9} {complaint}")
     state = "writable" if writable else "read-only"
     print(
         f"\n{'cache':10} {state:9} {folder}, at most {cache.size_limit() >> 20} MiB"
         " (INBOUNDS_CACHE_DIR moves it)"
     )
     return 0
+
+
+def _found(make: Callable[[], object]) -> dict[str, Any]:
+    try:
+        return {"works": True, "detail": str(make())}
+    except BackendError as error:
+        return {"works": False, "detail": str(error)}
 
 
 def _trial(backend: str, checked: bool) -> dict[str, Any]:

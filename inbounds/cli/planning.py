@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from inbounds.analysis.kernel.device import H100, Device, typical_device
 from inbounds.indexing.errors import BackendError
-from inbounds.runtime import driver, triton
+from inbounds.runtime import gpus, triton
 
 if TYPE_CHECKING:
     from inbounds.analysis.hlo.module import Module
@@ -33,7 +33,7 @@ def device_from(options: argparse.Namespace) -> Device:
     if options.arch is not None:
         return typical_device(options.arch)
     with suppress(BackendError):
-        return driver.current_gpu().device
+        return gpus.find_gpu().device
     return H100
 
 

@@ -20,6 +20,7 @@ from inbounds.cli.streams import print_json, read_file
 from inbounds.copying import compile_map
 from inbounds.indexing.errors import ArgumentError
 from inbounds.program import BACKENDS, Program, compile
+from inbounds.runtime.gpus import COMPILERS
 from inbounds.runtime.signature import Sizes, flattened, shape_of
 
 MISMATCH = 1
@@ -34,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seed", type=int, default=0, help="of the inputs, if no files are given (default: 0)"
     )
     parser.add_argument("--backend", choices=BACKENDS, default="auto", help="default: the first that works")
+    parser.add_argument(
+        "--compiler", choices=COMPILERS, help="of the cuda backend (default: the first that works)"
+    )
     parser.add_argument("--checked", action="store_true", help="run on the host, and check every access")
     parser.add_argument(
         "--check", action="store_true", help="compare with the reference; exit 1 if it differs"
@@ -47,13 +51,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if subject := map_and_shape(options, takes_inputs=True):
+        if options.compiler:
+            raise ArgumentError("--compiler goes with a file; for a map, set INBOUNDS_CUDA_COMPILER")
         options.inputs = [*filter(None, [options.file]), *options.inputs]
         build, sizes = partial(compile_map, *subject, options.type), sizes_from(options)
         program = build(options.backend, checked=options.checked)
         inputs = _inputs(program, options, arrays.Integers(), sizes)
         return _execute(program, inputs, sizes, lambda: build("reference")(*inputs, sizes=sizes), options)
     source = read_file(options.file)
-    settings = {"schedule": options.schedule, "checked": options.checked}
+    settings = {"schedule": options.schedule, "checked": options.checked, "compiler": options.compiler}
     program = compile(source, options.backend, options.deterministic, **settings)
     inputs = _inputs(program, options, arrays.Integers.for_module(parse_hlo(source)), {})
     return _execute(program, inputs, {}, lambda: compile(source, "reference")(*inputs), options)

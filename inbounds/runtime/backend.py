@@ -6,13 +6,25 @@ import math
 import pickle
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from inbounds.analysis.kernel.device import Device
 from inbounds.analysis.kernel.plan import Plan
-from inbounds.runtime.memory import Layout, from_bytes, results_of, to_bytes
-from inbounds.runtime.native import Entry
+from inbounds.runtime import formulas
+from inbounds.runtime.launcher import Entry
+from inbounds.runtime.memory import (
+    MOST_BYTES,
+    Homes,
+    Layout,
+    from_bytes,
+    no_room,
+    packed,
+    results_of,
+    to_bytes,
+)
+from inbounds.runtime.script import Word, script_of
 from inbounds.runtime.signature import Signature, Sizes, shape_of
 
 if TYPE_CHECKING:
@@ -28,12 +40,17 @@ class Build:
     """What the cache keeps. Running needs only the outline, so the kernels stay pickled until asked for."""
 
     outline: Plan  # with no kernels and no steps
+    script: tuple[Word, ...]
     pickled_plan: bytes
     code: Any  # the backend's own
 
     @staticmethod
     def of(plan: Plan, code: object) -> Build:
-        return Build(replace(plan, kernels=(), steps=(), fusions=()), pickle.dumps(plan), code)
+        outline = replace(plan, kernels=(), steps=(), fusions=())
+        return Build(outline, script_of(plan), pickle.dumps(plan), code)
+
+
+Rebuild = Callable[["Backend"], Build]  # the same program, for another device
 
 
 class Executable:
@@ -53,6 +70,7 @@ class CompiledExecutable(Executable):
     """One whose kernels see memory as bytes."""
 
     platform: str | None = None  # "cpu" or "cuda", if it has an entry for memory that lies there
+    entry: Entry
 
     def __init__(self, build: Build) -> None:
         self.build, self.outline = build, build.outline
@@ -60,10 +78,35 @@ class CompiledExecutable(Executable):
         self.results = results_of(self.outline)
         numbers = {array.allocation: number for number, array in enumerate(self.results)}
         self._order = [numbers[array.allocation] for array in self.signature.outputs]
+        self._size_names = [size.variable.name for size in self.outline.sizes]
+        wanted: list[Word] = [Homes.of(self.outline).scratch_bytes]
 
-    def entry(self, ordinal: int) -> Entry:
-        """For one device of `platform`."""
-        raise NotImplementedError
+        def want(words: Sequence[Word]) -> slice:
+            wanted.extend(words)
+            return slice(len(wanted) - len(words), len(wanted))
+
+        self._input_bytes, self._result_bytes = (
+            want([self.outline.allocations[array.allocation].bytes for array in side])
+            for side in (self.signature.inputs, self.results)
+        )
+        self._shapes, self._script = [want(array.shape) for array in self.results], want(build.script)
+        self._formulas = formulas.compiled(wanted, self._size_names)
+
+    def on(self, ordinal: int) -> CompiledExecutable:
+        """This program for one device of `platform`. A GPU of another kind has a build of its own."""
+        return self
+
+    def layout(self, sizes: Sizes) -> Layout:
+        """The sizes must be in their ranges."""
+        given = [sizes[name] for name in self._size_names]
+        values = self._formulas(*given)
+        scratch, results = values[0], values[self._result_bytes]
+        if (needed := sum(results) + scratch) > MOST_BYTES:
+            raise no_room(needed, "any device")
+        shapes = [values[each] for each in self._shapes]
+        return Layout(
+            given, values[self._input_bytes], results, shapes, scratch, packed(values[self._script])
+        )
 
     def as_bytes(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         return [to_bytes(values, array) for values, array in zip(inputs, self.signature.inputs, strict=True)]
@@ -73,7 +116,7 @@ class CompiledExecutable(Executable):
         return [results[number] for number in self._order]
 
     def run(self, inputs: Sequence[NDArray[Any]], sizes: Sizes) -> list[NDArray[Any]]:
-        results = self.run_on_bytes(self.as_bytes(inputs), Layout.of(self.outline, sizes))
+        results = self.run_on_bytes(self.as_bytes(inputs), self.layout(sizes))
         pairs = zip(self.in_order(results), self.signature.outputs, strict=True)
         return [from_bytes(data, array, shape_of(array, sizes)) for data, array in pairs]
 
@@ -92,9 +135,10 @@ class Backend(Protocol):
 
     def describe(self) -> str: ...
 
-    def build(self, plan: Plan) -> Build: ...
+    def start(self, plan: Plan, pool: Executor) -> Callable[[], Build]:
+        """Starts to compile, and gives what waits for the end. No kernel runs before that is called."""
 
-    def load(self, build: Build) -> Executable: ...
+    def load(self, build: Build, rebuild: Rebuild | None) -> Executable: ...
 
 
 def median_seconds(call: Callable[[bool], object], batch_seconds: float = _BATCH_SECONDS) -> float:

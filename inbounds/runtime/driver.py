@@ -1,175 +1,183 @@
-"""The GPUs. pycuda finds them and moves NumPy's data. It cannot launch on another library's stream, so
-modules and launches go to the same driver through ctypes."""
+"""The CUDA driver, through NVIDIA's bindings or through pycuda: what GPUs there are, and their memory.
+
+Modules and launches are the native launcher's, since XLA calls it where no Python runs.
+"""
 
 from __future__ import annotations
 
 import ctypes
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, cached_property, partial
-from typing import Any
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any, Protocol
 
-from inbounds.analysis.kernel.device import Device
 from inbounds.indexing.errors import BackendError
-from inbounds.runtime.memory import MOST_BYTES, no_room
 
-OLDEST_CAPABILITY = 75
-_OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
-_MAX_DYNAMIC_SHARED_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-_POOL_BYTES = 256 << 20  # the most that is kept between calls on NumPy arrays
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_NO_GPU = "the cuda backend needs an NVIDIA GPU and its driver"
 
 
-@cache
-def pycuda() -> Any:
-    """`pycuda.driver`, started."""
+class Driver(Protocol):
+    """The methods after `active` are called inside it, and use the default stream."""
+
+    release: tuple[int, int]  # the newest CUDA that the driver runs
+
+    def current_ordinal(self) -> int:
+        """The GPU that this thread last worked on through any library, or else the first."""
+
+    def name(self, ordinal: int) -> str: ...
+
+    def attribute(self, ordinal: int, name: str) -> int:
+        """By CUDA's name for it, less `CU_DEVICE_ATTRIBUTE_`."""
+
+    def active(self, ordinal: int) -> AbstractContextManager[None]:
+        """Makes the GPU's primary context current, which all frameworks share."""
+
+    def allocate(self, count: int) -> Any:
+        """A block whose `int` is its address, or None if there is no room."""
+
+    def free(self, block: Any) -> None: ...
+
+    def upload(self, address: int, data: NDArray[Any]) -> None: ...
+
+    def download(self, data: NDArray[Any], address: int) -> None: ...
+
+    def wait(self) -> None: ...
+
+
+def require_installed() -> None:
+    """Quick, so that a machine without a GPU imports no bindings."""
     try:
-        import pycuda.driver as driver
-    except ImportError as error:
-        raise BackendError(
-            "the cuda backend needs an NVIDIA GPU, its driver, the CUDA toolkit and pycuda:"
-            f" pip install 'inbounds[cuda]' ({error})"
-        ) from None
-    try:
-        driver.init()
-        driver.Device(0)
-    except driver.Error as error:
-        raise BackendError(f"the cuda backend needs an NVIDIA GPU and its driver ({error})") from None
-    return driver
+        ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise BackendError(f"{_NO_GPU} ({error})") from None
 
 
-@cache
-def api() -> ctypes.CDLL:
-    """The driver API. No argument types are declared, so pass C ints or ctypes objects."""
-    return ctypes.CDLL("libcuda.so.1")
+def _release(version: int) -> tuple[int, int]:
+    return version // 1000, version % 1000 // 10
 
 
-def check(status: int) -> None:
-    if status:
-        name, text = ctypes.c_char_p(), ctypes.c_char_p()
-        api().cuGetErrorName(status, ctypes.byref(name))
-        api().cuGetErrorString(status, ctypes.byref(text))
-        cause = b"%s: %s" % (name.value or b"an unknown error", text.value or b"code %d" % status)
-        raise BackendError(f"the CUDA driver failed with {cause.decode()}")
+class Bindings:
+    def __init__(self) -> None:
+        try:
+            from cuda.bindings import driver
+        except ImportError as error:
+            raise BackendError(f"NVRTC needs pip install 'inbounds[cuda]' ({error})") from None
+        self._api = driver
+        self._context = cache(lambda ordinal: self._call("cuDevicePrimaryCtxRetain", self._device(ordinal)))
+        try:
+            self._call("cuInit", 0)
+            self._device(0)
+            self.release = _release(self._call("cuDriverGetVersion"))
+        except (BackendError, RuntimeError) as error:
+            raise BackendError(f"{_NO_GPU} ({error})") from None
 
+    def current_ordinal(self) -> int:
+        status, device = self._api.cuCtxGetDevice()
+        return 0 if status else int(device)
 
-def current_gpu() -> Gpu:
-    """The one that this thread last worked on through any library, or else the first."""
-    pycuda()
-    context, ordinal = ctypes.c_void_p(), ctypes.c_int(0)
-    check(api().cuCtxGetCurrent(ctypes.byref(context)))
-    if context:
-        check(api().cuCtxGetDevice(ctypes.byref(ordinal)))
-    return gpu(ordinal.value)
+    def name(self, ordinal: int) -> str:
+        name: bytes = self._call("cuDeviceGetName", 256, self._device(ordinal))
+        return name.partition(b"\0")[0].decode()
 
-
-class Gpu:
-    """One device, and the primary context that all frameworks share on it. That starts on first use."""
-
-    def __init__(self, ordinal: int) -> None:
-        self.ordinal, self._handle = ordinal, pycuda().Device(ordinal)
-        self.name = f"GPU {ordinal} ({self._handle.name()})"
-        major, minor = self._handle.compute_capability()
-        wanted = ("MULTIPROCESSOR_COUNT", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", "L2_CACHE_SIZE")
-        facts = (self._handle.get_attribute(getattr(pycuda().device_attribute, name)) for name in wanted)
-        self.device = Device(10 * major + minor, *facts)
-        if self.device.capability < OLDEST_CAPABILITY:
-            raise BackendError(
-                f"the cuda backend needs sm_{OLDEST_CAPABILITY} or later; {self.name} is {self.device.arch}"
-            )
-
-    @cached_property
-    def _context(self) -> Any:
-        return self._handle.retain_primary_context()
-
-    @cached_property
-    def _pool(self) -> Any:
-        return pycuda().DeviceMemoryPool()
-
-    @cached_property
-    def context(self) -> ctypes.c_void_p:
-        with self.active():
-            return ctypes.c_void_p(self._context.handle)
+    def attribute(self, ordinal: int, name: str) -> int:
+        attribute = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(self._call("cuDeviceGetAttribute", attribute, self._device(ordinal)))
 
     @contextmanager
-    def active(self) -> Iterator[None]:
-        """Makes the context current, for pycuda too. One left current aborts at the thread's exit."""
+    def active(self, ordinal: int) -> Iterator[None]:
+        self._call("cuCtxPushCurrent", self._context(ordinal))
         try:
-            self._context.push()
+            yield
+        finally:
+            self._api.cuCtxPopCurrent()
+
+    def allocate(self, count: int) -> Any:
+        status, block = self._api.cuMemAlloc(count)
+        if status != self._api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            self._check(status)
+        return None if status else block
+
+    def free(self, block: Any) -> None:
+        self._call("cuMemFree", block)
+
+    def upload(self, address: int, data: NDArray[Any]) -> None:
+        self._call("cuMemcpyHtoD", address, data.ctypes.data, data.nbytes)
+
+    def download(self, data: NDArray[Any], address: int) -> None:
+        self._call("cuMemcpyDtoH", data.ctypes.data, address, data.nbytes)
+
+    def wait(self) -> None:
+        self._call("cuStreamSynchronize", 0)
+
+    def _device(self, ordinal: int) -> Any:
+        return self._call("cuDeviceGet", ordinal)
+
+    def _call(self, function: str, *arguments: object) -> Any:
+        status, *results = getattr(self._api, function)(*arguments)
+        self._check(status)
+        return results[0] if results else None
+
+    def _check(self, status: Any) -> None:
+        if status:
+            raise BackendError(f"the CUDA driver failed with {status.name}")
+
+
+class PyCuda:
+    def __init__(self) -> None:
+        try:
+            import pycuda.driver as driver
+        except ImportError as error:
+            raise BackendError(f"nvcc is run by pycuda: pip install 'inbounds[pycuda]' ({error})") from None
+        self._api = driver
+        self._context = cache(lambda ordinal: driver.Device(ordinal).retain_primary_context())
+        try:
+            driver.init()
+            driver.Device(0)
+            self.release = _release(driver.get_driver_version())
+        except driver.Error as error:
+            raise BackendError(f"{_NO_GPU} ({error})") from None
+
+    def current_ordinal(self) -> int:
+        try:
+            current = self._api.Context.get_device()
+        except self._api.Error:
+            return 0
+        return next(k for k in range(self._api.Device.count()) if self._api.Device(k) == current)
+
+    def name(self, ordinal: int) -> str:
+        return str(self._api.Device(ordinal).name())
+
+    def attribute(self, ordinal: int, name: str) -> int:
+        return int(self._api.Device(ordinal).get_attribute(getattr(self._api.device_attribute, name)))
+
+    @contextmanager
+    def active(self, ordinal: int) -> Iterator[None]:
+        try:
+            self._context(ordinal).push()
             try:
                 yield
             finally:
-                pycuda().Context.pop()
-        except pycuda().Error as error:
-            raise BackendError(f"{self.name} failed: {error}") from None
+                self._api.Context.pop()  # one left current aborts the process at the thread's exit
+        except self._api.Error as error:
+            raise BackendError(f"the CUDA driver failed: {error}") from None
 
-    @contextmanager
-    def borrowed(self, lengths: Sequence[int]) -> Iterator[list[int]]:
-        """The addresses of pooled blocks, for use on the default stream while the context is active."""
-        blocks = []
+    def allocate(self, count: int) -> Any:
         try:
-            for count in lengths:
-                try:
-                    blocks.append(self._pool.allocate(min(max(count, 1), MOST_BYTES)))
-                except pycuda().MemoryError:
-                    raise no_room(count, self.name) from None
-            yield [int(block) for block in blocks]
-        finally:
-            for block in blocks:
-                block.free()
-            if self._pool.managed_bytes > _POOL_BYTES:
-                self._pool.free_held()
+            return self._api.mem_alloc(count)
+        except self._api.MemoryError:
+            return None
 
+    def free(self, block: Any) -> None:
+        block.free()
 
-@cache
-def gpu(ordinal: int) -> Gpu:
-    return Gpu(ordinal)
+    def upload(self, address: int, data: NDArray[Any]) -> None:
+        self._api.memcpy_htod(address, data)
 
+    def download(self, data: NDArray[Any], address: int) -> None:
+        self._api.memcpy_dtoh(data, address)
 
-class Loaded:
-    """Cubins and constants on one GPU, for as long as this object lives. Its methods need the context."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
-        self._releases: list[Callable[[], object]] = []
-        weakref.finalize(self, _release, gpu.context, self._releases).atexit = False
-
-    def module(self, cubin: bytes) -> ctypes.c_void_p:
-        handle = ctypes.c_void_p()
-        check(api().cuModuleLoadData(ctypes.byref(handle), cubin))
-        self._releases.append(partial(api().cuModuleUnload, handle))
-        return handle
-
-    def upload(self, data: bytes) -> int:
-        address, count = ctypes.c_uint64(), ctypes.c_size_t(len(data))
-        if data:
-            status = api().cuMemAlloc_v2(ctypes.byref(address), count)
-            if status == _OUT_OF_MEMORY:
-                raise no_room(len(data), self._gpu.name)
-            check(status)
-            self._releases.append(partial(api().cuMemFree_v2, address))
-            check(api().cuMemcpyHtoD_v2(address, data, count))
-            wait()  # the copy returns early, and other streams do not wait for it
-        return address.value
-
-
-def function(module: ctypes.c_void_p, symbol: str, dynamic_shared_bytes: int) -> ctypes.c_void_p:
-    handle = ctypes.c_void_p()
-    check(api().cuModuleGetFunction(ctypes.byref(handle), module, symbol.encode()))
-    if dynamic_shared_bytes:
-        check(api().cuFuncSetAttribute(handle, _MAX_DYNAMIC_SHARED_BYTES, dynamic_shared_bytes))
-    return handle
-
-
-def wait() -> None:
-    """For the default stream of the active context."""
-    check(api().cuStreamSynchronize(None))
-
-
-def _release(context: ctypes.c_void_p, releases: Sequence[Callable[[], object]]) -> None:
-    """Runs on any thread, which pycuda's own objects do not allow. Kernels may still be in flight."""
-    if api().cuCtxPushCurrent_v2(context) == 0:
-        api().cuCtxSynchronize()
-        for release in releases:
-            release()
-        api().cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
+    def wait(self) -> None:
+        self._api.Context.synchronize()

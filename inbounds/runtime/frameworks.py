@@ -11,8 +11,8 @@ from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel.ir import WIDEST_ACCESS
 from inbounds.indexing.errors import ArgumentError
 from inbounds.runtime.backend import CompiledExecutable, Executable, Run
-from inbounds.runtime.memory import Layout, no_room, packed
-from inbounds.runtime.signature import Shape, Sizes, shape_of
+from inbounds.runtime.memory import no_room, packed
+from inbounds.runtime.signature import Shape, Sizes
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -56,12 +56,14 @@ class GpuFramework(Framework):
         ordinal = self.gpu(device)
         if ordinal is None or not isinstance(executable, CompiledExecutable) or executable.platform != "cuda":
             return None
-        entry, layout = executable.entry(ordinal), Layout.of(executable.outline, sizes)
+        compiled = executable.on(ordinal)
+        layout, run = compiled.layout(sizes), compiled.entry.run
         # The frameworks round every allocation up to 256 bytes or more, which pads it to a word.
-        allocators = [self.allocator(shape_of(each, sizes), each.type, device) for each in executable.results]
+        results = zip(layout.result_shapes, compiled.results, strict=True)
+        allocators = [self.allocator(shape, array.type, device) for shape, array in results]
         if layout.scratch_bytes:
             allocators.append(self.allocator((layout.scratch_bytes,), ElementType.U8, device))
-        last_bases = [0] * (not layout.scratch_bytes) + [entry.constants]
+        last_bases = [0] * (not layout.scratch_bytes)
         address, stream = self.address, self.stream(device)
 
         def call(inputs: Sequence[Any]) -> list[Any]:
@@ -76,9 +78,8 @@ class GpuFramework(Framework):
                     ) from error
                 raise
             # The framework reuses freed memory in the order of this stream, so scratch can go on return.
-            if status := entry.run(packed(bases), layout.words, stream(), entry.state):
-                entry.check(status)
-            return executable.in_order(made)
+            run(layout.script, packed(bases), ordinal, stream())
+            return compiled.in_order(made)
 
         return call
 
@@ -170,7 +171,8 @@ class Jax(Framework):
 
         if device is None:
             return xla.traceable(executable, sizes)
-        return None if self.gpu(device) is None else xla.jitted(executable, sizes)
+        ordinal = self.gpu(device)
+        return None if ordinal is None else xla.jitted(executable, sizes, ordinal)
 
 
 class CuPy(GpuFramework):

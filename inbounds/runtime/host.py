@@ -8,7 +8,8 @@ import signal
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,8 @@ from inbounds.analysis.kernel.device import H100
 from inbounds.analysis.kernel.plan import Plan
 from inbounds.indexing.errors import BackendError
 from inbounds.runtime import native
-from inbounds.runtime.backend import Build, CompiledExecutable, Executable
+from inbounds.runtime.backend import Build, CompiledExecutable, Executable, Rebuild
+from inbounds.runtime.launcher import Entry
 from inbounds.runtime.memory import Layout, constants_of, host_bytes, packed
 
 if TYPE_CHECKING:
@@ -25,7 +27,6 @@ if TYPE_CHECKING:
 _FLAGS = "-ffp-contract=off -fno-strict-aliasing -fno-math-errno"
 _LIBRARY_FLAGS = f"-O1 {native.SHARED_LIBRARY} {native.C_ONLY}"
 _CHECKED_FLAGS = "-O0 -fno-exceptions -fsanitize=undefined,float-cast-overflow -fno-sanitize-recover=all"
-_FAILURES = {1: "threads wait at different barriers", 2: "there is no memory for the threads' stacks"}
 _CHECKED_KINDS = {"parameter": 0, "constant": 0, "result": 1, "scratch": 2}  # `Kind` in checked.h
 
 
@@ -41,29 +42,17 @@ class HostBackend:
         self.toolchain = self._compiler.toolchain
 
     def describe(self) -> str:
-        return native.version(self._compiler.path)[0]
+        return native.ask(self._compiler.path, "--version").partition("\n")[0]
 
-    def build(self, plan: Plan) -> Build:
+    def start(self, plan: Plan, pool: Executor) -> Callable[[], Build]:
         from inbounds.emitters.cuda.host import print_host
 
         source = print_host(plan, self._checked)
-        binary = self._compiler.compile(source)
-        return Build.of(plan, (binary, source) if self._checked else binary)
+        binary = pool.submit(self._compiler.compile, source)
+        return lambda: Build.of(plan, (binary.result(), source) if self._checked else binary.result())
 
-    def load(self, build: Build) -> Executable:
+    def load(self, build: Build, rebuild: Rebuild | None) -> Executable:
         return _CheckedProgram(build) if self._checked else _Library(build)
-
-
-class _HostEntry(native.Entry):
-    def __init__(self, build: Build) -> None:
-        constants = constants_of(build.outline)
-        self._constants = host_bytes(len(constants))
-        self._constants.data[:] = constants
-        super().__init__(build.code, 0, self._constants.ctypes.data)
-
-    def check(self, status: int) -> None:
-        if status:
-            raise BackendError(f"a kernel failed: {_FAILURES[status]}; checked mode says where")
 
 
 class _Library(CompiledExecutable):
@@ -71,15 +60,11 @@ class _Library(CompiledExecutable):
 
     def __init__(self, build: Build) -> None:
         super().__init__(build)
-        self._entry = _HostEntry(build)
-
-    def entry(self, ordinal: int) -> native.Entry:
-        return self._entry
+        self.entry = Entry(constants_of(self.outline), host_library=build.code)
 
     def run_on_bytes(self, inputs: Sequence[NDArray[Any]], layout: Layout) -> list[NDArray[Any]]:
         *results, arena = map(host_bytes, (*layout.result_bytes, layout.scratch_bytes))
-        bases = [block.ctypes.data for block in (*inputs, *results, arena)] + [self._entry.constants]
-        self._entry.check(self._entry.run(packed(bases), layout.words, None, None))
+        self.entry.run(layout.script, packed([block.ctypes.data for block in (*inputs, *results, arena)]))
         return results
 
 
@@ -101,8 +86,9 @@ class _CheckedProgram(CompiledExecutable):
             zip((a.allocation for a in self.results), map(host_bytes, layout.result_bytes), strict=True)
         )
         request = [packed(layout.sizes)]
+        sizes = {size.variable.name: n for size, n in zip(self.outline.sizes, layout.sizes, strict=True)}
         for number, allocation in enumerate(self.outline.allocations):
-            request.append(packed([layout.lengths[number], _CHECKED_KINDS[allocation.kind]]))
+            request.append(packed([allocation.bytes.evaluate(sizes), _CHECKED_KINDS[allocation.kind]]))
             request.append(given[number].tobytes() if number in given else allocation.contents)
         try:
             done = subprocess.run([self._path], input=b"".join(request), capture_output=True)

@@ -6,12 +6,13 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inbounds.analysis.kernel.ir import WIDEST_ACCESS
 from inbounds.analysis.kernel.plan import Array, Plan, arrays
 from inbounds.indexing.errors import LimitError
-from inbounds.runtime.signature import Shape, Sizes, value_of
+from inbounds.indexing.expr import Expr, as_expr, ceildiv
+from inbounds.runtime.signature import Shape
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,40 +20,45 @@ if TYPE_CHECKING:
 ALIGNMENT = 256  # as the driver aligns allocations, so that warps' accesses start on cache lines
 WORD = 4
 MOST_BYTES = 1 << 60
+_CONSTANTS = -2  # `CONSTANTS` in launcher.cpp
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
-    """Where a plan's allocations lie, at given sizes.
+class Homes:
+    """Where a plan's allocations lie.
 
-    A run has base addresses: the inputs', the results', the arena's that all scratch shares, and that of
-    the block of constants. `words` has a base's number and an offset for each allocation, then the sizes.
+    A run is given base addresses: the inputs', the results', and that of the arena which all scratch shares.
+    The constants share a block too, which the launcher holds.
     """
 
-    lengths: tuple[int, ...]  # of each allocation, in bytes
-    result_bytes: tuple[int, ...]
-    scratch_bytes: int
-    sizes: tuple[int, ...]
-    words: bytes
+    places: tuple[tuple[int, Expr], ...]  # for each allocation, a base's number and an offset
+    scratch_bytes: Expr
 
     @staticmethod
-    def of(plan: Plan, sizes: Sizes) -> Layout:
-        lengths = tuple([value_of(allocation.bytes, sizes) for allocation in plan.allocations])
-        results = results_of(plan)
-        bases = {array.allocation: base for base, array in enumerate((*arrays(plan.parameters), *results))}
-        pools, ends = {"scratch": len(bases), "constant": len(bases) + 1}, {"scratch": 0, "constant": 0}
-        words: list[int] = []
+    def of(plan: Plan) -> Homes:
+        given = [array.allocation for array in (*arrays(plan.parameters), *results_of(plan))]
+        bases = {allocation: base for base, allocation in enumerate(given)}
+        blocks = {"scratch": len(given), "constant": _CONSTANTS}
+        ends = dict.fromkeys(blocks, as_expr(0))
+        places = []
         for number, allocation in enumerate(plan.allocations):
             if number in bases:
-                words += bases[number], 0
+                places.append((bases[number], as_expr(0)))
             else:
-                words += pools[allocation.kind], ends[allocation.kind]
-                ends[allocation.kind] += round_up(lengths[number], ALIGNMENT)
-        result_bytes = tuple([lengths[array.allocation] for array in results])
-        if (needed := sum(result_bytes) + ends["scratch"]) > MOST_BYTES:
-            raise no_room(needed, "any device")
-        values = tuple([sizes[size.variable.name] for size in plan.sizes])
-        return Layout(lengths, result_bytes, ends["scratch"], values, packed([*words, *values]))
+                places.append((blocks[allocation.kind], ends[allocation.kind]))
+                ends[allocation.kind] += ceildiv(allocation.bytes, ALIGNMENT) * ALIGNMENT
+        return Homes(tuple(places), ends["scratch"])
+
+
+class Layout(NamedTuple):
+    """All that a run needs to know, at given sizes."""
+
+    sizes: Sequence[int]
+    input_bytes: Sequence[int]
+    result_bytes: Sequence[int]
+    result_shapes: Sequence[Shape]
+    scratch_bytes: int
+    script: bytes
 
 
 def results_of(plan: Plan) -> list[Array]:
@@ -67,9 +73,7 @@ def constants_of(plan: Plan) -> bytes:
 
 def scratch_bytes(plan: Plan) -> int:
     """At the largest sizes."""
-    largest = {size.variable.name: size.high for size in plan.sizes}
-    scratch = (allocation for allocation in plan.allocations if allocation.kind == "scratch")
-    return sum(round_up(value_of(allocation.bytes, largest), ALIGNMENT) for allocation in scratch)
+    return Homes.of(plan).scratch_bytes.evaluate({size.variable.name: size.high for size in plan.sizes})
 
 
 def packed(words: Sequence[int]) -> bytes:

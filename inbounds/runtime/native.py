@@ -29,12 +29,11 @@ def identity(program: str) -> str:
     return f"{os.path.realpath(program)} {status.st_size} {status.st_mtime_ns}"
 
 
-def version(program: str) -> list[str]:
+def ask(program: str, flag: str) -> str:
     try:
-        done = subprocess.run([program, "--version"], capture_output=True, check=True, text=True)
+        return subprocess.run([program, flag], capture_output=True, check=True, text=True).stdout
     except (OSError, subprocess.CalledProcessError) as error:
         raise BackendError(f"the compiler {program} does not run: {error}") from None
-    return done.stdout.strip().split("\n")
 
 
 class Compiler:
@@ -63,8 +62,8 @@ class Compiler:
             return output.read_bytes()
 
 
-def load_library(binary: bytes, owner: object) -> ctypes.CDLL:
-    """A copy with statics of its own, which stays loaded for as long as `owner` lives."""
+def load_library(binary: bytes, owner: object = None) -> ctypes.CDLL:
+    """A copy with statics of its own, which stays loaded for as long as `owner` lives, or for ever."""
     with tempfile.NamedTemporaryFile(prefix="inbounds-", suffix=".so") as file:
         file.write(binary)
         file.flush()
@@ -72,25 +71,10 @@ def load_library(binary: bytes, owner: object) -> ctypes.CDLL:
             library = ctypes.CDLL(file.name)
         except OSError as error:
             raise BackendError(f"cannot load compiled code; is TMPDIR mounted noexec? ({error})") from None
-    weakref.finalize(owner, _ctypes.dlclose, library._handle).atexit = False
+    if owner is not None:
+        weakref.finalize(owner, _ctypes.dlclose, library._handle).atexit = False
     return library
 
 
 def read_source(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8")
-
-
-class Entry:
-    """A program's steps as one C function, which any number of threads may call at once.
-
-    `run(bases, layout, stream, state)` takes the packed addresses and the words that `Layout` describes,
-    and gives 0 or a status for `check`. `constants` is the last of those addresses.
-    """
-
-    def __init__(self, library: bytes, state: int, constants: int) -> None:
-        self.run = load_library(library, self).inbounds_run
-        self.run.argtypes = (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
-        self.state, self.constants = state, constants
-
-    def check(self, status: int) -> None:
-        raise NotImplementedError

@@ -5,20 +5,48 @@ from __future__ import annotations
 import hashlib
 import linecache
 import pickle
+import re
+import warnings
 from functools import cache as once
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import Device
 from inbounds.indexing.errors import BackendError
 from inbounds.runtime import cache, native
-from inbounds.runtime.launches import Function
+from inbounds.runtime.launcher import Function
+
+LEAST_RELEASE = (3, 6)
+
+
+class TritonFailure(BackendError):
+    """Triton cannot compile a kernel for this GPU, although a plain kernel would serve."""
+
+
+def release() -> tuple[int, int] | None:
+    """Read without importing Triton, which is slow. PyTorch's builds of it go by other names in pip."""
+    spec = find_spec("triton")
+    text = Path(spec.origin).read_text(encoding="utf-8") if spec and spec.origin else ""
+    found = re.search(r"""__version__ = ['"](\d+)\.(\d+)""", text)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def too_old() -> str | None:
+    """What to tell the user, if Triton is installed and we cannot use it."""
+    found = release()
+    if found is None or found >= LEAST_RELEASE:
+        return None
+    return "inbounds needs Triton {}.{} or later, but {}.{} is installed".format(*LEAST_RELEASE, *found)
 
 
 @once
 def installed() -> str | None:
-    """What tells this installation of Triton from others, if there is one."""
+    """What tells this installation of Triton from others, if there is one that we can use."""
+    if complaint := too_old():
+        warnings.warn(f"{complaint}; dots run on plain kernels, which are slower", stacklevel=2)
+        return None
     spec = find_spec("triton")
     return native.identity(spec.origin) if spec and spec.origin else None
 
@@ -65,11 +93,11 @@ def _compile(kernel: ir.Kernel, source: str, symbol: str, device: Device) -> Fun
                 program, GPUTarget("cuda", device.capability, ir.WARP), options | {"num_stages": stages}
             )
         except (triton.TritonError, RuntimeError) as error:
-            raise BackendError(
+            raise TritonFailure(
                 f"Triton failed on {kernel.name}: {str(error)[-native.MESSAGE_LENGTH :]}"
             ) from error
         if compiled.metadata.shared <= device.shared_bytes:
             return Function(compiled.asm["cubin"], symbol, kernel.threads, compiled.metadata.shared)
-    raise BackendError(
+    raise TritonFailure(
         f"{kernel.name} needs {compiled.metadata.shared} bytes of shared memory, which {device.arch} lacks"
     )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -12,9 +13,10 @@ import jax
 import numpy as np
 
 from inbounds.analysis.kernel.plan import Array
-from inbounds.runtime import native
+from inbounds.indexing.errors import BackendError
+from inbounds.runtime import launcher, native
 from inbounds.runtime.backend import CompiledExecutable, Executable, Run
-from inbounds.runtime.memory import WORD, Layout
+from inbounds.runtime.memory import WORD
 from inbounds.runtime.signature import Sizes, shape_of
 
 _XLA_PLATFORMS = {"cpu": "cpu", "cuda": "CUDA"}
@@ -26,28 +28,27 @@ class _Handler:
     def __init__(self) -> None:
         flags = ["-O1", *native.SHARED_LIBRARY.split(), f"-I{jax.ffi.include_dir()}"]
         source = f"// For jaxlib {jax.lib.__version__}\n{native.read_source('xla_handler.cpp')}"
-        library = native.load_library(native.Compiler("running under JAX", *flags).compile(source), self)
+        library = native.load_library(native.Compiler("running under JAX", *flags).compile(source))
+        library.inbounds_connect(launcher.library().inbounds_run, launcher.library().inbounds_explain)
         self._register = library.inbounds_register
-        self._register.argtypes = (ctypes.c_int64, ctypes.c_int, *[ctypes.c_void_p] * 3)
-        self._keys: dict[CompiledExecutable, int] = {}
+        self._register.argtypes = (ctypes.c_int64, ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p)
+        self._registered: dict[tuple[int, int], tuple[launcher.Entry, bytes]] = {}
         for platform, name in _XLA_PLATFORMS.items():
             capsule = jax.ffi.pycapsule(getattr(library, f"inbounds_{platform}"))
             jax.ffi.register_ffi_target(f"inbounds_{platform}", capsule, platform=name)
 
-    def key(self, executable: CompiledExecutable) -> int:
+    def key(self, builds: Mapping[int, CompiledExecutable], sizes: Sizes) -> int:
         """Names the code, so that a call which was compiled elsewhere can never reach another program."""
-        if executable not in self._keys:
-            digest = hashlib.sha256(
-                f"{executable.platform}".encode() + executable.build.pickled_plan
-            ).digest()
-            key = int.from_bytes(digest[:8], signed=True)
-            for ordinal in _ordinals(executable.platform):
-                entry = executable.entry(ordinal)
-                self._register(
-                    key, ordinal, ctypes.cast(entry.run, ctypes.c_void_p), entry.state, entry.constants
-                )
-            self._keys[executable] = key
-        return self._keys[executable]
+        digest = hashlib.sha256(repr(sorted(sizes.items())).encode())
+        for each in dict.fromkeys(builds.values()):
+            digest.update(f"{each.platform}".encode() + each.build.pickled_plan)
+        key = int.from_bytes(digest.digest()[:8], signed=True)
+        for ordinal, each in builds.items():
+            entry, script = self._registered.setdefault(
+                (key, ordinal), (each.entry, each.layout(sizes).script)
+            )
+            self._register(key, ordinal, entry.address, script)
+        return key
 
 
 @cache
@@ -55,13 +56,21 @@ def _handler() -> _Handler:
     return _Handler()
 
 
-def _ordinals(platform: str | None) -> list[int]:
-    if platform == "cpu":
-        return [0]
-    return [device.local_hardware_id for device in jax.local_devices() if device.platform == "gpu"]
+def _builds(executable: CompiledExecutable, ordinal: int | None) -> dict[int, CompiledExecutable]:
+    """By device. A trace does not say where it will run, so each kind of GPU gets a build."""
+    if executable.platform == "cpu":
+        return {0: executable}
+    if ordinal is not None:
+        return {ordinal: executable.on(ordinal)}
+    builds = {}
+    for device in jax.local_devices():
+        if device.platform == "gpu":
+            with suppress(BackendError):  # such as an old card that drives the screen
+                builds[device.local_hardware_id] = executable.on(device.local_hardware_id)
+    return builds
 
 
-def traceable(executable: Executable, sizes: Sizes) -> Run:
+def traceable(executable: Executable, sizes: Sizes, ordinal: int | None = None) -> Run:
     """Where XLA compiles for a platform that is not the program's, the arrays go through NumPy."""
     outputs = [_described(array, sizes) for array in executable.signature.outputs]
 
@@ -74,7 +83,7 @@ def traceable(executable: Executable, sizes: Sizes) -> Run:
         and executable.platform
         and executable.signature.has_whole_bytes
     ):
-        branches[executable.platform] = partial(_call, executable, sizes)
+        branches[executable.platform] = partial(_call, executable, sizes, ordinal)
 
     def run(inputs: Sequence[Any]) -> Sequence[Any]:
         with jax.enable_x64(True):  # or 64-bit arrays would be cut to 32
@@ -89,13 +98,13 @@ def traceable(executable: Executable, sizes: Sizes) -> Run:
     return run
 
 
-def jitted(executable: Executable, sizes: Sizes) -> Run:
-    return _jitted(executable, tuple(sizes.items()))
+def jitted(executable: Executable, sizes: Sizes, ordinal: int) -> Run:
+    return _jitted(executable, tuple(sizes.items()), ordinal)
 
 
 @lru_cache(maxsize=256)
-def _jitted(executable: Executable, sizes: tuple[tuple[str, int], ...]) -> Run:
-    run: Run = jax.jit(traceable(executable, dict(sizes)))
+def _jitted(executable: Executable, sizes: tuple[tuple[str, int], ...], ordinal: int) -> Run:
+    run: Run = jax.jit(traceable(executable, dict(sizes), ordinal))
     if all(array.type.bits < 64 for array in executable.signature.inputs + executable.signature.outputs):
         return run
 
@@ -106,13 +115,13 @@ def _jitted(executable: Executable, sizes: tuple[tuple[str, int], ...]) -> Run:
     return in_64_bits
 
 
-def _call(executable: CompiledExecutable, sizes: Sizes, *inputs: Any) -> list[Any]:
-    layout = Layout.of(executable.outline, sizes)
-    arena = jax.ShapeDtypeStruct((max(layout.scratch_bytes, WORD),), np.uint8)
+def _call(executable: CompiledExecutable, sizes: Sizes, ordinal: int | None, *inputs: Any) -> list[Any]:
+    builds = _builds(executable, ordinal)
+    scratch_bytes = max([WORD, *(each.layout(sizes).scratch_bytes for each in builds.values())])
+    arena = jax.ShapeDtypeStruct((scratch_bytes,), np.uint8)
     results = [*(_described(array, sizes) for array in executable.results), arena]
     call = jax.ffi.ffi_call(f"inbounds_{executable.platform}", results, vmap_method="sequential")
-    key, words = np.int64(_handler().key(executable)), np.frombuffer(layout.words, np.int64)
-    return executable.in_order(call(*inputs, key=key, layout=words))
+    return executable.in_order(call(*inputs, key=np.int64(_handler().key(builds, sizes))))
 
 
 def _described(array: Array, sizes: Sizes) -> Any:

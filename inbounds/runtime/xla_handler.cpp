@@ -11,25 +11,34 @@ namespace ffi = xla::ffi;
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
 
-struct Entry {  // as `Entry` in native.py
-  int (*run)(void* const* bases, const int64_t* layout, void* stream, void* state);
-  void* state;
-  void* constants;
+struct Entry {
+  void* program;
+  const int64_t* script;
 };
+
+// From launcher.cpp
+static int64_t (*run_script)(void* program, const int64_t* script, void* const* bases, int gpu, void* stream,
+                             int64_t position);
+static const char* (*explain)(int64_t status);
 
 static std::mutex entries_mutex;
 static std::map<std::pair<int64_t, int>, Entry> entries;  // by key and device
 
-EXPORTED void inbounds_register(int64_t key, int device, decltype(Entry::run) run, void* state, void* constants) {
+EXPORTED void inbounds_connect(decltype(run_script) run, decltype(explain) explainer) {
+  run_script = run;
+  explain = explainer;
+}
+
+EXPORTED void inbounds_register(int64_t key, int device, void* program, const int64_t* script) {
   const std::lock_guard lock(entries_mutex);
-  entries.try_emplace({key, device}, Entry{run, state, constants});
+  entries.try_emplace({key, device}, Entry{program, script});
 }
 
 static ffi::Error run(void* stream, int32_t device, ffi::RemainingArgs inputs, ffi::RemainingRets results,
-                      int64_t key, ffi::Span<const int64_t> layout) {
+                      int64_t key) {
   std::unique_lock lock(entries_mutex);
   const auto found = entries.find({key, device});
-  if (found == entries.end()) return ffi::Error::Internal("this process has not loaded the inbounds program");
+  if (found == entries.end()) return ffi::Error::Internal("this process has no inbounds program for this device");
   const Entry entry = found->second;
   lock.unlock();
 
@@ -39,15 +48,14 @@ static ffi::Error run(void* stream, int32_t device, ffi::RemainingArgs inputs, f
   for (void* base : bases) {
     if (reinterpret_cast<uintptr_t>(base) % 16) return ffi::Error::InvalidArgument("an array is not aligned to 16 bytes");
   }
-  bases.push_back(entry.constants);
-  const int status = entry.run(bases.data(), layout.begin(), stream, entry.state);
-  return status ? ffi::Error::Internal("an inbounds program failed with status " + std::to_string(status))
+  int64_t status = ~0;
+  while (status < 0) status = run_script(entry.program, entry.script, bases.data(), device, stream, ~status);
+  return status ? ffi::Error::Internal(std::string("an inbounds program could not run: ") + explain(status))
                 : ffi::Error::Success();
 }
 
 template <class Binding> static auto with_arguments(Binding binding) {
-  return std::move(binding).RemainingArgs().RemainingRets().template Attr<int64_t>("key")
-      .template Attr<ffi::Span<const int64_t>>("layout");
+  return std::move(binding).RemainingArgs().RemainingRets().template Attr<int64_t>("key");
 }
 
 EXPORTED XLA_FFI_Error* inbounds_cuda(XLA_FFI_CallFrame* frame) {

@@ -103,10 +103,6 @@ def test_calls_leak_no_device_memory():
         for _ in range(calls):
             inbounds.segment_sum(data, ids, 9000, deterministic=True)
         torch.cuda.synchronize()
-        return (
-            torch.cuda.memory_allocated(),
-            torch.cuda.memory_reserved(),
-            inbounds.runtime.driver.gpu(0)._pool.managed_bytes,
-        )
+        return torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
 
     assert free_after(10) == free_after(10_000)

@@ -46,11 +46,11 @@ struct Fiber {
   unsigned offer;
 };
 
-static Fiber fibers[1024];
-static Context scheduler;
-static void (*run_body)(void*);
-static void* body_closure;
-static unsigned offers[32], warp_threads;  // of the running warp, at its last exchange
+static thread_local Fiber* fibers;
+static thread_local Context scheduler;
+static thread_local void (*run_body)(void*);
+static thread_local void* body_closure;
+static thread_local unsigned offers[32], warp_threads;  // of the running warp, at its last exchange
 
 static void wait_for(Wait what) {
   Fiber& self = fibers[threadIdx.x];
@@ -105,8 +105,9 @@ static bool run_block(unsigned threads) {
 }
 
 static cudaError_t run_blocks(unsigned blocks, unsigned threads, unsigned long stack_bytes) {
-  char* const stacks = (char*)malloc(threads * stack_bytes);
+  char* const stacks = (char*)malloc(threads * (stack_bytes + sizeof(Fiber)));
   if (!stacks) return cudaErrorMemoryAllocation;
+  fibers = (Fiber*)(stacks + threads * stack_bytes);
   bool converged = true;
   const Order order(blocks);
   for (unsigned block = 0; block < blocks && converged; ++block) {

@@ -5,7 +5,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-#define __shared__ static
+#define __shared__ static thread_local
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define memcpy __builtin_memcpy
 
@@ -40,10 +40,11 @@ template <class T> inline T atomicCAS(T* place, T expected, T x) {
   return old;
 }
 
-static struct { unsigned x; } blockIdx, threadIdx;
+// A block's state belongs to the CPU thread that runs it, so calls need no lock, which a fork could leave held.
+static thread_local struct { unsigned x; } blockIdx, threadIdx;
 
 using cudaStream_t = void*;
-enum cudaError_t { cudaSuccess, cudaErrorDivergence, cudaErrorMemoryAllocation };
+enum cudaError_t { cudaSuccess, cudaErrorDivergence = 10001, cudaErrorMemoryAllocation };
 
 static inline cudaError_t copy_bytes(void* target, const void* source, long long bytes, cudaStream_t) {
   memcpy(target, source, bytes);
@@ -53,7 +54,7 @@ static inline cudaError_t copy_bytes(void* target, const void* source, long long
 
 namespace host {
 
-alignas(16) static unsigned char dynamic_memory[1 << 18];
+alignas(16) static thread_local unsigned char dynamic_memory[1 << 18];
 
 // What the schedulers ask and tell. Checked mode has its own.
 #ifndef CHECKED

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from inbounds.runtime.cuda import find_nvcc
+from inbounds.runtime.compilers import find_nvcc
 
 EXAMPLES = sorted(path.name for path in (Path(__file__).parents[3] / "examples").glob("*.hlo"))
 RELU = "examples/bias_relu.hlo"

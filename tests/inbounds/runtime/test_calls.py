@@ -1,5 +1,8 @@
 """How a program takes its arguments, runs its control flow, and chooses its backend."""
 
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -69,3 +72,52 @@ def test_a_missing_backend_says_what_to_install_and_auto_says_what_it_took(monke
     with pytest.raises(inbounds.BackendError, match=r"needs a C\+\+ compiler"):
         inbounds.compile(SUM, "host")
     assert inbounds.compile(SUM).backend == "reference"
+
+
+@pytest.mark.parametrize("target", TARGETS[::2])
+def test_ctrl_c_stops_a_loop_that_never_ends_and_other_signals_do_not(target):
+    program, seen = inbounds.compile(COLLATZ, target), []
+
+    def on_alarm(*_):
+        seen.append(True)
+        if len(seen) == 3:
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGALRM, on_alarm)
+    signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            program(0)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert program(27) == (1, 111)
+
+
+def test_a_child_that_is_forked_during_a_call_can_call():
+    code = f"""
+import os, signal, threading, numpy as np, inbounds
+program, x = inbounds.compile({SUM!r}, "host"), np.ones((64, 300), "f4")
+threading.Thread(target=lambda: all(program(x).all() for _ in iter(int, 1)), daemon=True).start()
+for _ in range(10):
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        os._exit(int(program(x)[0] != 300))
+    assert os.waitpid(child, 0)[1] == 0
+os._exit(0)
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("compiler", "module"), [("nvrtc", "cuda.bindings"), ("nvcc", "pycuda")])
+def test_each_compiler_needs_nothing_of_the_other(compiler, module):
+    pytest.importorskip(module)
+    other = "pycuda" if compiler == "nvrtc" else "cuda"
+    code = f"""
+import sys
+sys.modules[{other!r}] = None
+import inbounds
+assert inbounds.compile({COLLATZ!r}, compiler={compiler!r})(27) == (1, 111)
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
