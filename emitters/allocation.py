@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import insort
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -35,9 +36,14 @@ def pack(steps: Sequence[Step], temporaries: Mapping[int, Expr]) -> tuple[dict[i
         insort(live, (start, start + size.as_int, last))
         offsets[slot], top = as_expr(start), max(top, start + size.as_int)
     total = as_expr(top)
+    # Named sizes have no order, so those arrays share bytes only with others of the very same size.
+    regions: defaultdict[Expr, dict[Expr, int]] = defaultdict(dict)  # by size and offset, the last use
     for slot, size in sized.items():
         if size.as_int is None:
-            offsets[slot], total = total, total + size
+            first, last = spans[slot]
+            offsets[slot] = next((offset for offset, used in regions[size].items() if used < first), total)
+            regions[size][offsets[slot]] = last
+            total = total + size if offsets[slot] is total else total
     return offsets, total
 
 

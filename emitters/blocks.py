@@ -1,4 +1,4 @@
-"""Building blocks in which threads work together: reductions and scans. Each has a fixed order."""
+"""Building blocks in which threads work together: reductions, scans and searches. Each has a fixed order."""
 
 from __future__ import annotations
 
@@ -15,25 +15,27 @@ Combine = Callable[[Operands, Operands], Operands]
 
 
 def reduce_lanes(b: KernelBuilder, values: Operands, lanes: int, combine: Combine) -> Operands:
-    """Combines a power of two of lanes into one."""
+    """Combines a power of two of lanes into one, neighbours first."""
     while lanes > 1:
         parts = [split(value, lanes) for value in values]
         lanes //= 2
-        values = combine(tuple(b.pack(p[:lanes]) for p in parts), tuple(b.pack(p[lanes:]) for p in parts))
+        values = combine(tuple(b.pack(p[::2]) for p in parts), tuple(b.pack(p[1::2]) for p in parts))
     return values
 
 
 def reduce_warp(
     b: KernelBuilder, values: Operands, team: int, combine: Combine, spacing: int = 1
 ) -> Operands:
-    """Gives each of `team` threads of a warp, `spacing` apart, the total of all. Both are powers of two."""
+    """Gives each of `team` threads of a warp, `spacing` apart, the total of all. Both are powers of two.
+    Only the first thread combines them in their order."""
     for doubling in range(team.bit_length() - 1):
         values = combine(values, tuple(b.shuffle("xor", value, spacing << doubling) for value in values))
     return values
 
 
 def reduce_team(b: KernelBuilder, values: Operands, team: int, combine: Combine) -> Operands:
-    """Gives each of a power of two of consecutive threads the total of all. The whole block must call it."""
+    """Like `reduce_warp`, for a power of two of consecutive threads. The first of each of their warps
+    combines in order. The whole block must call it."""
     values = reduce_warp(b, values, min(team, ir.WARP), combine)
     if team <= ir.WARP:
         return values
@@ -47,12 +49,38 @@ def reduce_team(b: KernelBuilder, values: Operands, team: int, combine: Combine)
     return reduce_warp(b, tuple(memory.read(b, buffer, [own]) for buffer in totals), warps, combine)
 
 
+def from_first(b: KernelBuilder, values: Operands, team: int) -> Operands:
+    """Gives each of a power of two of consecutive threads what the first of them in its warp has."""
+    first = b.thread % ir.WARP // team * team
+    return tuple(b.shuffle("index", value, first) for value in values) if team > 1 else values
+
+
+def bisect(
+    b: KernelBuilder, length: Expr, counter: ElementType, precedes: Callable[[Expr], ir.Operand]
+) -> ir.Operand:
+    """How many of the positions below `length` precede something, if those that do come first. Whatever
+    `precedes` gives, it is asked only about such positions. `counter` is unsigned, with a bit to spare."""
+    count = b.from_index(length, counter)
+
+    def halve(_: Expr, state: Operands) -> Operands:
+        found, step = state
+        more = b.compute("add", found, step)
+        position = b.clamped(b.arithmetic("subtract", more, 1), length - 1, "position")
+        before = b.compute("and", precedes(position), b.compare("LE", more, count))
+        return b.select(before, more, found), b.arithmetic("shift-right-logical", step, 1)
+
+    zeros = b.compute("count-leading-zeros", count)
+    top = b.compute("shift-right-logical", ir.Constant(counter, 1 << counter.bits - 1), zeros)
+    steps = counter.bits - b.clamped(zeros, counter.bits, "zeros")
+    return b.fold(steps, "halving", [ir.Constant(counter, 0), top], halve)[0]
+
+
 @contextmanager
 def reduce_down(
     b: KernelBuilder, values: Operands, across: int, combine: Combine, *wanted: Condition
 ) -> Iterator[Operands]:
     """Sees the block as rows of `across` threads. Enters in the first row, where `wanted` holds, with the
-    total of each column. The whole block must call it."""
+    total of each column, combined in order. The whole block must call it."""
     x, y, down = b.thread % across, b.thread // across, b.threads // across
     shared = [b.shared("thread_totals", value.type, down, across, value.lanes) for value in values]
 

@@ -183,9 +183,23 @@ class KernelBuilder:
         if expr.as_int is not None:
             least, most = element.limits
             return ir.Constant(element, (expr.as_int - least) % (most - least + 1) + least)
-        result = self.value("position", element)
-        self.add(ir.FromIndex(result, self._lowering.lower(expr)))
-        return result
+
+        def convert() -> ir.Operand:
+            result = self.value("position", element)
+            self.add(ir.FromIndex(result, self._lowering.lower(self.simplify(expr))))
+            return result
+
+        return self.once(("data", expr, element), convert)
+
+    def holds(self, condition: Condition) -> ir.Operand:
+        """A condition on indices, as a pred."""
+        true, false = (ir.Constant(ElementType.PRED, value) for value in (True, False))
+        return self.choose([condition], lambda: [true], lambda: [false])[0]
+
+    def _typed(self, operand: ir.Operand | ExprLike, element: ElementType) -> ir.Operand:
+        if isinstance(operand, Expr):
+            return self.from_index(operand, element)
+        return ir.Constant(element, operand) if isinstance(operand, int) else operand
 
     def _declare(self, named: ir.IndexVariable, low: ExprLike, high: ExprLike) -> Expr:
         self._scope.domain = self.domain.with_variable(named.name, low, high)
@@ -226,19 +240,21 @@ class KernelBuilder:
 
         return self.once((opcode, operands, result, *attributes.items()), make)
 
-    def compare(self, direction: str, left: ir.Operand, right: ir.Operand | int) -> ir.Operand:
+    def compare(self, direction: str, left: ir.Operand, right: ir.Operand | ExprLike) -> ir.Operand:
         return self.compute(
-            "compare", left, _typed(right, left.type), result=ElementType.PRED, direction=direction
+            "compare", left, self._typed(right, left.type), result=ElementType.PRED, direction=direction
         )
 
     def arithmetic(
-        self, opcode: str, left: ir.Operand, right: ir.Operand | int, name: str = ""
+        self, opcode: str, left: ir.Operand, right: ir.Operand | ExprLike, name: str = ""
     ) -> ir.Operand:
-        """A binary op whose right operand may be a plain number."""
-        return self.compute(opcode, left, _typed(right, left.type), name=name)
+        """A binary op whose right operand may be a plain number or an index."""
+        return self.compute(opcode, left, self._typed(right, left.type), name=name)
 
-    def select(self, condition: ir.Operand, chosen: ir.Operand, otherwise: ir.Operand | int) -> ir.Operand:
-        return self.compute("select", condition, chosen, _typed(otherwise, chosen.type), name="selected")
+    def select(
+        self, condition: ir.Operand, chosen: ir.Operand, otherwise: ir.Operand | ExprLike
+    ) -> ir.Operand:
+        return self.compute("select", condition, chosen, self._typed(otherwise, chosen.type), name="selected")
 
     def convert(self, operand: ir.Operand, element: ElementType) -> ir.Operand:
         if operand.type is element:
@@ -443,7 +459,3 @@ def split(operand: ir.Operand, lanes: int) -> list[ir.Operand]:
     if isinstance(operand, ir.Value) and operand.lanes > 1:
         return [ir.Lane(operand, lane) for lane in range(lanes)]
     return [operand] * lanes
-
-
-def _typed(operand: ir.Operand | int, element: ElementType) -> ir.Operand:
-    return ir.Constant(element, operand) if isinstance(operand, int) else operand

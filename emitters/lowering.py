@@ -56,9 +56,13 @@ class Lowering:
         left = right - slack
         if not left.terms and operator == "==":
             left, right = right, left
-        elif left.terms and (not right.terms or left.constant < 0):
+        elif left.terms and (not right.terms or left.constant < 0 or self._is_too_large(left)):
             left, right = left - left.constant, right - left.constant
         return ir.Comparison(operator, self.type_for(left, right), self.lower(left), self.lower(right))
+
+    def _is_too_large(self, expr: Expr) -> bool:
+        """A loaded 64-bit index has no room for anything to be added to it."""
+        return self.domain.bounds(expr).high > ElementType.S64.limits[1]
 
     def definition(self, atom: Atom) -> ir.Index:
         """The operation that computes an atom other than a variable."""

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from inbounds.analysis.hlo.sizes import Dimension, known_factor
 from inbounds.analysis.kernel import ir
 from inbounds.emitters.builder import KernelBuilder, Point, split
 from inbounds.indexing.expr import Expr, delinearize
@@ -16,9 +17,9 @@ def widest_lanes(*buffers: ir.Buffer) -> int:
     return ir.WIDEST_ACCESS // max((buffer.type.bytes for buffer in buffers), default=4)
 
 
-def dividing_lanes(extent: int, most: int) -> int:
-    """The largest power of two, up to the power of two `most`, that divides `extent`."""
-    return math.gcd(extent, most)
+def dividing_lanes(extent: Dimension, most: int) -> int:
+    """The largest power of two, up to the power of two `most`, that always divides `extent`."""
+    return math.gcd(known_factor(extent), most)
 
 
 def read_input(b: KernelBuilder, buffer: ir.Buffer, points: Sequence[Point]) -> ir.Operand:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Computation, Instruction, Module
-from inbounds.analysis.hlo.types import ArrayShape, Shape
+from inbounds.analysis.hlo.opcodes import ELEMENTWISE
+from inbounds.analysis.hlo.size_classes import SizeClass, SizeClasses, in_class
+from inbounds.analysis.hlo.sizes import NamedSize
+from inbounds.analysis.hlo.types import ArrayShape, ElementType, Shape, compatible
 from inbounds.analysis.kernel import ir, plan
 from inbounds.analysis.kernel.device import H100, Device
 from inbounds.analysis.progress import tracked
@@ -18,9 +21,10 @@ from inbounds.emitters.fusion import dots, rewrites
 from inbounds.emitters.fusion.flatten import Graph, flatten, invariants
 from inbounds.emitters.fusion.group import Group, Kind
 from inbounds.emitters.fusion.partition import is_given, partition
-from inbounds.emitters.scatter import choice
+from inbounds.emitters.scatter import choice, sorted_ids
 from inbounds.emitters.schedules import dot, order, reduction, update
 from inbounds.emitters.schedules.job import BufferNames, Job, Options, Scheduled
+from inbounds.indexing.errors import ArgumentError
 from inbounds.indexing.expr import Expr, as_expr, variable
 
 _SCHEDULES: Mapping[Kind, Callable[[Job], Scheduled]] = {
@@ -28,6 +32,7 @@ _SCHEDULES: Mapping[Kind, Callable[[Job], Scheduled]] = {
     Kind.REDUCTION: reduction.schedule,
     Kind.DOT: dot.schedule,
     Kind.SCATTER: choice.schedule,
+    Kind.SORT: sorted_ids.schedule,
     Kind.UPDATE: update.schedule,
 }
 _START = as_expr(0)
@@ -40,27 +45,51 @@ class Varying(NamedTuple):
 
 def plan_module(
     module: Module, device: Device = H100, *, deterministic: bool = False, schedule: str | None = None,
-    varying: Mapping[int, Varying] | None = None, triton: bool = False,
+    sizes: SizeClass | None = None, donated: Collection[int] = (), triton: bool = False,
+    varying: Mapping[int, Varying] | None = None,
 ) -> plan.Plan:  # fmt: skip
-    """`varying` makes one dimension of some parameters a launch argument. It is for the first batch axis of
-    the indices and updates of a lone scatter; the module's own extent only tunes the kernels.
-    With `triton`, dots get kernels of tiles."""
+    """`sizes` is the class of calls that the plan is for, if the module has named sizes.
+
+    `donated` numbers input arrays. Each ends up holding a result of its type and shape.
+    With `triton`, dots get kernels of tiles.
+    """
     choice.check_name(schedule)
+    sizes = SizeClasses(module).general if sizes is None else sizes
+    module = in_class(module, sizes)
+    ranges = tuple(map(_launch_argument, sizes))
     varying = varying or {}
-    sizes = tuple(dict.fromkeys(each.size for each in varying.values()))
-    planner = _Planner(Options(device, deterministic, schedule, sizes, triton))
+    ranges += tuple(dict.fromkeys(each.size for each in varying.values()))
+    free = tuple(each for each in ranges if each.low < each.high)
+    planner = _Planner(Options(device, deterministic, schedule, free, bool(varying), triton))
     graph = flatten(module.entry, is_entry=True)
     arguments = [
         planner.buffer_for(node, varying.get(number)) for number, node in enumerate(graph.parameters)
     ]
-    steps, computed = planner.run(graph, arguments, ())
-    allocations = [plan.Allocation("parameter", _bytes(buffer)) for buffer in arguments]
     outer = [planner.slot(buffer) for buffer in arguments]
-    for node, buffer in zip(graph.results, computed, strict=True):
-        if planner.slot(buffer) in outer or planner.slot(buffer) in planner.constants:
+    gifts = {number: arguments[number] for number in _checked_donations(donated, graph)}
+    planner.donated = {outer[number] for number in gifts}
+    steps, computed = planner.run(graph, arguments, gifts.values())
+    homes = _homes(planner, gifts, computed)
+    allocations = [
+        plan.Allocation("donated" if number in gifts else "parameter", _bytes(buffer))
+        for number, buffer in enumerate(arguments)
+    ]
+    numbered, moves = list(enumerate(arguments)), []
+    for number, (node, buffer) in enumerate(zip(graph.results, computed, strict=True)):
+        slot, home = planner.slot(buffer), homes.get(number)
+        is_home = home is not None and slot == outer[home]
+        if not is_home and (
+            slot in planner.donated if home is not None else slot in outer or slot in planner.constants
+        ):
             buffer = planner.copied(buffer, planner.buffer_for(node), steps)
-        allocations.append(plan.Allocation("result", _bytes(buffer)))
-        outer.append(planner.slot(buffer))
+        numbered.append((len(allocations) if home is None else home, buffer))
+        if home is None:
+            allocations.append(plan.Allocation("result", _bytes(buffer)))
+            outer.append(planner.slot(buffer))
+        else:
+            moves.append((buffer, arguments[home]))
+    for source, target in moves:  # last, since other results may lie in the donated arrays until here
+        planner.copied(source, target, steps)
     for slot, contents in planner.constants.items():
         allocations.append(plan.Allocation("constant", planner.sizes[slot], contents))
         outer.append(slot)
@@ -72,19 +101,52 @@ def plan_module(
     if offsets:
         allocations.append(plan.Allocation("scratch", scratch))
 
-    numbered = enumerate([*arguments, *computed])
-    parameters = tuple(_tree(each.name, each.shape, numbered) for each in module.entry.parameters)
+    arrays = iter(numbered)
+    parameters = tuple(_tree(each.name, each.shape, arrays) for each in module.entry.parameters)
     return plan.Plan(
         name=module.name,
         device=device,
         parameters=parameters,
-        result=_tree(module.entry.root.name, module.entry.root.shape, numbered),
+        result=_tree(module.entry.root.name, module.entry.root.shape, arrays),
         allocations=tuple(allocations),
         kernels=tuple(planner.kernels),
         steps=allocation.relocated(steps, places),
-        sizes=planner.options.sizes,
+        sizes=ranges,
         fusions=tuple(planner.fusions),
     )
+
+
+def _launch_argument(size: NamedSize) -> ir.Size:
+    holder = ElementType.U32 if size.high <= ElementType.U32.limits[1] else ElementType.S64
+    return ir.Size(ir.IndexVariable(size.name, holder), size.low, size.high)
+
+
+def _checked_donations(donated: Collection[int], graph: Graph) -> list[int]:
+    for number in donated:
+        if number not in range(len(graph.parameters)):
+            raise ArgumentError(
+                f"cannot donate argument {number!r}: the program takes {len(graph.parameters)} arrays"
+            )
+    return sorted(set(donated))
+
+
+def _homes(planner: _Planner, gifts: Mapping[int, ir.Buffer], results: Sequence[ir.Buffer]) -> dict[int, int]:
+    """For some results, the donated argument that is to hold each. One that is there already stays."""
+    homes: dict[int, int] = {}
+    for must_be_there in (True, False):
+        for argument, gift in gifts.items():
+            fitting = (
+                number
+                for number, result in enumerate(results)
+                if number not in homes and (result.type, result.shape) == (gift.type, gift.shape)
+                if not must_be_there or planner.slot(result) == planner.slot(gift)
+            )
+            if argument not in homes.values() and (number := next(fitting, None)) is not None:
+                homes[number] = argument
+    for argument in gifts.keys() - homes.values():
+        shape = f"{gifts[argument].type}[{','.join(map(str, gifts[argument].shape))}]"
+        raise ArgumentError(f"cannot donate argument {argument}: no result is left that is {shape}")
+    return homes
 
 
 class _Planner:
@@ -97,10 +159,11 @@ class _Planner:
         self.fusions: list[plan.Fusion] = []
         self.sizes: list[Expr] = []
         self.constants: dict[int, bytes] = {}
+        self.donated: set[int] = set()
         self._slots: dict[ir.Buffer, int] = {}
 
     def buffer_for(self, node: Instruction, varying: Varying | None = None) -> ir.Buffer:
-        shape: list[Expr | int] = list(node.array.dimensions)
+        shape = list(node.array.exprs)
         if varying:
             shape[varying.axis] = variable(varying.size.variable.name)
         return self.names.buffer(node.name, node.array.element, *shape)
@@ -147,7 +210,10 @@ class _Planner:
                 for node in group.inputs
                 if (owner := viewed.get(node, node)) not in borrowed
                 and last_reader[owner] is group
-                and read[owner] == 1
+                and (
+                    read[owner] == 1
+                    or (read[owner] == _reads(group).count(node) and _is_aligned(group, node))
+                )
             }
             if group.head in viewed:
                 buffers[group.head] = self.buffer_for(group.head)
@@ -169,10 +235,21 @@ class _Planner:
         if group.kind in (Kind.SCATTER, Kind.UPDATE):
             targets = zip(group.roots, group.head.operands, strict=False)
             outputs |= {root: buffers[target] for root, target in targets if target in dying}
+        for node in (
+            node for node in group.inputs if node in dying and self.slot(buffers[node]) in self.donated
+        ):
+            alike = (
+                r
+                for r in group.roots
+                if compatible(r.shape, node.shape) and self.slot(outputs[r]) not in self.donated
+            )
+            if _is_aligned(group, node) and (root := next(alike, None)):
+                outputs[root] = buffers[node]
         if not group.members:  # the arrays are empty
             return outputs
         inputs = {node: buffers[node] for node in group.inputs}
-        scheduled = _SCHEDULES[group.kind](Job(group, inputs, outputs, self.options, self.names))
+        is_padded = self.donated.isdisjoint(map(self.slot, outputs.values()))
+        scheduled = _SCHEDULES[group.kind](Job(group, inputs, outputs, self.options, self.names, is_padded))
         first = len(self.kernels)
         options = [self._launches(each, group.head) for each in (scheduled.kernels, *scheduled.alternatives)]
         steps += [plan.Choice(tuple(options))] if scheduled.alternatives else options[0]
@@ -245,6 +322,19 @@ class _Planner:
 def _reads(group: Group) -> list[Instruction]:
     """The group's inputs, once for each operand that names them."""
     return [node for user in group.members or [group.head] for node in user.operands if node in group.inputs]
+
+
+def _is_aligned(group: Group, node: Instruction) -> bool:
+    """Whether a loop reads each element of an input only for the outputs' element in the same place."""
+    if group.kind is not Kind.LOOP:
+        return False
+    reached = {node}
+    for member in reversed(group.members):
+        if not reached.isdisjoint(member.operands):
+            if member.opcode not in ELEMENTWISE or member.array.extents != node.array.extents:
+                return False
+            reached.add(member)
+    return True
 
 
 def _is_view(group: Group) -> bool:

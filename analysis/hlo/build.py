@@ -11,7 +11,8 @@ from inbounds.analysis.hlo import limits
 from inbounds.analysis.hlo.module import Attributes, Instruction
 from inbounds.analysis.hlo.rules import RULES
 from inbounds.analysis.hlo.rules.draft import OPTIONAL, REQUIRED, Draft, Rule, counted
-from inbounds.analysis.hlo.types import ArrayShape, Shape, compatible
+from inbounds.analysis.hlo.sizes import is_at_most
+from inbounds.analysis.hlo.types import ArrayShape, Shape, compatible, leaves
 from inbounds.indexing.errors import LimitError, Span
 
 
@@ -25,6 +26,16 @@ def make(
 ) -> Instruction:
     """An instruction with its default attributes filled in, and its shape inferred or checked."""
     return verified(Draft(name or opcode, opcode, shape, tuple(operands), attributes, span))
+
+
+def filled(shape: ArrayShape, value: complex, name: str = "filled") -> Instruction:
+    """An array in which every element is `value`."""
+    import numpy as np
+
+    one = make(
+        "constant", (), name, ArrayShape(shape.element, ()), literal=np.array(value, shape.element.dtype)
+    )
+    return make("broadcast", [one], name, shape) if shape.rank else one
 
 
 def verified(draft: Draft) -> Instruction:
@@ -44,6 +55,11 @@ def verified(draft: Draft) -> Instruction:
         shape = rule.infer(draft)
     if excess := exceeded_limit(shape):
         raise LimitError(excess, draft.span, draft.name)
+    for leaf in leaves(shape) if not draft.operands or isinstance(shape, ArrayShape) else ():
+        if leaf.is_named and not all(is_at_most(0, each) for each in leaf.extents):
+            raise draft.error(f"gives {leaf}, in which a dimension shrinks as a size grows")
+        if not leaf.is_named and min(leaf.dimensions, default=0) < 0:
+            raise draft.error(f"gives {leaf}, which has a negative dimension")
     if draft.declared is not None:
         if not compatible(shape, draft.declared):
             raise draft.error(f"gives {shape}, but the shape is written as {draft.declared}")
@@ -57,7 +73,7 @@ def exceeded_limit(shape: Shape) -> str | None:
     if isinstance(shape, ArrayShape):
         if shape.rank > limits.MAX_RANK:
             return f"the rank {shape.rank} is past the limit of {limits.MAX_RANK}"
-        if math.prod(filter(None, shape.dimensions)) > limits.MAX_ELEMENTS:
+        if math.prod(each for each in shape.extents if isinstance(each, int) and each) > limits.MAX_ELEMENTS:
             return f"{shape} is past the limit of {limits.MAX_ELEMENTS:,} elements"
     elif shape.depth > limits.MAX_NESTING:
         return f"tuples are nested past the limit of {limits.MAX_NESTING} levels"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
+from inbounds.analysis.hlo.sizes import Dimension
 from inbounds.analysis.hlo.types import ArrayShape, Shape
 from inbounds.indexing.errors import InboundsError, ShapeError, Span
 
@@ -15,8 +16,8 @@ _Error = TypeVar("_Error", bound=InboundsError)
 
 
 class Slice(NamedTuple):
-    start: int
-    limit: int
+    start: Dimension
+    limit: Dimension
     stride: int = 1
 
 

@@ -56,7 +56,8 @@ KNOWN = ELEMENTWISE | {
     *("broadcast", "reshape", "transpose", "reverse", "slice", "pad", "concatenate"),
     *("bitcast", "bitcast-convert", "dynamic-slice", "dynamic-update-slice", "gather", "scatter"),
     *("map", "reduce", "reduce-window", "select-and-scatter", "dot", "convolution"),
-    *("call", "fusion", "while", "conditional"),
+    *("call", "fusion", "while", "conditional", "get-dimension-size"),
+    *("sort-ids", "count-below", "with-offsets"),
 }
 
 

@@ -47,4 +47,4 @@ def converted(value: Instruction, element: ElementType) -> Instruction:
     """`value` as another element type; itself if it already has that type."""
     if value.array.element is element:
         return value
-    return make("convert", [value], shape=ArrayShape(element, value.array.dimensions))
+    return make("convert", [value], shape=ArrayShape(element, value.array.extents))

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+from inbounds.analysis.hlo.sizes import Dimension, Symbolic, expected, expr_of, product
+from inbounds.indexing.errors import UnsupportedError
+from inbounds.indexing.expr import Expr
 
 if TYPE_CHECKING:
     import numpy as np
@@ -128,29 +133,61 @@ class ArrayShape:
     """An array's type and layout. Equality compares both; `compatible` ignores the layout."""
 
     element: ElementType
-    dimensions: tuple[int, ...]
+    extents: tuple[Dimension, ...]
     minor_to_major: tuple[int, ...] = ()  # left out: row-major
     packed: bool = False  # several elements share a byte, the first in its lowest bits
     tiles: str = ""  # a TPU layout's `T(8,128)`, as written
+    is_named: bool = field(init=False, repr=False, compare=False)  # whether an extent depends on a size
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "is_named", Symbolic in map(type, self.extents))
         if not self.minor_to_major:
-            object.__setattr__(self, "minor_to_major", tuple(range(len(self.dimensions) - 1, -1, -1)))
+            object.__setattr__(self, "minor_to_major", tuple(range(len(self.extents) - 1, -1, -1)))
 
     @property
     def rank(self) -> int:
-        return len(self.dimensions)
+        return len(self.extents)
+
+    @property
+    def dimensions(self) -> tuple[int, ...]:
+        """The extents, for code that needs them to be constants."""
+        if self.is_named:
+            raise UnsupportedError(f"{self} has a named size where only constant dimensions are supported")
+        return cast("tuple[int, ...]", self.extents)
 
     @property
     def size(self) -> int:
+        """The number of elements, for code that needs it to be a constant."""
         return math.prod(self.dimensions)
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return tuple(map(expr_of, self.extents))
+
+    @property
+    def count(self) -> Dimension:
+        """The number of elements."""
+        return product(self.extents)
+
+    @property
+    def expected_size(self) -> int:
+        return expected(self.count)
+
+    @property
+    def is_empty(self) -> bool:
+        """A dimension that is still named when a module is planned is never 0."""
+        return 0 in self.extents
+
+    def resized(self, extents: Iterable[Dimension]) -> ArrayShape:
+        """The same type and layout, with other extents."""
+        return replace(self, extents=tuple(extents))
 
     @property
     def is_row_major(self) -> bool:
         return self.minor_to_major == tuple(range(self.rank - 1, -1, -1))
 
     def __str__(self) -> str:
-        text = f"{self.element}[{','.join(map(str, self.dimensions))}]"
+        text = f"{self.element}[{','.join(map(str, self.extents))}]"
         details = self.tiles + (f"E({self.element.bits})" if self.packed else "")
         if self.is_row_major and not details:
             return text
@@ -187,7 +224,7 @@ def compatible(first: Shape, second: Shape) -> bool:
     if first is second:
         return True
     if isinstance(first, ArrayShape) and isinstance(second, ArrayShape):
-        return first.element is second.element and first.dimensions == second.dimensions
+        return first.element is second.element and first.extents == second.extents
     if isinstance(first, TupleShape) and isinstance(second, TupleShape):
         return len(first.parts) == len(second.parts) and all(map(compatible, first.parts, second.parts))
     return False

@@ -18,10 +18,11 @@ class Allocation:
     """Memory that starts at a multiple of `WIDEST_ACCESS` bytes.
 
     A parameter is the caller's and is never written: an array that is not row-major and so aligned is
-    copied first. The other kinds are ours, and are padded to a multiple of 4 bytes.
+    copied first. A donated one is the caller's too, but also holds a result. The other kinds are ours, and
+    are padded to a multiple of 4 bytes.
     """
 
-    kind: Literal["parameter", "constant", "result", "scratch"]
+    kind: Literal["parameter", "donated", "constant", "result", "scratch"]
     bytes: Expr
     contents: builtins.bytes = b""  # of a constant
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from inbounds.indexing.domain import Domain, Guard
+from inbounds.indexing.errors import UnsupportedError
 from inbounds.indexing.expr import Atom, Expr, ExprLike, Variable, as_expr, replace_atoms, variable
 from inbounds.indexing.map import IndexingMap, RuntimeSource
 
@@ -24,6 +25,8 @@ class Draft:
     def of(cls, given: IndexingMap) -> Draft:
         ends = given.domain.ranges
         names = (*given.dimensions, *given.range_variables, *given.runtime_variables)
+        if given.sizes:
+            raise UnsupportedError(f"this map needs constant dimensions, but has the size {min(given.sizes)}")
         ranges = {name: (ends[name].low.constant, ends[name].high.constant) for name in names}
         return cls(given.dimensions, given.results, ranges, list(given.domain.guards), dict(given.sources))
 

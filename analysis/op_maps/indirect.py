@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.sizes import Dimension
 from inbounds.analysis.op_maps.builder import MapBuilder, by_axis, other_axes
 from inbounds.indexing.expr import Expr, as_expr
 from inbounds.indexing.map import IndexingMap
@@ -13,7 +14,7 @@ from inbounds.indexing.map import IndexingMap
 def dynamic_slice(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
     if operand > 0:
         return out.to(())
-    starts = _window_starts(out, op, op.array.dimensions, first=1)
+    starts = _window_starts(out, op, op.array.extents, first=1)
     return out.to(at + start for at, start in zip(out.coordinates, starts, strict=True))
 
 
@@ -22,13 +23,13 @@ def dynamic_update_slice(out: MapBuilder, op: Instruction, operand: int) -> Inde
         return out.to(out.coordinates)
     if operand > 1:
         return out.to(())
-    window = op.operands[1].array.dimensions
+    window = op.operands[1].array.extents
     axes = zip(out.coordinates, _window_starts(out, op, window, first=2), window, strict=True)
     return out.to([out.inside(at - start, size) for at, start, size in axes])
 
 
 def gather(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
-    given, sizes = op.attributes, op.operands[0].array.dimensions
+    given, sizes = op.attributes, op.operands[0].array.extents
     indices, indexed = op.operands[1], given["start_index_map"]
     batch = [out.coordinates[axis] for axis in other_axes(op.array.rank, given["offset_dims"])]
     row = dict(zip(_row_axes(op, indices), batch, strict=True))
@@ -52,18 +53,18 @@ def scatter(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
     given, arity = op.attributes, len(op.operands) // 2
     if operand < arity:
         return out.to(out.coordinates)
-    sizes, indices, updates = op.operands[0].array.dimensions, op.operands[arity], op.operands[-1].array
+    sizes, indices, updates = op.operands[0].array.extents, op.operands[arity], op.operands[-1].array
     indexed, batching = given["scatter_dims_to_operand_dims"], given["input_batching_dims"]
     paired = dict(zip(given["scatter_indices_batching_dims"], batching, strict=True))
     row = {
-        axis: out.coordinates[paired[axis]] if axis in paired else out.each(indices.array.dimensions[axis])
+        axis: out.coordinates[paired[axis]] if axis in paired else out.each(indices.array.extents[axis])
         for axis in _row_axes(op, indices)
     }
     spanned = other_axes(len(sizes), given["inserted_window_dims"], batching)
     update_axis = dict(zip(spanned, given["update_window_dims"], strict=True))
     placed = dict(zip(other_axes(updates.rank, update_axis.values()), row.values(), strict=True))
     for axis in other_axes(len(sizes), batching):
-        at, extent = out.coordinates[axis], updates.dimensions[update_axis[axis]] if axis in spanned else 1
+        at, extent = out.coordinates[axis], updates.extents[update_axis[axis]] if axis in spanned else 1
         if axis in indexed:
             if operand == arity:
                 continue  # an index decides whether its window lands here, wherever it does land
@@ -77,9 +78,21 @@ def scatter(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
     return out.to(by_axis(placed))
 
 
-def _window_starts(out: MapBuilder, op: Instruction, window: Sequence[int], first: int) -> list[Expr]:
+def sort_ids(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
+    return out.to([out.each(op.operands[0].array.extents[0])])
+
+
+def count_below(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
+    return out.to(out.coordinates) if operand else sort_ids(out, op, operand)
+
+
+def with_offsets(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
+    return out.to([out.each(op.operands[1].array.extents[0])] if operand else out.coordinates)
+
+
+def _window_starts(out: MapBuilder, op: Instruction, window: Sequence[Dimension], first: int) -> list[Expr]:
     """Offsets come as one scalar per axis, from operand `first` on."""
-    slack = [size - extent for size, extent in zip(op.operands[0].array.dimensions, window, strict=True)]
+    slack = [size - extent for size, extent in zip(op.operands[0].array.extents, window, strict=True)]
     return [out.offset(last, first + axis) for axis, last in enumerate(slack)]
 
 

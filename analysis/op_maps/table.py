@@ -32,6 +32,9 @@ RULES: Mapping[str, Callable[[MapBuilder, Instruction, int], IndexingMap]] = {
     "dynamic-update-slice": indirect.dynamic_update_slice,
     "gather": indirect.gather,
     "scatter": indirect.scatter,
+    "sort-ids": indirect.sort_ids,
+    "count-below": indirect.count_below,
+    "with-offsets": indirect.with_offsets,
 }
 
 
@@ -43,4 +46,5 @@ def operand_map(instruction: Instruction, operand: int) -> IndexingMap:
     rule = RULES.get(instruction.opcode)
     if rule is None:
         raise instruction.error(UnsupportedError, f"{instruction.opcode} has no indexing map")
-    return rule(MapBuilder(leaves(instruction.shape)[0].dimensions), instruction, operand)
+    given = [extent for each in instruction.operands if each.array.is_named for extent in each.array.extents]
+    return rule(MapBuilder(leaves(instruction.shape)[0].extents, given), instruction, operand)

@@ -7,8 +7,10 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.sizes import expr_of, largest
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
+from inbounds.emitters import blocks
 from inbounds.emitters.builder import KernelBuilder, Point
 from inbounds.emitters.elements.movement import follow
 from inbounds.indexing.errors import UnsupportedError
@@ -75,9 +77,34 @@ def mapped(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
 
 def iota(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     axis, element = op.attributes["iota_dimension"], op.array.element
-    counter = ElementType.S32 if op.array.dimensions[axis] <= 2**31 else ElementType.S64
+    counter = ElementType.S32 if largest(op.array.extents[axis]) <= 2**31 else ElementType.S64
     positions = {at: e.b.from_index(at, counter) for at in dict.fromkeys(point[axis] for point in points)}
     return e.b.convert(e.b.pack([positions[point[axis]] for point in points]), element)
+
+
+def dimension_size(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+    return e.b.from_index(expr_of(op.attributes["extent"]), op.array.element)
+
+
+def count_below(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+    b, (ordered, bounds) = e.b, op.operands
+    if ordered.array.is_empty:
+        return ir.Constant(op.array.element, 0)
+
+    def wide(node: Instruction, point: Point) -> ir.Operand:
+        value = e.at(node, [point])
+        if value.type is ElementType.U64:  # it saturates, and so stays outside
+            value = b.arithmetic("minimum", value, ElementType.S64.limits[1])
+        return value if ordered.array.element is bounds.array.element else b.convert(value, ElementType.S64)
+
+    def count(point: Point) -> ir.Operand:
+        bound = wide(bounds, point)
+        length = ordered.array.exprs[0]
+        return blocks.bisect(
+            b, length, ElementType.U32, lambda at: b.compare("LT", wide(ordered, (at,)), bound)
+        )
+
+    return b.convert(b.pack(list(map(count, points))), op.array.element)
 
 
 def constant(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
@@ -108,8 +135,8 @@ def reinterpreted(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.O
         reads = follow(e, op, 0, points, [tuple(map(as_expr, piece))] * len(points))
         return b.convert(e.at(operand, [read.point for read in reads]), source)
 
-    pieces = max(1, operand.array.size // op.array.size)
-    if pieces == 1 and operand.array.size == op.array.size:
+    pieces = max(1, target.bits // source.bits)
+    if operand.array.count == op.array.count:
         same = bits()
         return _as(b, same, target) if source.bits == target.bits else b.convert(same, target)
     narrow, wide = (ElementType(f"u{count}") for count in sorted((source.bits, target.bits)))
@@ -122,7 +149,7 @@ def reinterpreted(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.O
         ]
         return _as(b, reduce(lambda low, high: b.compute("or", low, high), shifted), target)
     physical = op.array.minor_to_major[::-1] if op.opcode == "bitcast" else range(op.array.rank)
-    sizes = [op.array.dimensions[axis] for axis in physical]
+    sizes = [op.array.exprs[axis] for axis in physical]
     places = [
         linearize([point[axis] for axis in physical], sizes) % (wide.bits // narrow.bits) for point in points
     ]

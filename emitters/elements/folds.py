@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import TYPE_CHECKING
 
 from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.sizes import Dimension, expr_of, product
 from inbounds.analysis.hlo.types import ElementType, leaves
 from inbounds.analysis.kernel import ir
 from inbounds.emitters.builder import KernelBuilder, Operands, Point, split
 from inbounds.emitters.elements.arithmetic import arithmetic_type, widened
 from inbounds.emitters.elements.movement import Read, branch, follow, operand_map
-from inbounds.indexing.expr import as_expr, linearize
+from inbounds.indexing.expr import delinearize, linearize
 
 if TYPE_CHECKING:
     from inbounds.emitters.elements.emitter import Elements
@@ -25,10 +24,13 @@ _MOST_LANES_AT_ONCE = 32
 _UNROLL = 4
 
 
-def extents(op: Instruction) -> tuple[int, ...]:
+def extents(op: Instruction) -> tuple[Dimension, ...]:
     """The extents of the range variables over which an op folds, major first."""
-    given = operand_map(op, 1 if op.opcode in _PRODUCTS else 0)
-    return tuple(given.domain.ranges[name].high.constant + 1 for name in given.range_variables)
+    operand = 1 if op.opcode in _PRODUCTS else 0
+    given = operand_map(op, operand)
+    named = {expr_of(extent): extent for extent in op.operands[operand].array.extents}
+    counts = (given.domain.ranges[name].high + 1 for name in given.range_variables)
+    return tuple(named[count] if count.as_int is None else count.as_int for count in counts)
 
 
 def accumulator_types(op: Instruction) -> list[ElementType]:
@@ -73,11 +75,16 @@ class Fold:
         """One thread folds all the terms of its points, in the order of the reference."""
         b, sizes = self.e.b, extents(self.op)
         totals = self.initial()
-        if not all(operand.array.size for operand in self.op.operands):
+        if any(operand.array.is_empty for operand in self.op.operands):
             return self.results(totals)
-        if self.op.opcode == "reduce" and math.prod(sizes) * len(points) <= _MOST_LANES_AT_ONCE:
+        count = product(sizes)
+        if (
+            self.op.opcode == "reduce"
+            and isinstance(count, int)
+            and count * len(points) <= _MOST_LANES_AT_ONCE
+        ):
             # Asking for all the terms at once lets short rows share vector loads.
-            positions = [tuple(map(as_expr, position)) for position in product(*map(range, sizes))]
+            positions = [delinearize(k, list(map(expr_of, sizes))) for k in range(count)]
             terms = self.terms(list(points) * len(positions), [p for p in positions for _ in points])
             parts = [split(term, len(points) * len(positions)) for term in terms]
             for first in range(0, len(parts[0]), len(points)):
@@ -118,15 +125,15 @@ class Fold:
 
 
 def nested_fold(
-    b: KernelBuilder, sizes: Sequence[int], initial: Operands, lanes: int,
+    b: KernelBuilder, sizes: Sequence[Dimension], initial: Operands, lanes: int,
     turn: Callable[[Point, Operands], Operands], outer: Point = (),
 ) -> Operands:  # fmt: skip
     """Folds over every position in a box, in row-major order."""
     if len(outer) == len(sizes):
         return turn(outer, initial)
-    innermost = math.prod(sizes[len(outer) + 1 :]) == 1
+    innermost = product(sizes[len(outer) + 1 :]) == 1
     return b.fold(
-        sizes[len(outer)],
+        expr_of(sizes[len(outer)]),
         "k",
         initial,
         lambda k, totals: nested_fold(b, sizes, totals, lanes, turn, (*outer, k)),
@@ -146,7 +153,7 @@ def _scattered_to(e: Elements, op: Instruction, point: Point) -> ir.Operand:
     nothing = ir.Constant(ElementType.S64, -1)
 
     def place(at: Point) -> ir.Operand:
-        return b.from_index(linearize(at, operand.array.dimensions), ElementType.S64)
+        return b.from_index(linearize(at, operand.array.exprs), ElementType.S64)
 
     def challenge(cover: Point, tap: Point, best: Operands) -> Operands:
         (read,) = follow(e, op, 0, [point], [cover + tap])

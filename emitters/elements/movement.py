@@ -51,7 +51,7 @@ def follow(
             values[name] = starts[at]
 
     def read(values: dict[str, Expr]) -> Read:
-        conditions = [] if op.operands[operand].array.size else [_NEVER]
+        conditions = [_NEVER] if op.operands[operand].array.is_empty else []
         for guard in given.domain.guards:
             guarded = guard.expr.substitute(values)
             conditions += [] if guard.low is None else [at_most(guard.low, guarded)]
@@ -109,8 +109,8 @@ def dynamic_update_slice(e: Elements, op: Instruction, points: Sequence[Point]) 
 def concatenate(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     """Finds the operand by bisection: each test is one comparison, so both of its arms learn a fact."""
     (axis,) = op.attributes["dimensions"]
-    parts = [operand for operand in op.operands if operand.array.size]
-    starts = [0, *accumulate(part.array.dimensions[axis] for part in parts)]
+    parts = [operand for operand in op.operands if not operand.array.is_empty]
+    starts = list(accumulate((part.array.exprs[axis] for part in parts), initial=as_expr(0)))
 
     def among(first: int, stop: int, wanted: Sequence[Point]) -> Operands:
         if stop - first == 1:

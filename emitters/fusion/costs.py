@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from inbounds.analysis.hlo.module import Instruction
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE
+from inbounds.analysis.hlo.sizes import expected, product
 from inbounds.analysis.hlo.types import leaves
 from inbounds.emitters.elements import folds
 from inbounds.emitters.fusion.flatten import Graph
@@ -47,17 +48,19 @@ class Cost:
 
 
 def byte_size(node: Instruction) -> int:
-    return sum(leaf.size * leaf.element.bytes for leaf in leaves(node.shape))
+    return sum(leaf.expected_size * leaf.element.bytes for leaf in leaves(node.shape))
 
 
 def reads_per_element(node: Instruction, operand: int) -> float:
     """How many elements of an operand one element of the result needs, on average."""
     if node.opcode in ("concatenate", "pad", "dynamic-update-slice"):
-        return min(1, node.operands[operand].array.size / max(1, node.array.size))
+        return min(1, node.operands[operand].array.expected_size / max(1, node.array.expected_size))
     if node.opcode == "select-and-scatter":
         return float(math.prod(window.size for window in node.attributes["window"]) ** (2 - operand))
     if node.opcode in folds.FOLDS and node.operands[operand].array.rank:
-        return math.prod(folds.extents(node))
+        return expected(product(folds.extents(node)))
+    if node.opcode == "count-below" and operand == 0:
+        return node.operands[0].array.expected_size.bit_length()
     return 1
 
 
@@ -81,7 +84,7 @@ def estimate(graph: Graph, stored: Container[Instruction]) -> dict[Instruction, 
 
 def bytes_to_recompute(node: Instruction, cost: Cost, evaluations: float, kernels: int) -> float:
     """What fusing a node into all its users adds to computing it once, as bytes moved."""
-    repeats = max(0, evaluations - leaves(node.shape)[0].size)
+    repeats = max(0, evaluations - leaves(node.shape)[0].expected_size)
     arithmetic = repeats * max(0, cost.operations - _HIDDEN_OPERATIONS) / _OPERATIONS_PER_BYTE
     return arithmetic + (kernels - 1) * sum(map(byte_size, cost.inputs))
 

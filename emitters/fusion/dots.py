@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Instruction, post_order
-from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.hlo.types import ElementType, leaves
 from inbounds.analysis.tiling import Dataflow, DotFusion, fuse_dot
 from inbounds.emitters.elements.arithmetic import scalar
 from inbounds.emitters.fusion.flatten import Graph
@@ -67,7 +67,7 @@ def fusions(graph: Graph) -> list[TiledDot]:
     if not candidates:
         return []
     flow, found = Dataflow(graph.nodes), []
-    outside = {node for node in graph.nodes if node in graph.opaque or not can_print(node)}
+    outside = {node for node in graph.nodes if node in graph.opaque or _is_named(node) or not can_print(node)}
     stored = {*graph.results, *graph.given_roots}
     for dot in candidates:
         fusion = fuse_dot(dot, flow, outside, results=stored)
@@ -84,7 +84,14 @@ def why_plain(group: Group, triton: bool) -> Iterator[str]:
             yield f"{node.name} runs as a plain reduction: {cause}"
 
 
+def _is_named(node: Instruction) -> bool:
+    arrays = (leaf for each in (node, *node.operands) for leaf in leaves(each.shape))
+    return node.opcode == "get-dimension-size" or any(array.is_named for array in arrays)
+
+
 def _obstacle(dot: Instruction) -> str | None:
+    if _is_named(dot):
+        return "tiles need constant dimensions"
     lhs, rhs = DotAxes.of(dot, 0), DotAxes.of(dot, 1)
     if not dot.array.size or min(lhs.count(lhs.free), rhs.count(rhs.free), lhs.count(lhs.contracted)) < 2:
         return "it is not a product of two matrices"

@@ -111,6 +111,10 @@ class _Flattener:
                 self._kept(root, shape, op.name) for root, shape in zip(roots, leaves(op.shape), strict=True)
             )
             return _nested(op.shape, kept)
+        if op.opcode == "get-dimension-size":
+            return rewrites.dimension_size(op)
+        if op.opcode == "sort-ids" and op.attributes["segments"] == 0:
+            return rewrites.sorted_without_segments(op)
         if op.opcode in ("call", "fusion"):
             return self.inline(op.called[0], operands, fusion)
         return _nested(op.shape, iter(self._outputs(op, _flat(tuple(operands)), fusion)))

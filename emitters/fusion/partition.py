@@ -6,13 +6,13 @@ fused into them all, joins the first of them as one more output, or starts a gro
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from inbounds.analysis.hlo.module import Instruction
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE
+from inbounds.analysis.hlo.sizes import Dimension, domain_of, expected, expr_of
 from inbounds.analysis.hlo.types import leaves
 from inbounds.emitters.elements.arithmetic import scalar
 from inbounds.emitters.elements.movement import rearranged
@@ -33,7 +33,8 @@ _FREE_NODES = 3  # a producer this small is never worth a kernel
 _MOST_ROOTS = 32
 _SIBLING_WINDOW = 8
 _GIVEN_FUSION_BIAS = 8  # a fusion of the input is cut only if that is this many times cheaper
-_X, _COLUMN = variable("x"), variable("column")
+_ELEMENT, _IN_ROW = "element_0", "column_0"  # no size has such a name
+_X, _COLUMN = variable(_ELEMENT), variable(_IN_ROW)
 
 
 @dataclass(eq=False)
@@ -43,8 +44,8 @@ class _Open:
     group: Group
     number: int  # a later group runs earlier
     domain: Domain
-    element: tuple[int, Expr] | None = None  # with the size of the arrays that it indexes
-    row: tuple[int, Expr] | None = None
+    element: tuple[Dimension, Expr] | None = None  # with the size of the arrays that it indexes
+    row: tuple[Dimension, Expr] | None = None
     nodes: int = 0
     sources: set[Instruction] = field(default_factory=set)
 
@@ -73,10 +74,20 @@ def is_given(node: Instruction) -> bool:
     return node.opcode == "parameter" or (node.opcode == "constant" and scalar(node) is None)
 
 
+def _is_reshaped_parameter(node: Instruction) -> bool:
+    source = node
+    while source.opcode == "reshape":
+        source = source.operands[0]
+    return source is not node and source.opcode == "parameter"
+
+
 class _Partitioner:
     def __init__(self, graph: Graph, dots: Sequence[TiledDot]) -> None:
         self.graph, self.dots = graph, {each.root: each for each in dots}
         self.opened: list[_Open] = []
+        self.sizes = domain_of(
+            each for node in graph.nodes for leaf in leaves(node.shape) for each in leaf.extents
+        )
         self.uses: defaultdict[Instruction, dict[_Use, _Demand]] = defaultdict(dict)
         self.required = dict.fromkeys(graph.given_roots, "it ends a fusion of the input")
         self.required |= dict.fromkeys(graph.results, "it is a result")
@@ -90,7 +101,7 @@ class _Partitioner:
             if (
                 is_given(node)
                 or self._is_step(node)
-                or node.opcode == "scatter"
+                or node.opcode in ("scatter", "sort-ids")
                 or FoldShape.shared_by_threads(node)
             ):
                 stored.update(graph.outputs(node))
@@ -119,13 +130,15 @@ class _Partitioner:
             self._read_from_memory(wanted, None)
         elif not wanted:
             return
-        elif not leaves(node.shape)[0].size:
+        elif all(leaf.is_empty for leaf in leaves(node.shape)):
             self._open(Kind.LOOP, node, "it is empty").group.roots += wanted
             self._read_from_memory(wanted, None)
         elif node in self.dots:
             self._multiply(self.dots[node])
         elif node.opcode == "scatter":
             self._overwrite(Kind.SCATTER, node, "a scatter writes where its indices say")
+        elif node.opcode == "sort-ids":
+            self._alone(Kind.SORT, node, wanted, "a sort moves elements between threads")
         else:
             self._place_computed(node, wanted, uses)
 
@@ -138,18 +151,21 @@ class _Partitioner:
         if not cut and not shape:
             self._fuse(node, uses)
             return
-        if node.opcode == "dynamic-update-slice" and 2 * node.operands[1].array.size <= node.array.size:
+        if (
+            node.opcode == "dynamic-update-slice"
+            and 2 * node.operands[1].array.expected_size <= node.array.expected_size
+        ):
             self._overwrite(Kind.UPDATE, node, cut or "")
             return
         host = self._host(node, uses, shape)
         if host is None:
             host = self._open(Kind.LOOP, node, cut or "its threads work together, in an order of their own")
-        size = leaves(node.shape)[0].size
+        size = leaves(node.shape)[0].count
         if shape:
             self._share_fold(host, node, shape)
         else:
             owned = next(index for count, index in filter(None, (host.element, host.row)) if count == size)
-            self._fuse(node, {_Use(host, self._point(host, owned, node)): _Demand(size)})
+            self._fuse(node, {_Use(host, self._point(host, owned, node)): _Demand(expected(size))})
         elsewhere = [e for e in wanted if e in self.required or any(u.user is not host for u in self.uses[e])]
         host.group.roots += elsewhere
         host.sources |= self.costs[node].inputs
@@ -201,13 +217,11 @@ class _Partitioner:
         own = [(use.index, demand) for use, demand in uses.items() if use.user is host]
         if any(not isinstance(index, tuple) or demand.depth > _DEEPEST for index, demand in own):
             return False
-        linear = {
-            host.domain.simplify(linearize(i, array.dimensions)) for i, _ in own if isinstance(i, tuple)
-        }
+        linear = {host.domain.simplify(linearize(i, array.exprs)) for i, _ in own if isinstance(i, tuple)}
         owned = [self._row_for(host, shape)] if shape else [host.element, host.row]
-        return any(each and each[0] == array.size and linear <= {each[1]} for each in owned)
+        return any(each and each[0] == array.count and linear <= {each[1]} for each in owned)
 
-    def _row_for(self, host: _Open, shape: FoldShape) -> tuple[int, Expr] | None:
+    def _row_for(self, host: _Open, shape: FoldShape) -> tuple[Dimension, Expr] | None:
         """The row that the host's threads would own, if they computed a fold of this shape."""
         if host.group.kind is Kind.REDUCTION:
             same = shape.keeps_rows and shape == FoldShape.shared_by_threads(host.group.folds[0])
@@ -215,15 +229,18 @@ class _Partitioner:
         if host.element and host.element[0] == shape.rows:
             return host.element
         if host.element and shape.keeps_rows and host.element[0] == shape.rows * shape.columns:
-            return shape.rows, host.domain.simplify(_X // shape.columns)
+            return shape.rows, host.domain.simplify(_X // expr_of(shape.columns))
         return None
 
     def _share_fold(self, host: _Open, node: Instruction, shape: FoldShape) -> None:
         if host.group.kind is Kind.LOOP:
             host.row, host.group.kind = self._row_for(host, shape), Kind.REDUCTION
             if host.row == host.element:
-                host.domain = host.domain.with_variable("column", 0, shape.columns - 1)
-                each = (shape.rows * shape.columns, host.domain.simplify(_X * shape.columns + _COLUMN))
+                host.domain = host.domain.with_variable(_IN_ROW, 0, expr_of(shape.columns) - 1)
+                each = (
+                    shape.rows * shape.columns,
+                    host.domain.simplify(_X * expr_of(shape.columns) + _COLUMN),
+                )
                 host.element = each if shape.keeps_rows else None
         host.group.folds.append(node)
         host.group.members[node] = None
@@ -233,7 +250,9 @@ class _Partitioner:
                 if host.element and operand.array.rank
                 else object()
             )
-            self._want(operand, _Use(host, index), shape.rows * costs.reads_per_element(node, number), 1)
+            self._want(
+                operand, _Use(host, index), expected(shape.rows) * costs.reads_per_element(node, number), 1
+            )
 
     def _multiply(self, tiled: TiledDot) -> None:
         host = self._open(Kind.DOT, tiled.root, f"it is the last that the tiles of {tiled.dot.name} reach")
@@ -246,15 +265,22 @@ class _Partitioner:
 
     def _overwrite(self, kind: Kind, node: Instruction, cut: str) -> None:
         """Starts a group that fills its outputs from the first operands, and then writes part of them."""
-        host = self._open(kind, node, cut)
         outputs = self.graph.outputs(node)
-        host.group.roots += outputs
-        host.group.members[node] = None
         targets = node.operands[: len(outputs)]
         for number, operand in enumerate(node.operands):
             if number >= len(targets) and self.costs[operand].inputs.intersection(targets):
                 self.required.setdefault(operand, f"it reads what {node.name} overwrites")
-            self._want(operand, _Use(host, object()), operand.array.size, 1)
+            elif number < len(targets) and _is_reshaped_parameter(operand):
+                self.required.setdefault(operand, f"{node.name} may then update it in place")
+        self._alone(kind, node, outputs, cut)
+
+    def _alone(self, kind: Kind, node: Instruction, outputs: Sequence[Instruction], cut: str) -> None:
+        """Starts a group that fuses the node's producers, and none of its users."""
+        host = self._open(kind, node, cut)
+        host.group.roots += outputs
+        host.group.members[node] = None
+        for operand in node.operands:
+            self._want(operand, _Use(host, object()), operand.array.expected_size, 1)
         self._read_from_memory(outputs, None)
 
     def _fuse(self, node: Instruction, uses: dict[_Use, _Demand]) -> None:
@@ -280,11 +306,11 @@ class _Partitioner:
         demand.evaluations, demand.depth = max(demand.evaluations, evaluations), max(demand.depth, depth)
 
     def _point(self, host: _Open, linear: Expr, node: Instruction) -> tuple[Expr, ...]:
-        return tuple(map(host.domain.simplify, delinearize(linear, leaves(node.shape)[0].dimensions)))
+        return tuple(map(host.domain.simplify, delinearize(linear, leaves(node.shape)[0].exprs)))
 
     def _open(self, kind: Kind, head: Instruction, cut: str) -> _Open:
-        size = math.prod(leaves(head.shape)[0].dimensions) if kind is Kind.LOOP else 0
-        domain = Domain().with_variable("x", 0, max(0, size - 1))
+        size = leaves(head.shape)[0].count if kind is Kind.LOOP else 0
+        domain = self.sizes.with_variable(_ELEMENT, 0, expr_of(size or 1) - 1)
         opened = _Open(
             Group(kind, head, cut), len(self.opened), domain, (size, domain.simplify(_X)) if size else None
         )

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from inbounds.analysis.hlo.build import make
+from inbounds.analysis.hlo.build import filled, make
 from inbounds.analysis.hlo.module import Instruction, Padding, Slice
-from inbounds.analysis.hlo.types import ArrayShape, ElementType
+from inbounds.analysis.hlo.types import ArrayShape, ElementType, leaves
 
 _WIDEST_CONCATENATION = 16
 
@@ -30,7 +28,7 @@ def packed(array: Instruction) -> Instruction:
     """The bytes that hold an array. Each is one element of a kernel's output, so no two threads share one."""
     element, stored = array.array.element, packed_shape(array.array)
     per_byte = 8 // element.bits
-    zero = make("constant", shape=ArrayShape(element, ()), literal=np.zeros((), element.dtype))
+    zero = filled(ArrayShape(element, ()), 0, "zero")
     padding = (Padding(0, stored.size * per_byte - array.array.size),)
     whole = make("pad", [_reshaped(array, array.array.size), zero], array.name, padding=padding)
     return make("bitcast-convert", [_reshaped(whole, stored.size, per_byte)], array.name, stored)
@@ -63,6 +61,18 @@ def narrowed_concatenation(op: Instruction, operands: list[Instruction]) -> list
         )
         operands = [make("concatenate", run, op.name, dimensions=op.attributes["dimensions"]) for run in runs]
     return operands
+
+
+def dimension_size(op: Instruction) -> Instruction:
+    """It keeps only the extent, so that the array need not be computed."""
+    extent = op.operands[0].array.extents[op.attributes["dimensions"][0]]
+    return Instruction(op.name, op.opcode, op.shape, (), {"extent": extent}, op.span)
+
+
+def sorted_without_segments(op: Instruction) -> tuple[Instruction, Instruction]:
+    """Every id is outside, so they stay in their order."""
+    shape = leaves(op.shape)[0]
+    return filled(shape, 0, op.name), make("iota", (), op.name, shape, iota_dimension=0)
 
 
 def _reshaped(array: Instruction, *dimensions: int) -> Instruction:

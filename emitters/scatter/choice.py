@@ -25,6 +25,7 @@ SCHEDULES: Mapping[str, _Schedule] = {
     "indices": _Schedule(indices.kernels, Costs.indices, indices.obstacle),
     "private": _Schedule(private.kernels, Costs.private, private.obstacle),
     "grouped": _Schedule(grouped.kernels, Costs.grouped),
+    "runs": _Schedule(grouped.run_kernels, Costs.runs),
     "inverse": _Schedule(inverse.kernels, Costs.inverse, inverse.obstacle),
     "search": _Schedule(search.kernels, Costs.search),
 }
@@ -37,7 +38,7 @@ def check_name(name: str | None) -> None:
 
 def schedule(job: Job) -> Scheduled:
     s = Scatter(job)
-    if not s.updates[0].array.size:
+    if s.updates[0].array.is_empty:
         return Scheduled("copy", "there are no updates", target.copies(s))
     if name := job.options.schedule:
         if obstacle := SCHEDULES[name].obstacle(s):
@@ -47,6 +48,7 @@ def schedule(job: Job) -> Scheduled:
     times = {name: each.microseconds(costs) for name, each in SCHEDULES.items() if not each.obstacle(s)}
     ranked = sorted(times, key=times.__getitem__)
     estimates = ", ".join(f"{name} {times[name]:,.0f}" for name in ranked)
-    task = f"{s.expected_entries:,} entries of {s.columns:,} into {s.rows:,} rows"
+    task = f"{s.expected_entries:,} entries of {s.expected_columns:,} into {s.expected_rows:,} rows"
+    task = "tuned for " * bool(job.options.sizes) + task
     reason = f"{task}; estimated microseconds: {estimates}"
     return Scheduled(ranked[0], reason, SCHEDULES[ranked[0]].kernels(s))

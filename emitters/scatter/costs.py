@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from inbounds.analysis.hlo.sizes import expected, product
 from inbounds.analysis.kernel import ir
 from inbounds.emitters.scatter import grouped, indices, private, sort, target, updates
 from inbounds.emitters.scatter.form import Scatter
@@ -51,7 +52,7 @@ class Costs:
     def banded(self) -> float:
         s = self.s
         gathering = self._moving(
-            s.expected_count * (max(s.taps * s.columns * self._bytes, _RANDOM_READ) + _RANDOM_READ)
+            s.expected_count * (max(s.taps * s.expected_columns * self._bytes, _RANDOM_READ) + _RANDOM_READ)
         )
         sectors = s.expected_count * self._sectors_per_window(self._width)
         time = self._sorting(s.expected_count, 1) + self._atomically(
@@ -63,9 +64,13 @@ class Costs:
         s = self.s
         flushes = s.expected_entries * _RUNS_BY_CHANCE
         if s.op.attributes["indices_are_sorted"]:
-            reach = indices.stretch(s) * (ir.WARP if s.columns == indices.lanes(s) else 1)
-            flushes = min(flushes, s.rows + s.expected_entries / reach)
-        sectors = flushes * (s.columns * self._width + self._spill(s.columns * self._width)) / _SECTOR
+            reach = indices.stretch(s) * (ir.WARP if s.expected_columns == indices.lanes(s) else 1)
+            flushes = min(flushes, s.expected_rows + s.expected_entries / reach)
+        sectors = (
+            flushes
+            * (s.expected_columns * self._width + self._spill(s.expected_columns * self._width))
+            / _SECTOR
+        )
         return self._atomically(sectors, 1.1 * self._stream, misses=not s.is_sorted)
 
     def private(self) -> float:
@@ -73,43 +78,54 @@ class Costs:
         assert layout is not None
         busy = min(1, layout.blocks / s.job.device.multiprocessors)
         rate = self._scaled(_SHARED_UPDATES) * busy / (3 if layout.owner == "warp" else 1)
-        tables = self._moving(2 * layout.blocks * s.rows * s.columns * 4)
-        return 2 * _LAUNCH + max(self._stream, s.expected_entries * s.columns / rate) + tables
+        tables = self._moving(2 * layout.blocks * s.expected_rows * s.expected_columns * 4)
+        return 2 * _LAUNCH + max(self._stream, s.expected_entries * s.expected_columns / rate) + tables
 
     def grouped(self) -> float:
+        s = self.s
+        if s.offsets:
+            return self._grouping(self._rewrite, kernels=1)
+        bisecting = s.expected_rows * s.expected_entries.bit_length() / self._scaled(_BISECTION_STEPS)
+        return self._grouping(bisecting + self._rewrite, kernels=2)
+
+    def runs(self) -> float:
         s, entries = self.s, self.s.expected_entries
-        passes, launches = 0 if s.is_sorted else sort.passes(s), grouped.levels(s) + 2
-        bisecting = s.rows * entries.bit_length() / self._scaled(_BISECTION_STEPS)
-        row_bytes = s.columns * self._bytes
-        gathering = 1.1 * self._moving(
-            entries * (row_bytes + 4 if s.is_sorted else max(row_bytes, _RANDOM_READ))
-        )
-        serial = 0 if s.monoid else entries / s.rows * 10 * _STEP_LATENCY
-        time = (
-            self._sorting(entries, passes)
-            + launches * _LAUNCH
-            + bisecting
-            + gathering
-            + self._rewrite
-            + serial
-        )
-        return max(time, (3 * passes + launches) * _QUEUEING)
+        bisecting = entries * entries.bit_length() / self._scaled(_BISECTION_STEPS)
+        touched = self._moving(2 * entries * max(s.expected_columns * self._bytes, _RANDOM_READ))
+        return self._copy + self._grouping(bisecting + touched, kernels=1)
 
     def inverse(self) -> float:
         s, entries = self.s, self.s.expected_entries
-        read = min(entries, s.rows) * max(s.columns * self._bytes, _RANDOM_READ)
+        read = min(entries, s.expected_rows) * max(s.expected_columns * self._bytes, _RANDOM_READ)
         return (
             3 * _LAUNCH
             + entries / self._scaled(_LONE_ATOMICS)
-            + self._moving(read + 8 * s.rows)
+            + self._moving(read + 8 * s.expected_rows)
             + self._rewrite
         )
 
     def search(self) -> float:
         s = self.s
-        comparisons = s.expected_entries * s.rows * s.columns / s.lanes / self._scaled(_COMPARISONS)
-        each = _STEP_LATENCY * s.expected_entries * (1 + 10 / s.rows)
+        comparisons = (
+            s.expected_entries * s.expected_rows * s.expected_columns / s.lanes / self._scaled(_COMPARISONS)
+        )
+        each = _STEP_LATENCY * s.expected_entries * (1 + 10 / s.expected_rows)
         return _LAUNCH + max(comparisons, each) + self._rewrite
+
+    def _grouping(self, writing: float, kernels: int) -> float:
+        """The time to sort the entries and total them by row, and for some more kernels to write the rows."""
+        s, entries = self.s, self.s.expected_entries
+        passes, launches = (
+            0 if s.is_sorted else sort.passes(s),
+            grouped.levels(s, grouped.team_shape(s)) + kernels,
+        )
+        row_bytes = s.expected_columns * self._bytes
+        gathering = 1.1 * self._moving(
+            entries * (row_bytes + 4 if s.is_sorted else max(row_bytes, _RANDOM_READ))
+        )
+        serial = 0 if s.monoid else entries / s.expected_rows * 10 * _STEP_LATENCY
+        time = self._sorting(entries, passes) + launches * _LAUNCH + gathering + writing + serial
+        return max(time, (3 * passes + launches) * _QUEUEING)
 
     def _sorting(self, items: int, passes: int) -> float:
         return passes * (3 * _LAUNCH + items / self._scaled(_SORTED_ENTRIES))
@@ -119,23 +135,23 @@ class Costs:
         s, width = self.s, self._width
         native = s.monoid is not None and s.monoid.has_atomic and s.monoid.type.bytes == width
         rate = self._scaled(_LONE_ATOMICS if self._run_bytes < _SECTOR else _FULL_SECTOR_ATOMICS)
-        targets = s.rows * s.columns * width / _SECTOR
+        targets = s.expected_rows * s.expected_columns * width / _SECTOR
         if sectors > 2 * targets:
             rate = min(rate, max(_FEWEST_ATOMICS, targets * _ATOMICS_TO_ONE_SECTOR))
         atomics = sectors / rate * (1 if native else _SWAP_PENALTY)
-        widening = _LAUNCH + self._moving(8 * s.operands[0].array.size) if width > self._bytes else 0
+        widening = _LAUNCH + self._moving(8 * s.operands[0].array.expected_size) if width > self._bytes else 0
         return self._copy + widening + _LAUNCH + max(atomics, reading + misses * self._misses(2 * sectors))
 
     def _misses(self, sectors: float) -> float:
         """The time to move the share of some sectors of the output that the cache does not hold."""
         s = self.s
-        missing = max(0, 1 - s.job.device.l2_bytes / 2 / (s.rows * s.columns * self._width))
+        missing = max(0, 1 - s.job.device.l2_bytes / 2 / (s.expected_rows * s.expected_columns * self._width))
         return self._moving(missing * sectors * _SECTOR)
 
     def _sectors_per_window(self, width: int) -> float:
         s, run_bytes = self.s, self._run_bytes // self._bytes * width
-        spill = self._spill(width if s.window[-1:] < s.shape[-1:] else run_bytes)
-        return s.taps * s.columns * width / run_bytes * (run_bytes + spill) / _SECTOR
+        spill = self._spill(width if s.window[-1:] != s.shape[-1:] else run_bytes)
+        return s.taps * s.expected_columns * width / run_bytes * (run_bytes + spill) / _SECTOR
 
     @staticmethod
     def _spill(row_bytes: int) -> int:
@@ -146,8 +162,8 @@ class Costs:
     def _run_bytes(self) -> int:
         """Of the elements of a window that are adjacent in the output."""
         s = self.s
-        broken = max((axis for axis, size in enumerate(s.shape) if s.window[axis] < size), default=0)
-        return math.prod(s.window[broken:]) * self._bytes
+        broken = max((axis for axis, size in enumerate(s.shape) if s.window[axis] != size), default=0)
+        return expected(product(s.window[broken:])) * self._bytes
 
     @property
     def _width(self) -> int:
@@ -160,18 +176,19 @@ class Costs:
 
     @property
     def _stream(self) -> float:
-        return self._moving(self.s.expected_entries * (self.s.columns * self._bytes + 4))
+        return self._moving(self.s.expected_entries * (self.s.expected_columns * self._bytes + 4))
 
     @property
     def _rewrite(self) -> float:
         """The time to write the whole output, and to read the operand unless it is a constant."""
         operand = self.s.operands[0]
-        return self._moving(operand.array.size * self._bytes * (1 if operand.opcode == "broadcast" else 2))
+        return self._moving(
+            operand.array.expected_size * self._bytes * (1 if operand.opcode == "broadcast" else 2)
+        )
 
     @property
     def _copy(self) -> float:
-        in_place = self.s.job.inputs.get(self.s.operands[0]) is self.s.outputs[0]
-        return 0 if in_place else _LAUNCH + self._rewrite
+        return 0 if self.s.is_in_place else _LAUNCH + self._rewrite
 
     def _moving(self, count: float) -> float:
         return count / self._scaled(_BYTES)

@@ -7,13 +7,13 @@ several rows high has an entry for each *tap*. An entry's *key* is its row, or `
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 
 from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.sizes import Dimension, expected, expr_of, largest, product
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.op_maps.builder import by_axis, other_axes
@@ -22,6 +22,7 @@ from inbounds.emitters.builder import Condition, KernelBuilder, Operands, Point,
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter.combiner import Monoid, is_overwrite, monoid_of
 from inbounds.emitters.schedules.job import Job
+from inbounds.indexing.errors import UnsupportedError
 from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum, variable
 
 _WORTH_SKIPPING = 32  # bytes in a row
@@ -41,15 +42,15 @@ class Scatter:
 
     @property
     def operands(self) -> tuple[Instruction, ...]:
-        return self.op.operands[: len(self.outputs)]
+        return self.op.operands[: len(self.op.operands) // 2]
 
     @property
     def indices(self) -> Instruction:
-        return self.op.operands[len(self.outputs)]
+        return self.op.operands[len(self.operands)]
 
     @property
     def updates(self) -> tuple[Instruction, ...]:
-        return self.op.operands[len(self.outputs) + 1 :]
+        return self.op.operands[len(self.operands) + 1 :]
 
     @cached_property
     def monoid(self) -> Monoid | None:
@@ -69,20 +70,32 @@ class Scatter:
         single = self.indexed == self.row_axes and len(self.indexed) == 1 and self.taps == 1
         return single and bool(self.op.attributes["indices_are_sorted"])
 
+    @property
+    def offsets(self) -> Instruction | None:
+        """Where each row starts among the entries, if sorted indices come with that."""
+        if not self.is_sorted or self.indices.opcode != "with-offsets" or self.indices in self.job.inputs:
+            return None
+        offsets = self.indices.operands[1]
+        return offsets if offsets.array.exprs == (self.rows + 1,) else None
+
+    @property
+    def is_in_place(self) -> bool:
+        return all(self.job.inputs.get(a) is b for a, b in zip(self.operands, self.outputs, strict=True))
+
     # Shapes
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.operands[0].array.dimensions
+    def shape(self) -> tuple[Dimension, ...]:
+        return self.operands[0].array.extents
 
     @property
     def indexed(self) -> tuple[int, ...]:
         return tuple(self.op.attributes["scatter_dims_to_operand_dims"])
 
     @cached_property
-    def window(self) -> tuple[int, ...]:
+    def window(self) -> tuple[Dimension, ...]:
         """The window's extent along each axis of the output."""
-        extents = self.updates[0].array.dimensions
+        extents = self.updates[0].array.extents
         return tuple(
             extents[self._spanned[axis]] if axis in self._spanned else 1 for axis in range(len(self.shape))
         )
@@ -90,60 +103,82 @@ class Scatter:
     @cached_property
     def row_axes(self) -> tuple[int, ...]:
         moving = {*self.indexed, *self.op.attributes["input_batching_dims"]}
-        return tuple(axis for axis in sorted(moving) if self.window[axis] < self.shape[axis])
+        return tuple(axis for axis in sorted(moving) if self.window[axis] != self.shape[axis])
 
     @cached_property
     def column_axes(self) -> list[int]:
         return other_axes(len(self.shape), self.row_axes)
 
-    @property
-    def rows(self) -> int:
-        return math.prod(self.shape[axis] for axis in self.row_axes)
+    @cached_property
+    def rows(self) -> Expr:
+        return expr_of(self._rows)
 
     @property
-    def columns(self) -> int:
-        return math.prod(self.window[axis] for axis in self.column_axes)
+    def most_rows(self) -> int:
+        return largest(self._rows)
 
-    @property
+    @cached_property
+    def columns(self) -> Dimension:
+        return product(self.window[axis] for axis in self.column_axes)
+
+    @cached_property
     def taps(self) -> int:
-        return math.prod(self.window[axis] for axis in self.row_axes)
+        taps = product(self.window[axis] for axis in self.row_axes)
+        if not isinstance(taps, int):
+            raise self.op.error(
+                UnsupportedError, "a window needs a constant extent along an axis that it moves on"
+            )
+        return taps
 
-    @property
-    def expected_count(self) -> int:
-        """The number of updates that kernels are tuned for. It is `count`, unless that is a size."""
-        return math.prod(self._batch)
-
-    @property
-    def expected_entries(self) -> int:
-        return self.expected_count * self.taps
-
-    @property
+    @cached_property
     def count(self) -> Expr:
         """The number of updates."""
-        sizes = self.job.options.sizes
-        return (
-            variable(sizes[0].variable.name) * math.prod(self._batch[1:])
-            if sizes
-            else as_expr(math.prod(self._batch))
-        )
+        if self.job.options.varying:
+            return variable(self.job.options.sizes[0].variable.name) * expr_of(product(self._batch[1:]))
+        return expr_of(product(self._batch))
 
     @property
     def entries(self) -> Expr:
         return self.count * self.taps
 
+    # Kernels are tuned for these four. They differ from the real numbers where those are named.
+
+    @cached_property
+    def expected_rows(self) -> int:
+        return expected(self._rows)
+
+    @cached_property
+    def expected_columns(self) -> int:
+        return expected(self.columns)
+
+    @cached_property
+    def expected_count(self) -> int:
+        return expected(product(self._batch))
+
+    @property
+    def expected_entries(self) -> int:
+        return self.expected_count * self.taps
+
     @cached_property
     def counter(self) -> ElementType:
         """The type of keys and of counts of entries, with a bit to spare."""
         most = self.entries.evaluate({size.variable.name: size.high for size in self.job.options.sizes})
-        return ElementType.U32 if max(most, self.rows) < 2**31 else ElementType.U64
+        return ElementType.U32 if max(most, self.most_rows) < 2**31 else ElementType.U64
 
     @property
     def lanes(self) -> int:
         """The most columns that are adjacent, and aligned to their number, in updates and output alike."""
-        wide = [axis for axis, size in enumerate(self.shape) if size > 1][-1:]
+        wide = [axis for axis, size in enumerate(self.shape) if size != 1][-1:]
         if not wide or wide[0] in self.row_axes:
             return 1
-        return math.gcd(self.window[wide[0]], self.shape[wide[0]], memory.widest_lanes(*self.outputs))
+        return memory.dividing_lanes(
+            self.window[wide[0]],
+            memory.dividing_lanes(self.shape[wide[0]], memory.widest_lanes(*self.outputs)),
+        )
+
+    def last_start(self, axis: int) -> Expr:
+        """The furthest along an axis that a window can start."""
+        return expr_of(self.shape[axis] - self.window[axis])
 
     # Indices
 
@@ -171,7 +206,7 @@ class Scatter:
     def keys(self, e: Elements, entries: Sequence[Expr]) -> ir.Operand:
         b, numbers = e.b, [e.b.simplify(entry // self.taps) for entry in entries]
         strides = {
-            axis: math.prod(self.shape[a] for a in self.row_axes if a > axis) for axis in self.row_axes
+            axis: expr_of(product(self.shape[a] for a in self.row_axes if a > axis)) for axis in self.row_axes
         }
 
         def known(entry: Expr, number: Expr) -> ir.Operand:
@@ -183,10 +218,12 @@ class Scatter:
         for axis, start in self.starts(e, numbers).items():
             # A negative start becomes too large, once it is unsigned.
             unsigned = b.convert(start, ElementType.U64 if start.type.bits > 32 else self.counter)
-            inside.append(b.compare("LE", unsigned, self.shape[axis] - self.window[axis]))
+            inside.append(b.compare("LE", unsigned, self.last_start(axis)))
             if axis in strides:
                 row = b.convert(unsigned, self.counter)
-                parts.append(b.arithmetic("multiply", row, strides[axis]) if strides[axis] > 1 else row)
+                parts.append(
+                    b.arithmetic("multiply", row, strides[axis]) if strides[axis].as_int != 1 else row
+                )
         key = reduce(partial(b.compute, "add"), parts) if parts else ir.Constant(self.counter, 0)
         return b.select(reduce(partial(b.compute, "and"), inside), key, self.rows) if inside else key
 
@@ -213,7 +250,7 @@ class Scatter:
 
     def output_points(self, b: KernelBuilder, row: Expr, columns: Sequence[Expr]) -> list[Point]:
         placed = dict(
-            zip(self.row_axes, delinearize(row, [self.shape[a] for a in self.row_axes]), strict=True)
+            zip(self.row_axes, delinearize(row, [expr_of(self.shape[a]) for a in self.row_axes]), strict=True)
         )
         return [tuple(map(b.simplify, by_axis(placed | self._column(column)))) for column in columns]
 
@@ -229,7 +266,7 @@ class Scatter:
 
         def read(entries: list[Expr]) -> Operands:
             keys = self.keys(e, entries)
-            if self.columns * self.outputs[0].type.bytes < _WORTH_SKIPPING:
+            if self.expected_columns * self.outputs[0].type.bytes < _WORTH_SKIPPING:
                 return keys, *self.update_values(e, [(at, c) for at in entries for c in columns])
             rows = map(unless_dropped, split(keys, length), entries)
             return keys, b.pack([part for row in rows for part in split(row, width)])
@@ -261,6 +298,10 @@ class Scatter:
         with b.when(below(row, self.rows)):
             yield row
 
+    @property
+    def _rows(self) -> Dimension:
+        return product(self.shape[axis] for axis in self.row_axes)
+
     @cached_property
     def _spanned(self) -> dict[int, int]:
         """The axis of the updates that runs along each axis of the output, where one does."""
@@ -269,8 +310,8 @@ class Scatter:
         return dict(zip(axes, given["update_window_dims"], strict=True))
 
     @cached_property
-    def _batch(self) -> list[int]:
-        extents = self.updates[0].array.dimensions
+    def _batch(self) -> list[Dimension]:
+        extents = self.updates[0].array.extents
         return [extents[axis] for axis in other_axes(len(extents), self._spanned.values())]
 
     @property
@@ -278,12 +319,12 @@ class Scatter:
         return bool(self.op.attributes["input_batching_dims"])
 
     def _batch_point(self, b: KernelBuilder, number: Expr) -> Point:
-        return tuple(map(b.simplify, delinearize(number, self._batch)))
+        return tuple(map(b.simplify, delinearize(number, list(map(expr_of, self._batch)))))
 
     def _tap(self, entry: Expr) -> dict[int, Expr]:
-        extents = [self.window[axis] for axis in self.row_axes]
+        extents = [expr_of(self.window[axis]) for axis in self.row_axes]
         return dict(zip(self.row_axes, delinearize(entry % self.taps, extents), strict=True))
 
     def _column(self, column: Expr) -> dict[int, Expr]:
-        extents = [self.window[axis] for axis in self.column_axes]
+        extents = [expr_of(self.window[axis]) for axis in self.column_axes]
         return dict(zip(self.column_axes, delinearize(column, extents), strict=True))

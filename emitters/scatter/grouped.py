@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from inbounds.analysis.hlo.module import post_order
+from inbounds.analysis.hlo.sizes import expected, expr_of
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import blocks, memory
@@ -25,21 +26,22 @@ from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.scatter.target import RowWriter
 from inbounds.emitters.scatter.teams import Teams, TeamShape
 from inbounds.emitters.schedules.grid import each_item, start_flat
-from inbounds.indexing.expr import Expr, ceildiv, delinearize, minimum
+from inbounds.indexing.expr import Expr, as_expr, ceildiv, delinearize, maximum, minimum
 
 _STRETCH_PER_MEMBER = 16
 _LONGEST_TOP_LEVEL = 8  # stretches
 _LANES_IN_FLIGHT = 16
+_ONE_RUN = "the keys are sorted, so the entries of a row are one run"
 _FEWEST_COPIED = 1 << 18  # entries that pay for one more launch
 
 
 def team_shape(s: Scatter) -> TeamShape:
-    return TeamShape.of(s, s.expected_entries // s.rows if s.monoid else 1)
+    return TeamShape.of(s, s.expected_entries // s.expected_rows if s.monoid else 1)
 
 
-def levels(s: Scatter) -> int:
+def levels(s: Scatter, shape: TeamShape) -> int:
     """How many times stretches are totalled before even a row that has every entry is short."""
-    stretch, count = _STRETCH_PER_MEMBER * team_shape(s).members, 0
+    stretch, count = _STRETCH_PER_MEMBER * shape.members, 0
     while s.monoid and not s.is_unique and s.expected_entries > _LONGEST_TOP_LEVEL * stretch ** (count + 1):
         count += 1
     return count
@@ -59,26 +61,32 @@ def _gather_inputs(s: Scatter) -> list[ir.Buffer]:
 
 
 def kernels(s: Scatter) -> list[ir.Kernel]:
+    writer, (grouping, before) = RowWriter(s), _grouped(s, team_shape(s))
+    if s.offsets:
+        return [*writer.before, *before, grouping.rows(None, writer)]
+    offsets = s.job.names.buffer("offsets", s.counter, s.rows + 1)
+    return [*writer.before, *before, grouping.find_offsets(offsets), grouping.rows(offsets, writer)]
+
+
+def run_kernels(s: Scatter) -> list[ir.Kernel]:
+    """Like `kernels`, but only the rows that have entries are read and written."""
+    writer, (grouping, before) = RowWriter(s, every_row=False), _grouped(s, TeamShape.of(s))
+    return [*writer.before, *before, grouping.runs(writer)]
+
+
+def _grouped(s: Scatter, shape: TeamShape) -> tuple[_Grouping, list[ir.Kernel]]:
+    """The entries in the order of their rows, and the kernels that sort them and total their stretches."""
     sorting, pairs = ([], None) if s.is_sorted else sort.sort(s)
-    shape, writer = team_shape(s), RowWriter(s)
-    stretch = _STRETCH_PER_MEMBER * shape.members
+    stretch, columns = _STRETCH_PER_MEMBER * shape.members, expr_of(s.columns)
     totals = [
-        s.job.names.buffer("stretch_totals", s.monoid.type, ceildiv(s.entries, stretch**level), s.columns)
-        for level in range(1, levels(s) + 1)
+        s.job.names.buffer("stretch_totals", s.monoid.type, ceildiv(s.entries, stretch**level), columns)
+        for level in range(1, levels(s, shape) + 1)
         if s.monoid
     ]
     copies = {each: s.job.names.buffer("in_order", each.type, s.entries) for each in _gather_inputs(s)}
     grouping = _Grouping(s, pairs, shape, stretch, totals, copies)
-    offsets = s.job.names.buffer("offsets", s.counter, s.rows + 1)
-    stretches = [grouping.total_stretches(level) for level in range(len(totals))]
-    return [
-        *writer.before,
-        *sorting,
-        *([grouping.copy_in_order()] if copies else []),
-        grouping.find_offsets(offsets),
-        *stretches,
-        grouping.rows(offsets, writer),
-    ]
+    ordering = [grouping.copy_in_order()] if copies else []
+    return grouping, [*sorting, *ordering, *map(grouping.total_stretches, range(len(totals)))]
 
 
 @dataclass(frozen=True)
@@ -107,20 +115,10 @@ class _Grouping:
         """Finds by bisection how many entries come before each row."""
         s = self.s
         b, e = start_flat(s.job, s.rows + 1)
-        count = b.from_index(s.entries, s.counter)
         with each_item(b, s.rows + 1, "row") as row:
-
-            def halve(_: Expr, state: Operands) -> Operands:
-                found, step = state
-                more = b.compute("add", found, step)
-                key = self._key(e, b.clamped(b.arithmetic("subtract", more, 1), s.entries - 1, "position"))
-                before = b.compute("and", b.compare("LE", more, count), self._precedes(b, key, row))
-                return b.select(before, more, found), b.arithmetic("shift-right-logical", step, 1)
-
-            zeros = b.compute("count-leading-zeros", count)
-            top = b.compute("shift-right-logical", ir.Constant(s.counter, 1 << s.counter.bits - 1), zeros)
-            steps = s.counter.bits - b.clamped(zeros, s.counter.bits, "zeros")
-            found, _ = b.fold(steps, "halving", [ir.Constant(s.counter, 0), top], halve)
+            found = blocks.bisect(
+                b, s.entries, s.counter, lambda at: self._precedes(b, self._key(e, at), row)
+            )
             memory.write(b, offsets, [(row,)], found)
         return b.finish(
             "scatter_offsets", fills=(offsets,), schedule="grouped", reason="it bisects the sorted keys"
@@ -144,21 +142,59 @@ class _Grouping:
             "scatter_stretches", schedule="grouped", reason=f"it totals each {span} entries of one row"
         )
 
-    def rows(self, offsets: ir.Buffer, writer: RowWriter) -> ir.Kernel:
+    def rows(self, offsets: ir.Buffer | None, writer: RowWriter) -> ir.Kernel:
+        """A team for each row. Without a buffer of offsets, it takes those that came with the indices."""
         s = self.s
         teams = Teams(s, self.shape, s.rows)
-        b = teams.b
-        begin, end = (memory.read(b, offsets, [(teams.unit + k,)]) for k in (0, 1))
-        end = b.compute("maximum", begin, end, name="end")
-        if s.monoid:
-            total = self._across_members(b, self._row_total(teams, 0, begin, end, s.monoid.identity))
-            updated = partial(s.monoid.combine, b, right=(total,))
-        else:
-            updated = partial(self._one_by_one, teams, begin, end)
+        b, given = teams.b, s.offsets
+
+        def offset(row: Expr) -> ir.Operand:
+            if offsets:
+                return memory.read(b, offsets, [(row,)])
+            assert given is not None
+            return b.convert(teams.e.at(given, [(row,)]), s.counter)
+
+        begin, end = offset(teams.unit), offset(teams.unit + 1)
+        updated = self._update(teams, begin, b.compute("maximum", begin, end, name="end"))
         with teams.writer() as (row, columns):
             writer.update(teams.e, row, columns, updated)
         reason = f"{self.shape.across} by {self.shape.members} threads gather each row"
         return b.finish("scatter_rows", fills=writer.fills, schedule="grouped", reason=reason)
+
+    def runs(self, writer: RowWriter) -> ir.Kernel:
+        """A team for each entry. That of the first entry of a row takes the whole row."""
+        s = self.s
+        teams = Teams(s, self.shape, s.entries)
+        b, e, position = teams.b, teams.e, teams.unit
+        before, key, after = (
+            self._key(e, b.simplify(at))
+            for at in (maximum(position - 1, 0), position, minimum(position + 1, s.entries - 1))
+        )
+        begin = b.from_index(position, s.counter)
+        is_first = b.compute("or", b.compare("EQ", begin, 0), b.compare("NE", before, key))
+
+        def bisected() -> Operands:
+            found = blocks.bisect(b, s.entries, s.counter, lambda at: b.compare("LE", self._key(e, at), key))
+            return (b.compute("maximum", begin, found),)
+
+        with b.when_set(b.compute("and", is_first, self._is_row(b, key))):
+            (end,) = b.choose(b.compare("EQ", after, key), bisected, lambda: [b.arithmetic("add", begin, 1)])
+            updated = self._update(teams, begin, end)
+            with teams.writer() as (entry, columns), s.row_of(b, b.convert(key, s.counter)) as row:
+                (corner,) = s.output_points(b, row, [as_expr(0)])
+                extents = (1 if axis in s.row_axes else extent for axis, extent in enumerate(s.window))
+                b.add(ir.Assume(_ONE_RUN, (entry,), corner, tuple(map(expr_of, extents))))
+                writer.update(e, row, columns, updated)
+        reason = f"{self.shape.across} threads gather each row that has entries"
+        return b.finish("scatter_runs", schedule="runs", reason=reason)
+
+    def _update(self, teams: Teams, begin: ir.Operand, end: ir.Operand) -> Callable[[Operands], Operands]:
+        """What the entries from `begin` to `end` do to a row."""
+        monoid, b = self.s.monoid, teams.b
+        if not monoid:
+            return partial(self._one_by_one, teams, begin, end)
+        total = self._across_members(b, self._row_total(teams, 0, begin, end, monoid.identity))
+        return partial(monoid.combine, b, right=(total,))
 
     @property
     def _monoid(self) -> Monoid:
@@ -224,7 +260,7 @@ class _Grouping:
     def _across_members(self, b: KernelBuilder, total: ir.Operand) -> ir.Operand:
         shape = self.shape
         return blocks.reduce_warp(
-            b, (total,), shape.members, partial(self._monoid.combine, b), shape.spacing
+            b, (total,), shape.members, partial(self._monoid.combine, b), expected(shape.spacing)
         )[0]
 
     def _item(self, teams: Teams, level: int, position: ir.Operand) -> Operands:
@@ -250,7 +286,7 @@ class _Grouping:
         if self.pairs:
             return memory.read(e.b, self.pairs, [(position, sort.KEY)])
         (start,) = self.s.starts(e, [position]).values()
-        fits = self.s.rows <= start.type.limits[1]
+        fits = self.s.most_rows <= start.type.limits[1]
         return start if fits else e.b.convert(start, ElementType.S64)
 
     def _precedes(self, b: KernelBuilder, key: ir.Operand, row: Expr) -> ir.Operand:

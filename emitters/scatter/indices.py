@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from inbounds.analysis.hlo.sizes import expected, expr_of
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import blocks
 from inbounds.emitters.builder import Operands
@@ -24,7 +25,7 @@ def obstacle(s: Scatter) -> str | None:
         return "the combiner is not known to be associative"
     if s.job.options.deterministic and not s.monoid.is_exact:
         return "the order of its atomics varies from run to run"
-    return "no atomic is wide enough" if s.outputs[0].type.bytes > 8 else None
+    return "no atomic is wide enough" if s.outputs[0].type.bytes > 8 else target.narrow_swap_obstacle(s)
 
 
 def lanes(s: Scatter) -> int:
@@ -38,7 +39,7 @@ def stretch(s: Scatter) -> int:
     vectors = s.columns // lanes(s)
     if vectors == 1:
         return _SCALAR_BATCH if s.columns == 1 else _BATCH
-    even = s.expected_entries * vectors // (s.job.device.resident_threads * _WAVES)
+    even = s.expected_entries * expected(vectors) // (s.job.device.resident_threads * _WAVES)
     return max(2 * _BATCH, min(_LONGEST_STRETCH, floor_power_of_two(even)))
 
 
@@ -49,8 +50,8 @@ def kernels(s: Scatter) -> list[ir.Kernel]:
 def _kernel(s: Scatter, buffer: ir.Buffer) -> ir.Kernel:
     monoid, width, length = s.monoid, lanes(s), stretch(s)
     assert monoid is not None
-    vectors = s.columns // width
-    batch = length if vectors == 1 else _BATCH
+    vectors, is_one_vector = expr_of(s.columns // width), s.columns == width
+    batch = length if is_one_vector else _BATCH
     b, e = s.job.start(ceildiv(ceildiv(s.entries, length) * vectors, THREADS))
     item = b.step(b.block * THREADS + b.thread, "i")
     columns = [item % vectors * width + lane for lane in range(width)]
@@ -70,9 +71,9 @@ def _kernel(s: Scatter, buffer: ir.Buffer) -> ir.Kernel:
         return current, total
 
     key, total = b.fold(
-        length // batch, "turn", (ir.Constant(s.counter, s.rows), monoid.identity), walk, (1, width)
+        length // batch, "turn", (b.from_index(s.rows, s.counter), monoid.identity), walk, (1, width)
     )
-    if vectors == 1:  # neighbouring threads have neighbouring stretches, so a run goes on through the warp
+    if is_one_vector:  # neighbouring threads have neighbouring stretches, so a run goes on through the warp
         starts, (total,) = blocks.reduce_runs(b, key, (total,), partial(monoid.combine, b))
         key = b.select(starts, key, s.rows)
     flush(key, total)

@@ -28,18 +28,18 @@ _U16, _U32 = ElementType.U16, ElementType.U32
 
 
 def passes(s: Scatter) -> int:
-    return -(-s.rows.bit_length() // _MOST_BITS)
+    return -(-s.most_rows.bit_length() // _MOST_BITS)
 
 
 def sort(s: Scatter) -> tuple[list[ir.Kernel], ir.Buffer]:
     """Kernels that sort, and the buffer of pairs of a key and an entry that they leave."""
-    bits = -(-s.rows.bit_length() // passes(s))
+    bits = -(-s.most_rows.bit_length() // passes(s))
     return _sorted(s, 1, range(0, bits * passes(s), bits))
 
 
 def into_bands(s: Scatter) -> tuple[list[ir.Kernel], ir.Buffer]:
     """Like `sort`, but of whole updates, and by only the high bits of each one's first key."""
-    top = s.rows.bit_length()
+    top = s.most_rows.bit_length()
     return _sorted(s, s.taps, range(max(0, top - _BAND_BITS), top, _BAND_BITS))
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from inbounds.analysis.hlo.build import make
+from inbounds.analysis.hlo.build import filled, make
 from inbounds.analysis.hlo.module import Instruction, Padding, Slice
+from inbounds.analysis.hlo.sizes import expr_of
 from inbounds.analysis.hlo.types import ArrayShape, ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import memory
@@ -36,12 +35,11 @@ def accumulating(s: Scatter, update: Callable[[ir.Buffer], ir.Kernel], spare: in
     if not needs_accumulator(s) and not spare:
         return [*copies(s), update(output)]
     if spare:
-        element = operand.array.element
-        zero = make("constant", shape=ArrayShape(element, ()), literal=np.zeros((), element.dtype))
+        zero = filled(ArrayShape(operand.array.element, ()), 0, "zero")
         edges = [Padding(0, 0)] * (len(s.shape) - 1) + [Padding(0, spare)]
         operand = make("pad", [operand, zero], padding=edges)
-    wide = s.job.names.buffer("accumulator", ElementType.F32, *operand.array.dimensions)
-    sums = Instruction(s.op.name, "parameter", ArrayShape(wide.type, operand.array.dimensions), (), {})
+    wide = s.job.names.buffer("accumulator", ElementType.F32, *operand.array.exprs)
+    sums = Instruction(s.op.name, "parameter", ArrayShape(wide.type, operand.array.extents), (), {})
     wanted = make("slice", [sums], slice=[Slice(0, size) for size in s.shape]) if spare else sums
     rounded = loop.fill(replace(s.job, inputs={sums: wide}), {wanted: output}, "finish")
     return [loop.fill(s.job, {operand: wide}, "fill"), update(wide), rounded]
@@ -51,12 +49,18 @@ def needs_accumulator(s: Scatter) -> bool:
     return s.outputs[0].type in (ElementType.F16, ElementType.BF16) and not s.overwrites and not s.is_unique
 
 
-class RowWriter:
-    """For schedules that write each row once. The operand is fused in, unless windows leave columns out."""
+def narrow_swap_obstacle(s: Scatter) -> str | None:
+    """An element under 4 bytes is updated atomically by swapping the whole word that holds it."""
+    swaps = s.outputs[0].type.bytes < 4 and not s.overwrites and not needs_accumulator(s)
+    return "a word that it swaps may reach past a donated array" if swaps and not s.job.is_padded else None
 
-    def __init__(self, s: Scatter) -> None:
+
+class RowWriter:
+    """For schedules that write each row once. The operand is fused in, unless some of it is left out."""
+
+    def __init__(self, s: Scatter, every_row: bool = True) -> None:
         self.s = s
-        self.covers = s.rows * s.columns == s.operands[0].array.size
+        self.covers = every_row and s.rows * expr_of(s.columns) is expr_of(s.operands[0].array.count)
         self.before = [] if self.covers else copies(s)
         self.fills = tuple(s.outputs) if self.covers else ()
 

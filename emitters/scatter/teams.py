@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from inbounds.analysis.hlo.sizes import Dimension, expected, expr_of
 from inbounds.analysis.kernel import ir
 from inbounds.emitters.builder import at_most, below
 from inbounds.emitters.scatter.form import Scatter
@@ -19,12 +20,14 @@ _ENTRIES_PER_MEMBER = 8
 class TeamShape:
     lanes: int
     vectors: int  # per thread; with two, a thread reads twice as much for each index that it waits for
-    across: int  # threads that have columns
+    across: Dimension  # threads that have columns
     members: int = 1  # threads that share the entries of one column; all are in one warp
 
     @classmethod
     def of(cls, s: Scatter, entries_per_row: int = 1) -> TeamShape:
         total = s.columns // s.lanes
+        if not isinstance(total, int):
+            return cls(s.lanes, 1, total)
         vectors = 2 if total % 2 == 0 and total >= ir.WARP else 1
         room = ir.WARP // ceil_power_of_two(total)
         return cls(
@@ -35,9 +38,9 @@ class TeamShape:
         )
 
     @property
-    def spacing(self) -> int:
+    def spacing(self) -> Dimension:
         """The distance between members, which shuffles need to be a power of two."""
-        return ceil_power_of_two(self.across) if self.members > 1 else self.across
+        return ceil_power_of_two(expected(self.across)) if self.members > 1 else self.across
 
 
 class Teams:
@@ -46,24 +49,25 @@ class Teams:
 
     def __init__(self, s: Scatter, shape: TeamShape, units: ExprLike) -> None:
         self.shape, self._units = shape, units
-        size = shape.members * shape.spacing
+        spacing, self._across = expr_of(shape.spacing), expr_of(shape.across)
+        size = spacing * shape.members
         self.b, self.e = s.job.start(ceildiv(units * size, THREADS))
         b = self.b
         item = b.step(b.block * THREADS + b.thread, "i")
-        self._unit, self._x = b.label(item // size, "unit"), b.label(item % shape.spacing, "x")
-        self.member = b.label(item // shape.spacing % shape.members, "member")
+        self._unit, self._x = b.label(item // size, "unit"), b.label(item % spacing, "x")
+        self.member = b.label(item // spacing % shape.members, "member")
         self.unit = b.step(minimum(self._unit, units - 1), "row", as_expr(units) - 1)
-        self.columns = self._columns(minimum(self._x, shape.across - 1))
+        self.columns = self._columns(minimum(self._x, self._across - 1))
 
     @contextmanager
     def writer(self) -> Iterator[tuple[Expr, list[Expr]]]:
         """Enters in the one thread that writes each of a unit's columns."""
         with self.b.when(
-            below(self._unit, self._units), below(self._x, self.shape.across), at_most(self.member, 0)
+            below(self._unit, self._units), below(self._x, self._across), at_most(self.member, 0)
         ):
             yield self._unit, self._columns(self._x)
 
     def _columns(self, x: Expr) -> list[Expr]:
         shape = self.shape
-        firsts = (self.b.simplify(x + k * shape.across) * shape.lanes for k in range(shape.vectors))
+        firsts = (self.b.simplify(x + k * self._across) * shape.lanes for k in range(shape.vectors))
         return [first + lane for first in firsts for lane in range(shape.lanes)]

@@ -6,10 +6,10 @@ run at the same time, so that each part of the output is fetched once.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
+from inbounds.analysis.hlo.sizes import expr_of, product
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import memory
@@ -37,7 +37,7 @@ def obstacle(s: Scatter) -> str | None:
         return "no atomic is wide enough for all the values of one update"
     if s.job.options.deterministic and not (s.monoid and s.monoid.is_exact):
         return "the order of its atomics varies from run to run"
-    return None
+    return target.narrow_swap_obstacle(s)
 
 
 def banded_obstacle(s: Scatter) -> str | None:
@@ -58,8 +58,10 @@ def banded_kernels(s: Scatter) -> list[ir.Kernel]:
 def padding(s: Scatter) -> int:
     """Atomics cost by the sector. Spare columns keep a short row inside one, and let it go as a vector."""
     width = s.shape[-1] if s.shape else 1
-    is_short_row = s.columns == width == s.window[-1] < _SECTOR_FLOATS if width > 1 else False
-    pays = s.expected_entries >= _UPDATES_TO_PAY_FOR_PADDING * s.rows and not s.is_unique
+    if not isinstance(width, int) or width == 1:
+        return 0
+    is_short_row = s.columns == width == s.window[-1] and width < _SECTOR_FLOATS
+    pays = s.expected_entries >= _UPDATES_TO_PAY_FOR_PADDING * s.expected_rows and not s.is_unique
     return ceil_power_of_two(width) - width if is_short_row and pays and _adds_vectors(s) else 0
 
 
@@ -72,7 +74,7 @@ def widest_lanes(s: Scatter, element: ElementType, spare: int = 0) -> int:
     """Atomics on single elements coalesce only if neighbouring threads take neighbouring elements."""
     opcode = s.monoid.opcode if s.monoid and s.monoid.type is element else None
     wide = s.is_unique or s.overwrites or opcode in ("minimum", "maximum") or (opcode and _adds_vectors(s))
-    adjacent = s.columns + spare if spare else s.lanes
+    adjacent = s.expected_columns + spare if spare else s.lanes
     return min(adjacent, ir.WIDEST_ACCESS // element.bytes) if wide else 1
 
 
@@ -85,14 +87,14 @@ def _turns(s: Scatter, vectors: int, vector_bytes: int) -> int:
 
 
 def _kernel(s: Scatter, order: ir.Buffer | None, *buffers: ir.Buffer) -> ir.Kernel:
-    window = tuple(
-        extent + whole.constant - size
-        for extent, whole, size in zip(s.window, buffers[0].shape, s.shape, strict=True)
-    )
-    lanes = widest_lanes(s, buffers[0].type, math.prod(window) - math.prod(s.window))
-    vectors = math.prod(window) // lanes
-    across = -(-vectors // _turns(s, vectors, lanes * buffers[0].type.bytes))
-    firsts = range(0, vectors, across)
+    spare = padding(s)
+    extents = (*s.window[:-1], s.window[-1] + spare) if spare else s.window
+    window, lanes = list(map(expr_of, extents)), widest_lanes(s, buffers[0].type, spare)
+    vectors = across = expr_of(product(extents) // lanes)
+    firsts = range(1)
+    if (count := vectors.as_int) is not None:
+        firsts = range(0, count, -(-count // _turns(s, count, lanes * buffers[0].type.bytes)))
+        across = as_expr(firsts.step)
     b, e = start_flat(s.job, s.count * across)
 
     def places(vector: Expr) -> list[Point]:
@@ -103,18 +105,19 @@ def _kernel(s: Scatter, order: ir.Buffer | None, *buffers: ir.Buffer) -> ir.Kern
         if order:
             number = b.clamped(memory.read(b, order, [(number, sort.ENTRY)]), s.count - 1, "update")
         starts = {axis: b.to_index(start, "start") for axis, start in s.starts(e, [number]).items()}
-        inside = [
-            test for axis, at in starts.items() for test in between(0, at, s.shape[axis] - s.window[axis])
-        ]
+        inside = [test for axis, at in starts.items() for test in between(0, at, s.last_start(axis))]
         corner = tuple(
             (starts | s.batch_position(b, number)).get(axis, as_expr(0)) for axis in range(len(s.shape))
         )
         with b.when(*inside):
             if s.is_unique:
-                b.add(ir.Assume(_UNIQUE, (number,), corner, tuple(map(as_expr, s.window))))
+                b.add(ir.Assume(_UNIQUE, (number,), corner, tuple(map(expr_of, s.window))))
             # All loads come first. A spare lane repeats its neighbour's element.
             wanted = [
-                (number, [minimum(at, extent - 1) for at, extent in zip(place, s.window, strict=True)])
+                (
+                    number,
+                    [minimum(at, expr_of(extent) - 1) for at, extent in zip(place, s.window, strict=True)],
+                )
                 for first in firsts
                 for place in places(minimum(first + x, vectors - 1))
             ]

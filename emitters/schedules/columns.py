@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from inbounds.analysis.hlo.sizes import Dimension, ceiling, expected, expr_of
 from inbounds.analysis.hlo.types import leaves
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import blocks, memory
 from inbounds.emitters.builder import Operands, below
-from inbounds.emitters.elements import folds
 from inbounds.emitters.schedules import terms
 from inbounds.emitters.schedules.fold_shape import FoldShape
 from inbounds.emitters.schedules.job import THREADS, Job
-from inbounds.emitters.schedules.terms import Share, point_at
+from inbounds.emitters.schedules.share import Share
+from inbounds.emitters.schedules.terms import Order, point_at
 from inbounds.indexing.expr import Expr, minimum
 
 _BLOCKS_PER_MULTIPROCESSOR = 4
@@ -23,72 +24,85 @@ _UNROLL = 8
 
 def kernels(job: Job, shape: FoldShape) -> list[ir.Kernel]:
     op = job.group.folds[0]
-    minor = next((size for size in reversed(leaves(op.shape)[0].dimensions) if size > 1), 1)
+    minor = next((size for size in reversed(leaves(op.shape)[0].extents) if size != 1), 1)
     lanes = memory.dividing_lanes(minor, terms.widest_streamed(job, shape.rows * shape.columns))
     across, down, strips = _block_shape(shape.rows // lanes, shape.columns)
-    wanted = job.device.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // strips
-    parts = max(1, min(wanted, shape.columns // (down * _FEWEST_TURNS)))
+    wanted = job.device.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // expected(strips)
+    parts = max(1, min(wanted, expected(shape.columns) // (down * _FEWEST_TURNS)))
     reason = f"blocks of {across} by {down} threads, {lanes} results each"
     first = _ColumnKernel(job, shape.rows, shape.columns, lanes, parts)
     if parts == 1:
-        return [first.finish(first.terms, reason)]
-    partials = terms.partial_buffers(job, op, parts, shape.rows)
-    with first.totals(first.terms) as (results, totals):
+        return [first.finish(first.fold_terms(), reason)]
+    partials = first.totals.buffers(job, parts, shape.rows)
+    with first.block_totals(first.fold_terms()) as (results, totals):
         for buffer, total in zip(partials, totals, strict=True):
             memory.write(first.b, buffer, [(first.part, result) for result in results], total)
     reason += f"; {parts} blocks share each strip"
     split = first.b.finish("split_columns", fills=tuple(partials), schedule="column reduction", reason=reason)
     last = _ColumnKernel(job, shape.rows, parts, 1, 1)
-
-    def partial_results(results: Sequence[Expr], part: Expr) -> Operands:
-        return tuple(memory.read_input(last.b, each, [(part, at) for at in results]) for each in partials)
-
-    return [split, last.finish(partial_results, "it folds the partial results")]
+    return [split, last.finish(last.fold_partials(partials), "it folds the partial results")]
 
 
-def _block_shape(vectors: int, terms_each: int) -> tuple[int, int, int]:
+def _block_shape(vectors: Dimension, terms_each: Dimension) -> tuple[int, int, Dimension]:
     """Threads across the results and down the terms, and how many such strips there are."""
-    across = vectors if vectors <= 2 * ir.WARP else ir.WARP
-    return across, min(terms_each, THREADS // across), -(-vectors // across)
+    across = vectors if isinstance(vectors, int) and vectors <= 2 * ir.WARP else ir.WARP
+    return across, min(expected(terms_each), THREADS // across), ceiling(vectors, across)
 
 
 class _ColumnKernel:
-    def __init__(self, job: Job, results: int, terms_each: int, lanes: int, parts: int) -> None:
-        self.job, self.op, self.lanes, self.vectors = job, job.group.folds[0], lanes, results // lanes
-        self.across, self.down, strips = _block_shape(self.vectors, terms_each)
-        self.b, self.e = job.start(strips * parts, self.across * self.down)
+    def __init__(self, job: Job, results: Dimension, terms_each: Dimension, lanes: int, parts: int) -> None:
+        self.job, self.op, self.lanes, self.vectors = (
+            job,
+            job.group.folds[0],
+            lanes,
+            expr_of(results // lanes),
+        )
+        self.across, down, strips = _block_shape(results // lanes, terms_each)
+        self.b, self.e = job.start(expr_of(strips * parts), self.across * down)
         b = self.b
         x, y = b.label(b.thread % self.across, "x"), b.label(b.thread // self.across, "y")
-        self.part = b.label(b.block // strips, "part")
-        self.vector = b.step(b.block % strips * self.across + x, "i")
-        self.share = Share(terms_each, self.down * parts, self.part * self.down + y, _UNROLL)
+        self.part = b.label(b.block % parts, "part")
+        self.vector = b.step(b.block // parts * self.across + x, "i")
+        # Reads coalesce across the results, however the terms are divided, so runs of them cost nothing.
+        order = Order.ANY if terms.order_of(job, self.op) is Order.ANY else Order.CONSECUTIVE
+        self.totals = terms.Totals(self.e, self.op, order)
+        self.share = Share(terms_each, down * parts, self.part * down + y, _UNROLL, order is not Order.ANY)
 
-    def terms(self, results: Sequence[Expr], position: Expr) -> Operands:
-        return terms.terms_at(self.e, self.op, results, [position] * self.lanes)
-
-    @contextmanager
-    def totals(
-        self, terms_at: Callable[[Sequence[Expr], Expr], Operands]
-    ) -> Iterator[tuple[list[Expr], Operands]]:
-        """Enters, in the block's first row of threads, with their results' indices and the block's totals."""
-        b, lanes, combine = self.b, self.lanes, folds.Fold(self.e, self.op).combine
+    def fold_terms(self) -> Operands:
+        """The thread's total."""
 
         def terms_of(turn: Expr) -> Operands:
-            results = self._lanes_of(minimum(self.vector, self.vectors - 1))
-            return terms_at(results, b.simplify(minimum(self.share.item(turn), self.share.count - 1)))
+            position = self.share.clamped_item(self.b, turn)
+            return terms.terms_at(self.e, self.op, self._clamped_results(), [position] * self.lanes)
 
-        own = self.share.fold(b, terms_of, combine, lanes)
-        with blocks.reduce_down(b, own, self.across, combine, below(self.vector, self.vectors)) as totals:
+        own = self.share.fold(self.b, terms_of, self.totals.fold.combine, self.lanes)
+        return self.totals.of_member(own, self.share)
+
+    def fold_partials(self, partials: Sequence[ir.Buffer]) -> Operands:
+        def partials_of(turn: Expr) -> Operands:
+            points = [(self.share.clamped_item(self.b, turn), at) for at in self._clamped_results()]
+            return tuple(memory.read_input(self.b, each, points) for each in partials)
+
+        return self.share.fold(self.b, partials_of, self.totals.combine, self.lanes)
+
+    @contextmanager
+    def block_totals(self, own: Operands) -> Iterator[tuple[list[Expr], Operands]]:
+        """Enters, in the block's first row of threads, with their results' indices and the block's totals."""
+        exists = below(self.vector, self.vectors)
+        with blocks.reduce_down(self.b, own, self.across, self.totals.combine, exists) as totals:
             yield self._lanes_of(self.vector), totals
 
-    def finish(self, terms_at: Callable[[Sequence[Expr], Expr], Operands], reason: str) -> ir.Kernel:
-        b, fold, outputs = self.b, folds.Fold(self.e, self.op), self.job.outputs
-        with self.totals(terms_at) as (results, totals):
-            self.e.provide(self.op, fold.results(fold.combine(fold.initial(), totals)))
+    def finish(self, own: Operands, reason: str) -> ir.Kernel:
+        b, outputs = self.b, self.job.outputs
+        with self.block_totals(own) as (results, totals):
+            self.e.provide(self.op, self.totals.results(totals))
             for root, buffer in outputs.items():
-                points = [point_at(b, result, root.array.dimensions) for result in results]
+                points = [point_at(b, result, root.array.extents) for result in results]
                 memory.write(b, buffer, points, self.e.at(root, points))
         return b.finish("columns", fills=tuple(outputs.values()), schedule="column reduction", reason=reason)
+
+    def _clamped_results(self) -> list[Expr]:
+        return self._lanes_of(minimum(self.vector, self.vectors - 1))
 
     def _lanes_of(self, vector: Expr) -> list[Expr]:
         return [self.b.simplify(vector * self.lanes + lane) for lane in range(self.lanes)]

@@ -25,6 +25,7 @@ class Options:
     deterministic: bool = False
     schedule: str | None = None  # forces a scatter schedule
     sizes: tuple[ir.Size, ...] = ()
+    varying: bool = False
     triton: bool = False  # whether kernels of tiles can run
 
 
@@ -48,6 +49,7 @@ class Job:
     outputs: Mapping[Instruction, ir.Buffer]  # a root that is updated in place has its operand's buffer
     options: Options
     names: BufferNames
+    is_padded: bool = True  # whether the outputs are our own allocations, which end on a whole word
 
     @property
     def device(self) -> Device:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Instruction, post_order
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE
+from inbounds.analysis.hlo.sizes import expected, expr_of
 from inbounds.analysis.kernel import ir, walk
 from inbounds.emitters import memory
 from inbounds.emitters.builder import Condition, KernelBuilder, Point, at_most, below
@@ -16,7 +17,7 @@ from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.elements.movement import follow, rearranged
 from inbounds.emitters.schedules.grid import each_item, start_flat
 from inbounds.emitters.schedules.job import Job, Scheduled
-from inbounds.indexing.expr import Expr, delinearize, linearize
+from inbounds.indexing.expr import Expr, ExprLike, as_expr, ceildiv, delinearize, linearize
 
 _FEWEST_ELEMENTS_FOR_VECTORS = 1024
 _SCATTERED_LANES = 4
@@ -39,9 +40,11 @@ def schedule(job: Job, planes: Planes | None = None) -> Scheduled:
 
 def fill(job: Job, outputs: Outputs, name: str = "loop", planes: Planes | None = None) -> ir.Kernel:
     """A kernel that writes arrays of one size into their buffers."""
-    size = next(iter(outputs)).array.size
+    size = next(iter(outputs)).array.expected_size
     fused = post_order(outputs, lambda node: () if node in job.inputs else node.operands)
-    streamed = [job.inputs[node] for node in fused if node in job.inputs and 2 * node.array.size > size]
+    streamed = [
+        job.inputs[node] for node in fused if node in job.inputs and 2 * node.array.expected_size > size
+    ]
     lanes = memory.widest_lanes(*outputs.values(), *streamed) if size >= _FEWEST_ELEMENTS_FOR_VECTORS else 1
     lanes = memory.dividing_lanes(planes.distance, lanes) if planes else lanes
     build = partial(
@@ -61,9 +64,10 @@ def fill(job: Job, outputs: Outputs, name: str = "loop", planes: Planes | None =
 def _kernel(
     job: Job, outputs: Outputs, name: str, needs_coordinates: bool, planes: Planes | None, lanes: int
 ) -> ir.Kernel:
-    shape, size = next(iter(outputs)).array.dimensions, next(iter(outputs)).array.size
+    array = next(iter(outputs)).array
+    shape, size = array.exprs, expr_of(array.count)
     count, distance = planes or Planes(1, lanes)
-    items = -(-size // (count * distance)) * distance // lanes
+    items = ceildiv(size, count * distance) * (distance // lanes)
     b, e = start_flat(job, items)
     with each_item(b, items) as item:
         start = item // (distance // lanes) * count * distance + item % (distance // lanes) * lanes
@@ -73,7 +77,7 @@ def _kernel(
             for first in firsts
         ]
         whole = [at_most(firsts[-1] + lanes, size)]
-        if lanes > 1 and shape[-1] >= ir.WARP * lanes and needs_coordinates:
+        if lanes > 1 and expected(array.extents[-1]) >= ir.WARP * lanes and needs_coordinates:
             # In a long row, nearly every vector lies inside the row, and clear of any padding.
             vectors = [[(*row, column + lane) for lane in range(lanes)] for (*row, column), *_ in vectors]
             for places in vectors:
@@ -91,35 +95,39 @@ def _kernel(
     return b.finish(name, fills=tuple(outputs.values()), schedule="loop", reason=reason)
 
 
-def store_all(e: Elements, outputs: Outputs, shape: Sequence[int], places: Sequence[Point]) -> None:
+def store_all(e: Elements, outputs: Outputs, shape: Sequence[ExprLike], places: Sequence[Point]) -> None:
     """Computes and writes each output at the elements that are as far along as `places` are in `shape`."""
-    points = {root: reshaped(e.b, places, shape, root.array.dimensions) for root in outputs}
+    points = {root: reshaped(e.b, places, shape, root.array.exprs) for root in outputs}
     values = {root: e.at(root, points[root]) for root in outputs}
     for root, buffer in outputs.items():
         memory.write(e.b, buffer, points[root], values[root])
 
 
 def reshaped(
-    b: KernelBuilder, places: Sequence[Point], shape: Sequence[int], other: Sequence[int]
+    b: KernelBuilder, places: Sequence[Point], shape: Sequence[ExprLike], other: Sequence[ExprLike]
 ) -> list[Point]:
-    if tuple(shape) == tuple(other):
+    if list(map(as_expr, shape)) == list(map(as_expr, other)):
         return [tuple(map(b.simplify, place)) for place in places]
     return [_coordinates(b, b.simplify(linearize(place, shape)), other) for place in places]
 
 
-def _coordinates(b: KernelBuilder, index: Expr, shape: Sequence[int], labelled: bool = False) -> Point:
+def _coordinates(b: KernelBuilder, index: Expr, shape: Sequence[ExprLike], labelled: bool = False) -> Point:
     point = delinearize(index, shape)
     return tuple(b.label(at, f"d{axis}") if labelled else b.simplify(at) for axis, at in enumerate(point))
 
 
 def _reads_by_coordinates(job: Job, node: Instruction) -> bool:
-    if node in job.inputs or node.opcode in ELEMENTWISE or node.opcode in ("reshape", "constant"):
+    if (
+        node in job.inputs
+        or node.opcode in ELEMENTWISE
+        or node.opcode in ("reshape", "constant", "get-dimension-size")
+    ):
         return False
-    return node.opcode != "broadcast" or node.operands[0].array.size > 1
+    return node.opcode != "broadcast" or node.operands[0].array.count != 1
 
 
 def _clear_of_padding(
-    e: Elements, outputs: Outputs, shape: Sequence[int], places: Sequence[Point]
+    e: Elements, outputs: Outputs, shape: Sequence[ExprLike], places: Sequence[Point]
 ) -> list[Condition]:
     """Conditions under which no fused pad takes its value at these places, as far as that is easy to say."""
     tightest: dict[Expr, int] = {}
@@ -131,7 +139,7 @@ def _clear_of_padding(
         if node.opcode in ELEMENTWISE:
             return [(operand, point) for operand in node.operands if operand.array.rank]
         if node.opcode == "pad" and all(not edge.interior for edge in node.attributes["padding"]):
-            if 2 * node.operands[0].array.size < node.array.size:
+            if 2 * node.operands[0].array.expected_size < node.array.expected_size:
                 return []
             (read,) = follow(e, node, 0, [point])
             for slack in (e.b.simplify(condition.slack) for condition in read.conditions):
@@ -142,5 +150,5 @@ def _clear_of_padding(
         return [(node.operands[0], tuple(map(e.b.simplify, moved)))] if moved else []
 
     ends = [places[0], places[-1]]
-    post_order([(r, p) for r in outputs for p in reshaped(e.b, ends, shape, r.array.dimensions)], producers)
+    post_order([(r, p) for r in outputs for p in reshaped(e.b, ends, shape, r.array.exprs)], producers)
     return [Condition(varying + constant) for varying, constant in tightest.items()]

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import accumulate
 
 from inbounds.analysis.hlo.module import Instruction, post_order
+from inbounds.analysis.hlo.types import leaves
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import KIB, MAX_BLOCKS
 from inbounds.emitters.schedules import loop, tiled
@@ -32,6 +33,8 @@ _WORD_PAIR = 8  # bytes
 
 
 def schedule(job: Job) -> Scheduled:
+    if any(leaf.is_named for node in (*job.inputs, *job.group.members) for leaf in leaves(node.shape)):
+        return loop.schedule(job)  # tiles are fitted to constant dimensions
     frontier = _frontier(job) if next(iter(job.outputs)).array.size >= _FEWEST_ELEMENTS else []
     planes = {node: found for node in frontier if (found := _planes(job, node))}
     others = [node for node in frontier if node not in planes]

@@ -6,10 +6,11 @@ is long, in shared memory. Threads past the end repeat the last row or column, a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 
 from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.sizes import Dimension, ceiling, expected, expr_of, largest
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import KIB, MAX_THREADS
 from inbounds.emitters import blocks, memory
@@ -18,61 +19,67 @@ from inbounds.emitters.elements import folds
 from inbounds.emitters.schedules import terms
 from inbounds.emitters.schedules.fold_shape import FoldShape
 from inbounds.emitters.schedules.job import THREADS, Job, ceil_power_of_two, floor_power_of_two
-from inbounds.emitters.schedules.terms import Share, point_at
+from inbounds.emitters.schedules.share import Share
+from inbounds.emitters.schedules.terms import Order, point_at
 from inbounds.indexing.expr import Expr, delinearize, minimum
 
 _TURNS = 4  # per thread, where the row allows: enough loads in flight, and few shuffles per element
 _SHARED_BYTES_FOR_TOTALS = 2 * KIB
+_WIDEST_TEAM_FOR_RUNS = 8  # such rows are so short that a warp reads the same lines in any order
 
 
 def kernels(job: Job, shape: FoldShape) -> list[ir.Kernel]:
     op = job.group.folds[0]
-    minor = next(extent for extent in reversed(folds.extents(op)) if extent > 1)
+    minor = next(extent for extent in reversed(folds.extents(op)) if extent != 1)
     lanes = memory.dividing_lanes(minor, terms.widest_streamed(job, shape.rows * shape.columns))
     if shape.is_one_block_per_row:
         return [_whole_rows(job, shape, lanes)]
-    wanted = job.device.resident_threads // THREADS // shape.rows
-    parts = max(1, min(wanted, shape.columns // (lanes * THREADS * _TURNS)))
-    partials = terms.partial_buffers(job, op, shape.rows, parts)
+    wanted = job.device.resident_threads // THREADS // expected(shape.rows)
+    parts = max(1, min(wanted, expected(shape.columns) // (lanes * THREADS * _TURNS)))
 
     first = _RowKernel(job, shape.rows, shape.columns, lanes, THREADS, parts)
-    totals = first.total(op, partial(first.terms_of, op))
+    totals = first.totals_of(op)
+    partials, total = totals.buffers(job, shape.rows, parts), first.fold_terms(totals)
     with first.b.when(at_most(first.b.thread, 0)):
-        for buffer, total in zip(partials, totals, strict=True):
-            memory.write(first.b, buffer, [(first.row, first.b.block % parts)], total)
+        for buffer, value in zip(partials, total, strict=True):
+            memory.write(first.b, buffer, [(first.row, first.b.block % parts)], value)
     reason = f"{shape.rows} rows are too few, so {parts} blocks share each"
     split = first.b.finish("split_rows", fills=tuple(partials), schedule="row reduction", reason=reason)
 
     last = _RowKernel(job, shape.rows, parts, 1, min(THREADS, floor_power_of_two(parts)))
-    last.fold(
-        op,
-        lambda turn: tuple(memory.read_input(last.b, p, [(last.row, *last.columns(turn))]) for p in partials),
-    )
+    totals = terms.Totals(last.e, op, totals.order)
+    last.provide(totals, last.fold_partials(totals, partials))
     return [split, last.finish("one team folds each row's partial results")]
 
 
 def _whole_rows(job: Job, shape: FoldShape, lanes: int) -> ir.Kernel:
-    vectors = shape.columns // lanes
-    passes = len(job.group.folds) + any(root.array.size > shape.rows for root in job.outputs)
-    few_rows = shape.rows < job.device.resident_threads // THREADS
-    largest = MAX_THREADS if passes > 1 or few_rows else THREADS
-    team = min(largest, floor_power_of_two(vectors // _TURNS))
+    vectors = expected(shape.columns) // lanes
+    passes = len(job.group.folds) + any(root.array.count != shape.rows for root in job.outputs)
+    few_rows = expected(shape.rows) < job.device.resident_threads // THREADS
+    widest = MAX_THREADS if passes > 1 or few_rows else THREADS
+    team = min(widest, floor_power_of_two(vectors // _TURNS))
     kernel = _RowKernel(job, shape.rows, shape.columns, lanes, team)
     kept = "" if passes == 1 else kernel.keep_rows()
     for op in reversed(job.group.folds):
-        kernel.fold(op, partial(kernel.terms_of, op))
+        totals = kernel.totals_of(op)
+        total = kernel.fold_terms(totals)
+        if passes > 1 and totals.order is Order.CONSECUTIVE:
+            total = blocks.from_first(kernel.b, total, team)
+        kernel.provide(totals, total)
     return kernel.finish(f"{team} threads take each row, {lanes} elements at a time{kept}")
 
 
 class _RowKernel:
-    def __init__(self, job: Job, rows: int, columns: int, lanes: int, team: int, parts: int = 1) -> None:
+    def __init__(
+        self, job: Job, rows: Dimension, columns: Dimension, lanes: int, team: int, parts: int = 1
+    ) -> None:
         """`parts` blocks, each one team, share a row."""
         self.job, self.rows, self.length, self.lanes, self.team = job, rows, columns, lanes, team
-        threads = max(team, min(THREADS, max(ir.WARP, ceil_power_of_two(rows) * team)))
-        self.b, self.e = job.start(-(-rows * team // threads) * parts, threads)
+        threads = max(team, min(THREADS, max(ir.WARP, ceil_power_of_two(expected(rows)) * team)))
+        self.b, self.e = job.start(expr_of(ceiling(rows, threads // team) * parts), threads)
         b = self.b
         self.unclamped_row = b.step(b.block // parts * (threads // team) + b.thread // team, "row")
-        self.row = b.simplify(minimum(self.unclamped_row, rows - 1))
+        self.row = b.simplify(minimum(self.unclamped_row, expr_of(rows) - 1))
         member = b.simplify(b.block % parts * team + b.thread % team)
         self.share = Share(columns // lanes, team * parts, member, unroll=16 if lanes == 1 else 8)
         self._copies: dict[ir.Buffer, ir.Buffer] = {}
@@ -82,73 +89,90 @@ class _RowKernel:
         """Arranges that later passes do not read global memory again, and says how."""
         if self.share.is_unrolled:
             return ", and keep it in registers"
-        inputs = [
-            buffer for node, buffer in self.job.inputs.items() if node.array.size == self.rows * self.length
-        ]
-        slots = self.share.turns * self.b.threads * self.lanes
-        if (
-            slots * sum(each.type.bytes for each in inputs)
-            > self.job.device.shared_bytes - _SHARED_BYTES_FOR_TOTALS
-        ):
+        whole = self.rows * self.length
+        inputs = [buffer for node, buffer in self.job.inputs.items() if node.array.count == whole]
+        slots = largest(self.share.turns) * self.b.threads * self.lanes
+        room = self.job.device.shared_bytes - _SHARED_BYTES_FOR_TOTALS
+        if not isinstance(self.length, int) or slots * sum(each.type.bytes for each in inputs) > room:
             return "; it is too long to keep on chip"
         self._copies = {buffer: self.b.shared("row_copy", buffer.type, slots) for buffer in inputs}
         return ", and keep it in shared memory"
 
-    def columns(self, turn: Expr) -> list[Expr]:
-        vector = self.b.simplify(minimum(self.share.item(turn), self.share.count - 1))
-        return [vector * self.lanes + lane for lane in range(self.lanes)]
+    def totals_of(self, op: Instruction) -> terms.Totals:
+        order = terms.order_of(self.job, op)
+        if order is Order.BY_POSITION and self.team <= _WIDEST_TEAM_FOR_RUNS:
+            order = Order.CONSECUTIVE
+        return terms.Totals(self.e, op, order)
 
-    def terms_of(self, op: Instruction, turn: Expr) -> Operands:
-        self._through_copies(turn)
-        return terms.terms_at(self.e, op, [self.row] * self.lanes, self.columns(turn))
+    def fold_terms(self, totals: terms.Totals) -> Operands:
+        """The total of the team's terms. Of consecutive ones, only its first thread has that."""
+        b, combine, share = self.b, totals.fold.combine, self._share_for(totals)
 
-    def total(self, op: Instruction, terms_of: Callable[[Expr], Operands]) -> Operands:
-        combine = folds.Fold(self.e, op).combine
-        own = self.share.fold(self.b, terms_of, combine, self.lanes)
-        self._copies_are_filled = True
+        def terms_of(turn: Expr) -> Operands:
+            if not share.is_consecutive:
+                self._through_copies(turn)
+            values = terms.terms_at(self.e, totals.op, [self.row] * self.lanes, self._columns(share, turn))
+            return blocks.reduce_lanes(b, values, self.lanes, combine) if share.is_consecutive else values
+
+        lanes = 1 if share.is_consecutive else self.lanes
+        own = totals.of_member(share.fold(b, terms_of, combine, lanes), share)
+        self._copies_are_filled |= not share.is_consecutive
         return blocks.reduce_team(
-            self.b, blocks.reduce_lanes(self.b, own, self.lanes, combine), self.team, combine
+            b, blocks.reduce_lanes(b, own, lanes, totals.combine), self.team, totals.combine
         )
 
-    def fold(self, op: Instruction, terms_of: Callable[[Expr], Operands]) -> None:
-        fold = folds.Fold(self.e, op)
-        total = self.total(op, terms_of)
-        self.e.provide(op, fold.results(fold.combine(fold.initial(), total)))
+    def fold_partials(self, totals: terms.Totals, partials: Sequence[ir.Buffer]) -> Operands:
+        b, share = self.b, self._share_for(totals)
+
+        def partials_of(turn: Expr) -> Operands:
+            point = (self.row, share.clamped_item(b, turn))
+            return tuple(memory.read_input(b, each, [point]) for each in partials)
+
+        return blocks.reduce_team(b, share.fold(b, partials_of, totals.combine, 1), self.team, totals.combine)
+
+    def provide(self, totals: terms.Totals, total: Operands) -> None:
+        self.e.provide(totals.op, totals.results(total))
 
     def finish(self, reason: str) -> ir.Kernel:
-        b, outputs = self.b, self.job.outputs
-        per_row = [root for root in outputs if root.array.size == self.rows]
-        per_element = [root for root in outputs if root.array.size != self.rows]
+        b, outputs, length = self.b, self.job.outputs, expr_of(self.length)
+        per_row = [root for root in outputs if root.array.count == self.rows]
+        per_element = [root for root in outputs if root not in per_row]
+        exists = below(self.unclamped_row, expr_of(self.rows))
 
         def write_elements(turn: Expr) -> None:
             self._through_copies(turn)
             vector = self.share.item(turn)
-            computed = [self.row * self.length + column for column in self.columns(turn)]
+            computed = [self.row * length + column for column in self._columns(self.share, turn)]
             values = [self.e.at(root, self._points(root, computed)) for root in per_element]
-            with b.when(below(self.unclamped_row, self.rows), below(vector, self.share.count)):
-                owned = [
-                    self.unclamped_row * self.length + vector * self.lanes + k for k in range(self.lanes)
-                ]
+            with b.when(exists, below(vector, expr_of(self.share.count))):
+                owned = [self.unclamped_row * length + vector * self.lanes + k for k in range(self.lanes)]
                 for root, value in zip(per_element, values, strict=True):
                     memory.write(b, outputs[root], self._points(root, owned), value)
 
         if per_element:
             self.share.visit(b, write_elements)
         if per_row:
-            with b.when(below(self.unclamped_row, self.rows), at_most(self.share.member, 0)):
+            with b.when(exists, at_most(self.share.member, 0)):
                 for root in per_row:
                     points = self._points(root, [self.unclamped_row])
                     memory.write(b, outputs[root], points, self.e.at(root, points))
         return b.finish("rows", fills=tuple(outputs.values()), schedule="row reduction", reason=reason)
 
+    def _share_for(self, totals: terms.Totals) -> Share:
+        return replace(self.share, is_consecutive=totals.order is Order.CONSECUTIVE)
+
+    def _columns(self, share: Share, turn: Expr) -> list[Expr]:
+        vector = share.clamped_item(self.b, turn)
+        return [vector * self.lanes + lane for lane in range(self.lanes)]
+
     def _points(self, root: Instruction, indices: Sequence[Expr]) -> list[tuple[Expr, ...]]:
-        return [point_at(self.b, index, root.array.dimensions) for index in indices]
+        return [point_at(self.b, index, root.array.extents) for index in indices]
 
     def _through_copies(self, turn: Expr) -> None:
         """Each thread reads back only what it wrote itself, so the copies need no barrier."""
-        b = self.b
+        b, start = self.b, self.row * expr_of(self.length)
         slots = [((turn * b.threads + b.thread) * self.lanes + lane,) for lane in range(self.lanes)]
-        offsets = [b.simplify(self.row * self.length + column) for column in self.columns(turn)]
+        offsets = [b.simplify(start + column) for column in self._columns(self.share, turn)]
         for buffer, copy in self._copies.items():
             if self._copies_are_filled:
                 memory.hold(b, buffer, offsets, memory.read(b, copy, slots))

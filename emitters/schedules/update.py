@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inbounds.analysis.hlo.sizes import expr_of
 from inbounds.emitters import memory
 from inbounds.emitters.elements.movement import follow
 from inbounds.emitters.schedules import loop
@@ -16,13 +17,14 @@ def schedule(job: Job) -> Scheduled:
     in_place = job.inputs.get(operand) is output
     kernels = [] if in_place else [loop.fill(job, {operand: output}, "fill")]
     window = update.array
-    if window.size:
-        lanes = memory.dividing_lanes(window.dimensions[-1], memory.widest_lanes(output))
-        b, e = start_flat(job, window.size // lanes)
-        with each_item(b, window.size // lanes) as item:
+    if not window.is_empty:
+        lanes = memory.dividing_lanes(window.extents[-1], memory.widest_lanes(output))
+        vectors = expr_of(window.count // lanes)
+        b, e = start_flat(job, vectors)
+        with each_item(b, vectors) as item:
             (origin,) = follow(e, op, 1, [(as_expr(0),) * window.rank])  # the map subtracts the starts
             points = [
-                tuple(map(b.simplify, delinearize(item * lanes + k, window.dimensions))) for k in range(lanes)
+                tuple(map(b.simplify, delinearize(item * lanes + k, window.exprs))) for k in range(lanes)
             ]
             places = [
                 tuple(at - shift for at, shift in zip(point, origin.point, strict=True)) for point in points

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from inbounds.analysis.hlo.rules import elementwise, indexed, movement, reductions, structure
+from inbounds.analysis.hlo.rules import elementwise, indexed, movement, reductions, segments, structure
 from inbounds.analysis.hlo.rules.draft import Rule
 
 RULES: Mapping[str, Rule] = {
@@ -10,5 +10,6 @@ RULES: Mapping[str, Rule] = {
     **indexed.RULES,
     **movement.RULES,
     **reductions.RULES,
+    **segments.RULES,
     **structure.RULES,
 }

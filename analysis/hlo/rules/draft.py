@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeVar
 
 from inbounds.analysis.hlo.module import Computation, Instruction
+from inbounds.analysis.hlo.sizes import Dimension
 from inbounds.analysis.hlo.types import ArrayShape, ElementType, Kind, Shape, TupleShape, compatible
 from inbounds.indexing.errors import ShapeError, Span
+
+_Extent = TypeVar("_Extent", bound=Dimension)
 
 # In place of an attribute's default.
 REQUIRED: Final = object()
@@ -66,7 +69,7 @@ class Draft:
             raise self.error(f"has {attribute}={braced(axes)}, which is not sorted")
         return axes
 
-    def one_each(self, attribute: str, count: int, each: str = "dimension") -> tuple[Any, ...]:
+    def one_each(self, attribute: str, count: Dimension, each: str = "dimension") -> tuple[Any, ...]:
         entries: tuple[Any, ...] = self[attribute]
         if len(entries) != count:
             raise self.error(f"needs one entry of {attribute} for each {each}: {count}, not {len(entries)}")
@@ -82,7 +85,7 @@ class Draft:
 
     def require_same_dimensions(self, arrays: Sequence[ArrayShape]) -> None:
         for other in arrays[1:]:
-            if other.dimensions != arrays[0].dimensions:
+            if other.extents != arrays[0].extents:
                 raise self.error(f"needs operands of equal dimensions, not {arrays[0]} and {other}")
 
     def require_callable(
@@ -113,12 +116,12 @@ def one_or_tuple(arrays: Sequence[ArrayShape]) -> Shape:
     return arrays[0] if len(arrays) == 1 else TupleShape(tuple(arrays))
 
 
-def others(dimensions: Sequence[int], *removed: Sequence[int]) -> tuple[int, ...]:
+def others(dimensions: Sequence[_Extent], *removed: Sequence[int]) -> tuple[_Extent, ...]:
     """The sizes of the dimensions that are in none of the lists `removed`."""
     return tuple(size for axis, size in enumerate(dimensions) if not any(axis in axes for axes in removed))
 
 
-def braced(numbers: Sequence[int]) -> str:
+def braced(numbers: Sequence[Dimension]) -> str:
     return f"{{{','.join(map(str, numbers))}}}"
 
 

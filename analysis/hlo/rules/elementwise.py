@@ -23,7 +23,7 @@ def _common(op: Draft, arrays: Sequence[ArrayShape]) -> ArrayShape:
     """The one shape of `arrays`, whose type the op must accept."""
     first = arrays[0]
     for other in arrays[1:]:
-        if other.element is not first.element or other.dimensions != first.dimensions:
+        if other.element is not first.element or other.extents != first.extents:
             raise op.error(f"needs operands of one shape, not {first} and {other}")
     if first.element.kind not in SIGNATURES[op.opcode].kinds:
         raise op.error(f"is not defined for {first.element}")
@@ -31,7 +31,7 @@ def _common(op: Draft, arrays: Sequence[ArrayShape]) -> ArrayShape:
 
 
 def _retyped(shape: ArrayShape, element: ElementType) -> ArrayShape:
-    return shape if element is shape.element else ArrayShape(element, shape.dimensions, shape.minor_to_major)
+    return shape if element is shape.element else ArrayShape(element, shape.extents, shape.minor_to_major)
 
 
 def _same(op: Draft) -> ArrayShape:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from inbounds.analysis.hlo.rules.draft import REQUIRED, Draft, Rule, braced, counted, one_or_tuple, others
+from inbounds.analysis.hlo.sizes import Dimension, is_at_most
 from inbounds.analysis.hlo.types import ArrayShape, Shape
 
 
@@ -43,34 +44,37 @@ def _require_offsets(op: Draft, offsets: Sequence[ArrayShape], operand: ArraySha
             raise op.error(f"needs offsets that are integer scalars, not {offset}")
 
 
-def _require_fit(op: Draft, window: Sequence[int], limits: Sequence[int]) -> None:
-    if len(window) != len(limits) or not all(0 <= a <= b for a, b in zip(window, limits, strict=True)):
+def _require_fit(op: Draft, window: Sequence[Dimension], limits: Sequence[Dimension]) -> None:
+    fits = all(is_at_most(0, a) and is_at_most(a, b) for a, b in zip(window, limits, strict=False))
+    if len(window) != len(limits) or not fits:
         raise op.error(f"has a window of {braced(window)}, which does not fit in {braced(limits)}")
 
 
 def _dynamic_slice(op: Draft) -> Shape:
     operand, *offsets = op.arrays(at_least=1)
     _require_offsets(op, offsets, operand)
-    _require_fit(op, op["dynamic_slice_sizes"], operand.dimensions)
+    _require_fit(op, op["dynamic_slice_sizes"], operand.extents)
     return ArrayShape(operand.element, op["dynamic_slice_sizes"])
 
 
 def _dynamic_update_slice(op: Draft) -> Shape:
     operand, update, *offsets = op.arrays(at_least=2)
     _require_offsets(op, offsets, operand)
-    _require_fit(op, update.dimensions, operand.dimensions)
-    op.require_shape("its update", update, ArrayShape(operand.element, update.dimensions))
+    _require_fit(op, update.extents, operand.extents)
+    op.require_shape("its update", update, ArrayShape(operand.element, update.extents))
     return operand
 
 
-def _index_batch(op: Draft, names: _Spelling, operand: ArrayShape, indices: ArrayShape) -> tuple[int, ...]:
+def _index_batch(
+    op: Draft, names: _Spelling, operand: ArrayShape, indices: ArrayShape
+) -> tuple[Dimension, ...]:
     """Check the dimension numbers, and return the dimensions over which index vectors are laid out."""
     if not indices.element.is_integer:
         raise op.error(f"needs integer indices, not {indices}")
     vector_axis = op["index_vector_dim"]
     if not 0 <= vector_axis <= indices.rank:
         raise op.error(f"has index_vector_dim={vector_axis}, out of range for {indices}")
-    op.one_each(names.index_map, (*indices.dimensions, 1)[vector_axis], "component of an index")
+    op.one_each(names.index_map, (*indices.extents, 1)[vector_axis], "component of an index")
     op.axes(names.index_map, operand.rank)
     collapsed = op.axes(names.collapsed, operand.rank, ascending=True)
     batching = op.axes(names.operand_batching, operand.rank)
@@ -79,17 +83,19 @@ def _index_batch(op: Draft, names: _Spelling, operand: ArrayShape, indices: Arra
 
     op.one_each(names.indices_batching, len(batching), f"of {names.operand_batching}")
     for axis, partner in zip(batching, op.axes(names.indices_batching, indices.rank), strict=True):
-        if partner == vector_axis or operand.dimensions[axis] != indices.dimensions[partner]:
+        if partner == vector_axis or operand.extents[axis] != indices.extents[partner]:
             raise op.error(f"cannot batch dimension {axis} of {operand} with {partner} of {indices}")
 
-    batch = others(indices.dimensions, [vector_axis])
+    batch = others(indices.extents, [vector_axis])
     window_rank = operand.rank - len(collapsed) - len(batching)
     op.one_each(names.window, window_rank, "dimension of a window")
     op.axes(names.window, len(batch) + window_rank, ascending=True)
     return batch
 
 
-def _interleaved(batch: Sequence[int], window: Sequence[int], window_axes: Sequence[int]) -> tuple[int, ...]:
+def _interleaved(
+    batch: Sequence[Dimension], window: Sequence[Dimension], window_axes: Sequence[int]
+) -> tuple[Dimension, ...]:
     sizes = list(batch)
     for axis, size in zip(window_axes, window, strict=True):
         sizes.insert(axis, size)
@@ -99,11 +105,11 @@ def _interleaved(batch: Sequence[int], window: Sequence[int], window_axes: Seque
 def _gather(op: Draft) -> Shape:
     operand, indices = op.arrays()
     batch, sizes = _index_batch(op, _GATHER, operand, indices), op["slice_sizes"]
-    _require_fit(op, sizes, operand.dimensions)
+    _require_fit(op, sizes, operand.extents)
     dropped = op["collapsed_slice_dims"] + op["operand_batching_dims"]
     result = ArrayShape(operand.element, _interleaved(batch, others(sizes, dropped), op["offset_dims"]))
     for axis in dropped:
-        if sizes[axis] > 1 or (sizes[axis] == 0 and result.size):
+        if sizes[axis] != 1 and not (sizes[axis] == 0 and result.is_empty):
             raise op.error(f"drops dimension {axis} of its slices, whose size is {sizes[axis]} and not 1")
     return result
 
@@ -118,8 +124,8 @@ def _scatter(op: Draft) -> Shape:
     batch, window_axes = _index_batch(op, _SCATTER, operands[0], indices), op["update_window_dims"]
     if updates[0].rank != len(batch) + len(window_axes):
         raise op.error(f"needs updates of rank {len(batch) + len(window_axes)}, not {updates[0]}")
-    window = [updates[0].dimensions[axis] for axis in window_axes]
-    room = others(operands[0].dimensions, op["inserted_window_dims"], op["input_batching_dims"])
+    window = [updates[0].extents[axis] for axis in window_axes]
+    room = others(operands[0].extents, op["inserted_window_dims"], op["input_batching_dims"])
     _require_fit(op, window, room)
     sizes = _interleaved(batch, window, window_axes)
     for operand, update in zip(operands, updates, strict=True):

@@ -16,6 +16,7 @@ from inbounds.analysis.hlo.rules.draft import (
     others,
     scalar,
 )
+from inbounds.analysis.hlo.sizes import Dimension, Symbolic, is_at_most, known_factor
 from inbounds.analysis.hlo.types import ArrayShape, ElementType, Kind, Shape
 from inbounds.indexing.errors import LimitError
 
@@ -37,24 +38,25 @@ def _folded_inputs(op: Draft) -> list[ArrayShape]:
     return inputs
 
 
-def _window_counts(op: Draft, sizes: Sequence[int]) -> tuple[int, ...]:
+def _window_counts(op: Draft, sizes: Sequence[Dimension]) -> tuple[Dimension, ...]:
     """How many places the window takes along each dimension."""
-    counts = []
+    counts: list[Dimension] = []
     window: WindowDimension
     for window, size in zip(op.one_each("window", len(sizes)), sizes, strict=True):
         if min(window.size, window.stride, window.base_dilation, window.window_dilation) < 1:
             raise op.error("needs a window whose sizes, strides and dilations are at least 1")
         dilated = (size - 1) * window.base_dilation + 1 if size else 0
         reach = (window.size - 1) * window.window_dilation + 1
-        if max(dilated, reach) > MAX_ELEMENTS:
+        if max(0 if isinstance(dilated, Symbolic) else dilated, reach) > MAX_ELEMENTS:
             raise LimitError(f"the dilation is past the limit of {MAX_ELEMENTS:,} elements", op.span, op.name)
-        counts.append(max(0, (window.pad_low + dilated + window.pad_high - reach) // window.stride + 1))
+        count = (window.pad_low + dilated + window.pad_high - reach) // window.stride + 1
+        counts.append(count if is_at_most(0, count) else 0)
     return tuple(counts)
 
 
 def _reduce(op: Draft) -> Shape:
     inputs = _folded_inputs(op)
-    kept = others(inputs[0].dimensions, op.axes("dimensions", inputs[0].rank))
+    kept = others(inputs[0].extents, op.axes("dimensions", inputs[0].rank))
     return one_or_tuple([ArrayShape(array.element, kept) for array in inputs])
 
 
@@ -62,7 +64,7 @@ def _reduce_window(op: Draft) -> Shape:
     inputs = _folded_inputs(op)
     if any(window.reversed for window in op["window"]):
         raise op.error("cannot reverse its window")
-    counts = _window_counts(op, inputs[0].dimensions)
+    counts = _window_counts(op, inputs[0].extents)
     return one_or_tuple([ArrayShape(array.element, counts) for array in inputs])
 
 
@@ -71,9 +73,7 @@ def _select_and_scatter(op: Draft) -> Shape:
     element = scalar(operand.element)
     if any(w != WindowDimension(w.size, w.stride, w.pad_low, w.pad_high) for w in op["window"]):
         raise op.error("cannot dilate or reverse its window")
-    op.require_shape(
-        "its source", source, ArrayShape(operand.element, _window_counts(op, operand.dimensions))
-    )
+    op.require_shape("its source", source, ArrayShape(operand.element, _window_counts(op, operand.extents)))
     op.require_shape("its initial value", initial, element)
     op.require_callable(op["select"], [element, element], scalar(ElementType.PRED))
     op.require_combiner("scatter", [operand])
@@ -95,8 +95,8 @@ def _dot(op: Draft) -> Shape:
         names = f"{side}_batch_dims", f"{side}_contracting_dims"
         groups = [op.axes(name, array.rank) for name in names]
         op.require_disjoint(*names)
-        paired.append([tuple(array.dimensions[axis] for axis in axes) for axes in groups])
-        free.append(others(array.dimensions, *groups))
+        paired.append([tuple(array.extents[axis] for axis in axes) for axes in groups])
+        free.append(others(array.extents, *groups))
     for role, left, right in zip(("batch", "contracting"), *paired, strict=True):
         if left != right:
             raise op.error(f"has {role} dimensions of sizes {braced(left)} and {braced(right)}")
@@ -109,7 +109,7 @@ def _convolution(op: Draft) -> Shape:
     rank = len(labels.input_spatial) + 2
     if (lhs.rank, rhs.rank) != (rank, rank):
         raise op.error(f"has dim_labels for rank {rank}, but its operands are {lhs} and {rhs}")
-    counts = _window_counts(op, [lhs.dimensions[axis] for axis in labels.input_spatial])
+    counts = _window_counts(op, [lhs.extents[axis] for axis in labels.input_spatial])
     kernel = [rhs.dimensions[axis] for axis in labels.kernel_spatial]
     if kernel != [window.size for window in op["window"]]:
         raise op.error(f"needs a window of its kernel's sizes, {braced(kernel)}")
@@ -117,12 +117,12 @@ def _convolution(op: Draft) -> Shape:
     feature_groups, batch_groups = op["feature_group_count"], op["batch_group_count"]
     if min(feature_groups, batch_groups) != 1:
         raise op.error("needs positive group counts, at most one of them above 1")
-    batch, features = lhs.dimensions[labels.input_batch], lhs.dimensions[labels.input_feature]
+    batch, features = lhs.extents[labels.input_batch], lhs.extents[labels.input_feature]
     expected = rhs.dimensions[labels.kernel_input_feature] * feature_groups
     if features != expected:
         raise op.error(f"has {features} input features, but its kernel and groups take {expected}")
     output_features = rhs.dimensions[labels.kernel_output_feature]
-    if batch % batch_groups or output_features % (feature_groups * batch_groups):
+    if known_factor(batch) % batch_groups or output_features % (feature_groups * batch_groups):
         raise op.error("needs a batch and output features that its group counts divide")
 
     axes = labels.output_batch, labels.output_feature, *labels.output_spatial

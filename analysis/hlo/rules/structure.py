@@ -62,7 +62,7 @@ def _map(op: Draft) -> Shape:
     result = op.require_callable(op["to_apply"], [scalar(array.element) for array in arrays])
     if not isinstance(result, ArrayShape) or result.rank:
         raise op.error(f"needs the result of {op['to_apply'].name} to be a scalar, not {result}")
-    return ArrayShape(result.element, arrays[0].dimensions)
+    return ArrayShape(result.element, arrays[0].extents)
 
 
 def _while(op: Draft) -> Shape:

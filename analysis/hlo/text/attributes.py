@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from inbounds.analysis.hlo.module import ConvolutionLabels, Padding, Slice, WindowDimension
 from inbounds.analysis.hlo.rules.draft import braced
 from inbounds.analysis.hlo.text.scanner import Scanner
+from inbounds.analysis.hlo.text.shapes import read_dimension
 
 # These name one computation, or a list of them.
 CALLEES = frozenset(
@@ -58,9 +59,9 @@ def _write_grid(groups: Sequence[Sequence[int]]) -> str:
 
 def _read_slice(scanner: Scanner) -> Slice:
     scanner.expect("[")
-    start = scanner.integer()
+    start = read_dimension(scanner)
     scanner.expect(":")
-    limit = scanner.integer()
+    limit = read_dimension(scanner)
     stride = scanner.integer() if scanner.accept(":") else 1
     scanner.expect("]")
     return Slice(start, limit, stride)
@@ -121,6 +122,7 @@ def _write_labels(labels: Sequence[Any]) -> str:
 VERBATIM = Syntax(Scanner.verbatim, str)
 _INTEGER = Syntax(Scanner.integer, str)
 _INTEGERS = Syntax(lambda scanner: scanner.listed("{", scanner.integer), braced)
+_EXTENTS = Syntax(lambda scanner: scanner.listed("{", lambda: read_dimension(scanner)), braced)
 _FLAG = Syntax(
     lambda scanner: scanner.require(_BOOLEAN, "true or false")[0].lower() == "true",
     lambda value: str(value).lower(),
@@ -135,7 +137,8 @@ SYNTAX: Mapping[str, Syntax] = {
                 "index iota_dimension index_vector_dim inferred_dimension exponent_bits mantissa_bits",
             ),
             (_INTEGER, "feature_group_count batch_group_count"),
-            (_INTEGERS, "dimensions dynamic_slice_sizes slice_sizes"),
+            (_INTEGERS, "dimensions"),
+            (_EXTENTS, "dynamic_slice_sizes slice_sizes"),
             (_INTEGERS, "offset_dims collapsed_slice_dims start_index_map"),
             (_INTEGERS, "operand_batching_dims start_indices_batching_dims"),
             (_INTEGERS, "update_window_dims inserted_window_dims scatter_dims_to_operand_dims"),
@@ -146,6 +149,7 @@ SYNTAX: Mapping[str, Syntax] = {
         )
         for name in names.split()
     },
+    "segments": Syntax(read_dimension, str),
     "slice": Syntax(lambda scanner: scanner.listed("{", lambda: _read_slice(scanner)), _write_slices),
     "padding": Syntax(
         lambda scanner: tuple(Padding(*group) for group in _read_grid(scanner, (2, 3), "1_1x0_2_1")),

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 
 from inbounds.analysis.hlo.build import exceeded_limit
+from inbounds.analysis.hlo.limits import MAX_ELEMENTS
+from inbounds.analysis.hlo.sizes import Dimension, is_at_most, size
 from inbounds.analysis.hlo.text.scanner import Scanner
 from inbounds.analysis.hlo.types import ArrayShape, ElementType, Shape, TupleShape
-from inbounds.indexing.errors import LimitError, ShapeError, UnsupportedError
+from inbounds.indexing.errors import ArgumentError, LimitError, ShapeError, UnsupportedError
 
 _ELEMENTS = {element.value: element for element in ElementType}
 _SHAPE_START = re.compile(r"\(|\w++\s*+\[")
@@ -15,6 +17,8 @@ _SHAPE_START = re.compile(r"\(|\w++\s*+\[")
 _LAYOUT_START = re.compile(r"\{\s*+(?:[:}]|-?[0-9]++\s*+[,:}]|/\*[^*]*+\*/\s*+[0-9])")
 _COMPACT = re.compile(r"\w++\[[0-9,]*+\](?:\{[0-9,]*+\}|(?!\s*+[{/]))")
 _DYNAMIC = re.compile(r"<=|\?")
+_SIGN, _TIMES = re.compile(r"[-+]"), re.compile(r"[*/]")
+_SIZE_NAME = re.compile(r"[A-Za-z]\w*+")
 _LAYOUT_DETAIL = re.compile(r"([A-Z#*]++)((?:\([^()]*+\))++)")
 
 
@@ -76,11 +80,50 @@ class ShapeReader:
             element, dimensions, tuple(order), packed, f"T{details['T']}" if "T" in details else ""
         )
 
-    def _dimension(self) -> int:
+    def _dimension(self) -> Dimension:
         scanner, start = self._scanner, self._scanner.position
         if scanner.take(_DYNAMIC):
-            raise scanner.error("dynamic dimensions are not supported", start, UnsupportedError)
-        size = scanner.integer()
-        if size < 0:
-            raise scanner.error(f"a dimension cannot have the size {size}", start, ShapeError)
-        return size
+            message = "dynamic dimensions are not supported; give the size a name, as in f32[n]"
+            raise scanner.error(message, start, UnsupportedError)
+        extent = read_dimension(scanner)
+        if not is_at_most(0, extent):
+            raise scanner.error(f"a dimension cannot have the size {extent}", start, ShapeError)
+        return extent
+
+
+def read_dimension(scanner: Scanner) -> Dimension:
+    """An integer, or sums, products and quotients of named sizes, as in `2*n+1`."""
+    total = _read_term(scanner)
+    while sign := scanner.take(_SIGN):
+        term = _read_term(scanner)
+        total = total + term if sign[0] == "+" else total - term
+    return total
+
+
+def _read_term(scanner: Scanner) -> Dimension:
+    start, total = scanner.position, _read_factor(scanner)
+    while operator := scanner.take(_TIMES):
+        if operator[0] == "*":
+            total *= _read_factor(scanner)
+        elif (divisor := scanner.integer()) > 0:
+            total //= divisor
+        else:
+            raise scanner.error("a dimension's divisor must be positive", start, ShapeError)
+        if isinstance(total, int) and abs(total) > MAX_ELEMENTS:
+            raise scanner.error(f"a dimension is past the limit of {MAX_ELEMENTS:,}", start, LimitError)
+    return total
+
+
+def _read_factor(scanner: Scanner) -> Dimension:
+    start = scanner.position
+    if scanner.accept("("):
+        with scanner.nested():
+            inside = read_dimension(scanner)
+        scanner.expect(")")
+        return inside
+    if not (name := scanner.take(_SIZE_NAME)):
+        return scanner.integer()
+    try:
+        return size(name[0])
+    except ArgumentError as error:
+        raise scanner.error(error.message, start) from None

@@ -20,10 +20,7 @@ _ELEMENTS_AT_ONCE = 1 << 20
 def _window_starts(op: Instruction, indices: Array, index_map: str, batching: tuple[str, str]) -> Array:
     """One row for each index vector, in row-major order: where its window starts in the operand."""
     vector_axis = op.attributes["index_vector_dim"]
-    element = op.operands[len(op.operands) // 2].array.element
-    values = formats.lifted(indices, element)
-    if element is ElementType.U64:
-        values = np.minimum(values, np.iinfo(np.int64).max)
+    values = _as_s64(indices, op.operands[len(op.operands) // 2].array.element)
     vectors = np.moveaxis(values, vector_axis, -1) if vector_axis < values.ndim else values[..., None]
     batch = vectors.shape[:-1]
     starts = np.zeros((*batch, op.operands[0].array.rank), np.int64)
@@ -85,3 +82,23 @@ def scatter(apply: Apply, op: Instruction, *arrays: Array) -> Any:
     for rows, places in _places(starts[inside], window, shape):
         fold.add_at(places.reshape(-1), [values[inside[rows]].reshape(-1) for values in windows])
     return fold.result()
+
+
+def sort_ids(op: Instruction, ids: Array) -> tuple[Array, Array]:
+    count, values = op.attributes["segments"], _as_s64(ids, op.operands[0].array.element)
+    keys = np.where((values >= 0) & (values < count), values, count).astype(np.int32)
+    order = np.argsort(keys, kind="stable")
+    return keys[order], order.astype(np.int32)
+
+
+def count_below(op: Instruction, *arrays: Array) -> Array:
+    ordered, bounds = (_as_s64(x, each.array.element) for x, each in zip(arrays, op.operands, strict=True))
+    return np.searchsorted(ordered, bounds).astype(np.int32)
+
+
+def _as_s64(indices: Array, element: ElementType) -> Array:
+    """A u64 that is too large saturates, and so stays outside."""
+    values = formats.lifted(indices, element)
+    if element is ElementType.U64:
+        values = np.minimum(values, np.iinfo(np.int64).max)
+    return values.astype(np.int64)

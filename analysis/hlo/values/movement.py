@@ -69,6 +69,9 @@ VALUES: Mapping[str, Callable[..., Array]] = {
     "reverse": lambda op, x: np.flip(x, op.attributes["dimensions"]) if x.ndim else x,
     "slice": lambda op, x: x[*(slice(*bounds) for bounds in op.attributes["slice"]), ...],
     "pad": _pad,
+    "get-dimension-size": lambda op, x: formats.stored(
+        np.array(x.shape)[op.attributes["dimensions"][0]], op.array.element
+    ),
     "concatenate": lambda op, *parts: np.concatenate(parts, op.attributes["dimensions"][0]),
     "bitcast": _bitcast,
     "bitcast-convert": lambda op, x: formats.reinterpreted(x, op.operands[0].array.element, op.array.element),

@@ -90,7 +90,7 @@ def test_a_broken_promise_touches_nothing_outside(schedule, promise):
             8,
         )
     except inbounds.BackendError as fault:
-        assert promise == "unique_indices" and "race" in str(fault)
+        assert (promise == "unique_indices" or schedule == "runs") and "race" in str(fault)
 
 
 @pytest.mark.nvcc
