@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from inbounds.analysis.kernel.device import H100, MAX_THREADS, Device
@@ -51,5 +52,10 @@ class Kernel:
     shared_bytes: Term = ZERO  # static and dynamic together
     has_tiles: bool = False  # Triton's rules: a block is one program, and any lane may fall to any thread
     may_be_empty: bool = False  # a grid of no blocks is skipped, and is no fault of the launch
+    assumes_launch: bool = True  # whether claims about the body take the claim on the launch for granted
+    has_overflow_by_line: bool = True  # or else one claim is about all arithmetic
     device: Device = H100
     span: Span | None = None
+    spans: Mapping[Term, Span] = field(
+        default_factory=dict
+    )  # of the launch's terms, where they have their own

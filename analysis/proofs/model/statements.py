@@ -57,8 +57,8 @@ class Lane(NamedTuple):
 class Part(NamedTuple):
     """An integer that an access moves, `at` bytes from its start. Any other datum may pass as its bits.
 
-    For a write, `value` is what is stored. For any other access it is the target, as of a `Let`, and holds
-    anything where the predicate fails.
+    For a write, `value` is what is stored, and with no parts a witness may choose that.
+    For any other access it is the target, as of a `Let`, and holds anything where the predicate fails.
     """
 
     value: Term
@@ -118,6 +118,7 @@ class Access(Statement):
     lanes: tuple[Lane, ...] = ()
     parts: tuple[Part, ...] = ()
     alignment: int = 1  # the claim is that the address is a multiple of this
+    word: int = 1  # for races, it touches the whole aligned word of this many bytes that it lies in
     coordinates: tuple[Term, ...] | None = None
     coordinate_spans: tuple[Span, ...] = ()
     follows: tuple[Access, ...] = field(default=(), repr=False)

@@ -172,7 +172,8 @@ class Function:
     high: Term | None = None
     is_exact: bool = False  # whether all such values can really occur, so that a witness may choose them
     is_sorted: bool = False  # of one operand: a greater operand never gives a lesser value
-    is_distinct: bool = False  # of one operand: different operands give different values
+    is_distinct: bool = False  # of one operand: different operands in [0, `length` - 1] give different values
+    length: Term | None = None  # an operand outside stands for a read that does not happen
     promise: str | None = None  # the assumption behind its ends or its order, for the report
 
     def __call__(self, *operands: TermLike) -> Term:

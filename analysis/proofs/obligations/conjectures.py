@@ -1,0 +1,257 @@
+"""Every claim about a kernel, with its obligations."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from inbounds.analysis.proofs.model.buffers import Space
+from inbounds.analysis.proofs.model.kernel import Kernel
+from inbounds.analysis.proofs.model.machine import Site
+from inbounds.analysis.proofs.model.statements import Access, statements
+from inbounds.analysis.proofs.model.terms import TRUE, Term, as_condition
+from inbounds.analysis.proofs.obligations import launch, races, ranges
+from inbounds.analysis.proofs.obligations.convergence import convergence
+from inbounds.analysis.proofs.obligations.coverage import coverage
+from inbounds.analysis.proofs.obligations.execution import execute
+from inbounds.analysis.proofs.obligations.overflow import overflow
+from inbounds.analysis.proofs.obligations.questions import (
+    Always,
+    Conjecture,
+    Exclusive,
+    Failure,
+    Obligation,
+    Oracle,
+    Witness,
+)
+from inbounds.analysis.proofs.obligations.replay import failure_at, replay
+from inbounds.analysis.proofs.obligations.trace import (
+    Accessed,
+    Arrived,
+    Event,
+    Required,
+    Skipped,
+    Trace,
+    applications,
+)
+from inbounds.indexing.errors import InboundsError, Span
+
+KINDS = ("launch", "arguments", "overflow", "bounds", "alignment", "convergence", "races", "coverage")
+
+# The claims that each one's proof takes for granted, beside those about the parameters.
+PREMISES: Mapping[str, tuple[str, ...]] = {
+    "bounds": ("overflow",),
+    "alignment": ("overflow",),
+    "convergence": ("overflow", "bounds", "races"),
+    "races": ("overflow", "bounds", "convergence"),
+    "coverage": ("overflow", "convergence"),
+}
+
+_Item = TypeVar("_Item")
+
+
+def conjectures(
+    kernel: Kernel, checks: Collection[str], oracle: Oracle, settled: Callable[[Always], None] | None = None
+) -> Iterator[Conjecture]:
+    """Those of the kinds in `checks`, in the order of `KINDS`, and then any kinds of a front end's own.
+
+    What intervals settle is left out, and is told to `settled`, so that an audit can cover it too.
+    """
+    assumed = (*kernel.assumptions, *[each.description for each in kernel.preconditions if each.description])
+    found = list(_about_parameters(kernel, checks))
+    if set(checks) - {"launch"}:
+        try:
+            found += _Claims(execute(kernel, oracle, settled)).of(checks)
+        except InboundsError as error:
+            found += [_unknown(kind, kernel.span, str(error)) for kind in checks if kind in _BODY]
+    found.sort(key=lambda each: KINDS.index(each.kind) if each.kind in KINDS else len(KINDS))
+    return (replace(each, assumptions=tuple(dict.fromkeys((*assumed, *each.assumptions)))) for each in found)
+
+
+def replay_on_host(obligation: Obligation, witness: Witness) -> Failure | str:
+    return failure_at(obligation, witness) if isinstance(obligation, Always) else "it is about threads"
+
+
+def _about_parameters(kernel: Kernel, checks: Collection[str]) -> Iterator[Conjecture]:
+    if "launch" in checks:
+        obligations = tuple(each for each in launch.launch(kernel) if each.goal is not TRUE)
+        yield Conjecture("launch", "the grid and the block", obligations, replay_on_host, kernel.span)
+    scope, premises = launch.launched_scope(kernel), ("launch",) * kernel.assumes_launch
+    for each in kernel.requirements:
+        if each.kind in checks:
+            obligation = Always(scope, as_condition(each.condition), each.span, what=each.failure)
+            yield Conjecture(each.kind, each.subject, (obligation,), replay_on_host, each.span, (), premises)
+
+
+def _unknown(kind: str, span: Span | None, reason: str) -> Conjecture:
+    return Conjecture(kind, "the whole kernel", (), replay_on_host, span, unknown=reason)
+
+
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], object]) -> Iterable[list[_Item]]:
+    groups: defaultdict[object, list[_Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups.values()
+
+
+def _on_line(what: str, span: Span | None) -> str:
+    return f"{what} on line {span.line}" if span else what
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+class _Claims:
+    def __init__(self, trace: Trace) -> None:
+        self._trace, kernel = trace, trace.kernel
+        self._accesses = trace.all(Accessed)
+        self._granted = ("launch",) * kernel.assumes_launch + tuple(
+            {each.kind: None for each in kernel.requirements}
+        )
+
+    def of(self, checks: Collection[str]) -> Iterator[Conjecture]:
+        for kind in filter(_BODY.__contains__, checks):
+            yield from _BODY[kind](self)
+        for events in _grouped(
+            self._trace.all(Required), lambda e: (e.statement.kind, e.statement.subject, e.statement.span)
+        ):
+            first = events[0].statement
+            if first.kind in checks:
+                asked = [
+                    ranges.asked(self._trace, e.path, e.condition, e, what=e.statement.failure)
+                    for e in events
+                ]
+                yield self._claim(
+                    first.kind, first.subject, [o for each in asked for o in each], first.span, events
+                )
+        kinds = [kind for kind in ("bounds", *checks) if kind in checks and kind in _BODY]
+        for events in _grouped(self._trace.all(Skipped), lambda event: event.statement) if kinds else ():
+            span = events[0].statement.span
+            reason = f"{_on_line(events[0].what, span)} is not modelled, and may touch memory"
+            yield replace(_unknown(kinds[0], span, reason), subject=_on_line(events[0].what, span))
+
+    def _claim(
+        self,
+        kind: str,
+        subject: str,
+        obligations: Iterable[Obligation],
+        span: Span | None,
+        events: Sequence[Event] = (),
+        reasons: Iterable[str] = (),
+    ) -> Conjecture:
+        obligations = tuple(obligations)
+        assumptions = [*reasons, *[reason for event in events for reason in event.path.assumptions]]
+        promised = [each.promise for each in self._trace.contents.values() if each.promise]
+        if promised:  # intervals may have used one, and left no obligation
+            terms = [term for event in events for term in _terms(event)] if kind != "overflow" else None
+            used = promised if terms is None else [each.label.promise for each in applications(*terms)]
+            assumptions += filter(None, used)
+        premises = (*self._granted, *PREMISES.get(kind, ()))
+        return Conjecture(
+            kind, subject, obligations, partial(replay, self._trace), span, tuple(assumptions), premises
+        )
+
+    def _overflow(self) -> Iterator[Conjecture]:
+        trace = self._trace
+
+        def line(site: object) -> object:
+            span = site.span if isinstance(site, Site) and trace.kernel.has_overflow_by_line else None
+            return span and (span.source, span.line)
+
+        lines = {line(site): site for site in reversed(trace.sites) if isinstance(site, Site) and site.what}
+        found: dict[object, list[Always]] = {key: [] for key in reversed(lines)}
+        for obligation in overflow(trace):
+            found.setdefault(line(obligation.site), []).append(obligation)
+        for key, obligations in (found or {None: []}).items():
+            site = lines.get(key) if key else None
+            span = site.span if site else None
+            subject = _on_line("the arithmetic", span) if span else "all index arithmetic"
+            events = [each.origin for each in obligations if isinstance(each.origin, Event)]
+            yield self._claim("overflow", subject, obligations, span, events)
+
+    def _by_access(
+        self,
+        kind: str,
+        ask: Callable[[Trace, Accessed], Iterator[Always]],
+        is_asked: Callable[[Access], bool],
+    ) -> Iterator[Conjecture]:
+        """A claim for each access in the source, even one that is never reached. Those without a place share one."""
+
+        def key(access: Access) -> object:
+            return access.span and (access.span, access.effect, access.buffer)
+
+        events = {
+            key(group[0].statement): group for group in _grouped(self._accesses, lambda e: key(e.statement))
+        }
+        accesses = [
+            each
+            for each in statements(self._trace.kernel.body)
+            if isinstance(each, Access) and is_asked(each)
+        ]
+        for group in _grouped(accesses, key):
+            first, own = (
+                group[0],
+                [each for each in events.get(key(group[0]), ()) if is_asked(each.statement)],
+            )
+            subject = _on_line(f"{first.effect} of {first.buffer.name}", first.span)
+            if first.span is None:
+                subject = f"{_counted(len(group), 'access')} to {_counted(len({each.buffer for each in group}), 'buffer')}"
+            yield self._claim(
+                kind, subject, [o for event in own for o in ask(self._trace, event)], first.span, own
+            )
+
+    def _bounds(self) -> Iterator[Conjecture]:
+        return self._by_access("bounds", ranges.bounds, lambda access: True)
+
+    def _alignment(self) -> Iterator[Conjecture]:
+        return self._by_access("alignment", ranges.alignment, lambda access: access.alignment > 1)
+
+    def _convergence(self) -> Iterator[Conjecture]:
+        for events in _grouped(self._trace.all(Arrived), lambda event: event.statement.span):
+            span = events[0].statement.span
+            subject = " and ".join(
+                dict.fromkeys(event.statement.what + "s" * (span is None) for event in events)
+            )
+            yield self._claim(
+                "convergence", _on_line(subject, span), convergence(self._trace, events), span, events
+            )
+
+    def _races(self) -> Iterator[Conjecture]:
+        for events in _grouped(self._accesses, lambda event: event.buffer.memory):
+            writes = [event for event in events if event.statement.effect.writes]
+            if writes and events[0].buffer.space is not Space.LOCAL:
+                subject = " and ".join(dict.fromkeys(event.buffer.name for event in events))
+                found = list(races.races(self._trace, events))
+                reasons = races.promises(events) if any(isinstance(each, Exclusive) for each in found) else ()
+                yield self._claim("races", subject, found, writes[0].statement.span, events, reasons)
+
+    def _coverage(self) -> Iterator[Conjecture]:
+        for buffer in self._trace.kernel.buffers:
+            if buffer.is_filled:
+                events = [event for event in self._accesses if event.buffer.memory == buffer.memory]
+                yield self._claim(
+                    "coverage", buffer.name, [coverage(self._trace, buffer, events)], buffer.span
+                )
+
+
+def _terms(event: Event) -> list[Term]:
+    """All that decides whether and where it happens."""
+    scope = event.path.scope
+    terms = [*scope.facts, *[end for each in scope.ranges for end in each[1:]]]
+    if isinstance(event, Accessed):
+        terms += [event.offset, *(event.coordinates or ())]
+    return [term for term in terms if term is not None]
+
+
+_BODY: Mapping[str, Callable[[_Claims], Iterator[Conjecture]]] = {
+    "overflow": _Claims._overflow,
+    "bounds": _Claims._bounds,
+    "alignment": _Claims._alignment,
+    "convergence": _Claims._convergence,
+    "races": _Claims._races,
+    "coverage": _Claims._coverage,
+}

@@ -1,0 +1,110 @@
+"""Sums with constant coefficients: enough algebra to find a loop's step, and to count in elements."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+from inbounds.analysis.proofs.model.terms import ONE, ZERO, Op, Term, select, walk
+
+Sum = dict[Term, int]  # each atom's coefficient. The constant is that of `ONE`.
+
+_LINEAR = frozenset({Op.ADD, Op.SUBTRACT, Op.STEP})
+
+
+def as_sum(term: Term, modulus: int = 0) -> Sum:
+    """With a `modulus`, a sum that is congruent to the term, without the wraps that make no difference."""
+    order, seen, stack = [], set(), [(term, False)]
+    while stack:
+        part, is_ready = stack.pop()
+        if is_ready:
+            order.append(part)
+        elif part not in seen:
+            seen.add(part)
+            stack += [(part, True), *[(inner, False) for inner, _ in _summands(part, modulus)]]
+    weights: defaultdict[Term, int] = defaultdict(int, {term: 1})
+    for part in reversed(order):
+        if summands := _summands(part, modulus):
+            weight = weights.pop(part)
+            for inner, factor in summands:
+                weights[inner] += weight * factor
+    total = sum(weights.pop(part) * part.label for part in list(weights) if part.op is Op.CONSTANT)
+    found = {part: weights[part] for part in order if part in weights} | {ONE: total}
+    return {atom: weight for atom, weight in found.items() if (weight % modulus if modulus else weight)}
+
+
+def _summands(term: Term, modulus: int) -> list[tuple[Term, int]]:
+    op, operands = term.op, term.operands
+    if op in _LINEAR:
+        return list(zip(operands, (1, -1 if op is Op.SUBTRACT else 1), strict=False))
+    if op is Op.MULTIPLY:
+        return [(x, y.label) for x, y in (operands, operands[::-1]) if y.op is Op.CONSTANT]
+    if op is Op.WRAP and modulus and (operands[2].label - operands[1].label + 1) % modulus == 0:
+        return [(operands[0], 1)]
+    return []
+
+
+def as_term(weights: Mapping[Term, int]) -> Term:
+    total = ZERO
+    for atom, weight in weights.items():
+        total = total + atom * weight if weight > 0 else total - atom * -weight
+    return total
+
+
+def slack(condition: Term) -> Term | None:
+    """A term that is at least 0 exactly where an inequality holds."""
+    is_negated = condition.op is Op.NOT
+    inner = condition.operands[0] if is_negated else condition
+    if inner.op not in (Op.LESS, Op.LESS_EQUAL):
+        return None
+    room = inner.operands[1] - inner.operands[0] - int(inner.op is Op.LESS)
+    return -room - 1 if is_negated else room
+
+
+def known_factor(term: Term) -> int:
+    """A number that divides every value of the term. That of the constant 0 is 0."""
+    factors: dict[Term, int] = {}
+    for part in walk(term):
+        inner = [factors[operand] for operand in part.operands]
+        match part.op:
+            case Op.CONSTANT:
+                factors[part] = abs(part.label)
+            case Op.MULTIPLY:
+                factors[part] = math.prod(inner)
+            case Op.ADD | Op.SUBTRACT | Op.MIN | Op.MAX | Op.MODULO | Op.STEP:
+                factors[part] = math.gcd(*inner)
+            case Op.SELECT:
+                factors[part] = math.gcd(*inner[1:])
+            case Op.WRAP:
+                factors[part] = math.gcd(inner[0], part.operands[2].label - part.operands[1].label + 1)
+            case _:
+                factors[part] = 1
+    return factors[term]
+
+
+def quotient(term: Term, divisor: int) -> Term:
+    """`term / divisor`, without a division wherever the divisor is seen to be a factor."""
+    if divisor == 1:
+        return term
+    if term.op is Op.MULTIPLY and term.operands[1].value == divisor:
+        return term.operands[0]
+    if known_factor(term) % divisor:
+        return term // divisor
+    total = ZERO
+    for atom, weight in as_sum(term).items():
+        common = math.gcd(weight, divisor)
+        if known_factor(atom) % (rest := divisor // common):
+            return term // divisor
+        total += _atom_quotient(atom, rest) * (weight // common)
+    return total
+
+
+def _atom_quotient(atom: Term, divisor: int) -> Term:
+    if divisor > 1 and atom.op is Op.MULTIPLY:
+        left, right = atom.operands
+        common = math.gcd(known_factor(left), divisor)
+        return quotient(left, common) * quotient(right, divisor // common)
+    if divisor > 1 and atom.op is Op.SELECT:
+        return select(atom.operands[0], *[quotient(arm, divisor) for arm in atom.operands[1:]])
+    return atom // divisor

@@ -1,0 +1,88 @@
+"""Which variables can still reach an address, a predicate or a branch. The others need no terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from inbounds.analysis.proofs.model import statements as s
+from inbounds.analysis.proofs.model.terms import Term
+
+Names = frozenset[str]
+
+
+def targets(statement: s.Statement) -> list[Term]:
+    """The variables that a statement itself assigns."""
+    if isinstance(statement, s.Let | s.Havoc | s.Shuffle):
+        return [statement.target]
+    if isinstance(statement, s.Access) and not statement.effect.overwrites:
+        return [part.value for part in statement.parts]
+    return [statement.counter] if isinstance(statement, s.For) else []
+
+
+def _names(terms: Iterable[Term | None]) -> Names:
+    return frozenset().union(*[term.variables for term in terms if term is not None])
+
+
+class Liveness:
+    def __init__(self, body: s.Body) -> None:
+        self.needed: set[s.Statement] = set()  # those whose results matter, and branches that do
+        self.at_head: dict[s.Statement, Names] = {}  # of each loop
+        self.after: dict[s.Statement, Names] = {}  # each branch, block and loop
+        self._before(body, frozenset(), {})
+
+    def _before(self, body: s.Body, live: Names, labels: Mapping[str, Names]) -> Names:
+        for statement in reversed(body):
+            if s.bodies(statement):
+                self.after[statement] = live | self.after.get(statement, live)
+            live = self._step(statement, live, labels)
+        return live
+
+    def _step(self, statement: s.Statement, live: Names, labels: Mapping[str, Names]) -> Names:
+        assigned = {target.label for target in targets(statement)}
+        if not assigned.isdisjoint(live):
+            self.needed.add(statement)
+            live -= assigned
+        elif isinstance(statement, s.Let | s.Havoc | s.Shuffle):
+            return live
+        match statement:
+            case s.Let():
+                return live | statement.value.variables
+            case s.Access():
+                return live | _names((statement.offset, statement.predicate, *(statement.coordinates or ())))
+            case s.Use():
+                return live | _names(statement.values)
+            case s.Havoc():
+                return live | _names(statement.inputs or ())
+            case s.Shuffle():
+                return live | _names((statement.value, statement.source))
+            case s.If():
+                arms = [self._before(arm, live, labels) for arm in s.bodies(statement)]
+                return statement.condition.variables.union(*arms)
+            case s.Block():
+                return self._before(statement.body, live, {**labels, statement.label: live})
+            case s.Loop():
+                return self._loop(statement, frozenset(), {**labels, statement.label: live})
+            case s.For():
+                head = self._loop(statement, live, labels) - assigned
+                return head | _names((statement.start, statement.stop, statement.step))
+            case s.Break():
+                return labels.get(statement.label, live)
+            case s.Return():
+                return frozenset()
+            case s.Require() | s.Assume():
+                return live | statement.condition.variables
+            case s.AssumeDisjoint():
+                return live | _names((*statement.key, *statement.starts, *statement.extents))
+            case s.Barrier():
+                return live | _names([statement.members])
+        return live
+
+    def _loop(self, loop: s.For | s.Loop, head: Names, labels: Mapping[str, Names]) -> Names:
+        head |= self.at_head.get(loop, head)
+        assigned = {target.label for each in s.statements(loop.body) for target in targets(each)}
+        while True:
+            new = self._before(loop.body, head, labels) - head
+            head |= new
+            if assigned.isdisjoint(new):
+                self.at_head[loop] = head
+                return head

@@ -1,0 +1,215 @@
+"""What symbolic execution leaves: each event of a thread, on its path, in terms of ids and loop counters."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from inbounds.analysis.proofs.model import statements as s
+from inbounds.analysis.proofs.model.buffers import Buffer
+from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS, Kernel
+from inbounds.analysis.proofs.model.machine import IntType
+from inbounds.analysis.proofs.model.terms import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Function,
+    Op,
+    Term,
+    as_condition,
+    equal,
+    negation,
+    rewrite,
+    select,
+    variable,
+    walk,
+)
+from inbounds.analysis.proofs.obligations.barriers import Openings
+from inbounds.analysis.proofs.obligations.intervals import Intervals
+from inbounds.analysis.proofs.obligations.paths import Path
+from inbounds.analysis.proofs.obligations.questions import Always, Oracle, Scope
+from inbounds.analysis.proofs.obligations.states import Boxes
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Event:
+    statement: s.Statement
+    path: Path
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Accessed(Event):
+    """Its path has the predicate and the lanes."""
+
+    statement: s.Access
+    offset: Term | None
+    coordinates: tuple[Term, ...] | None
+    openings: tuple[Openings, Openings]
+    boxes: tuple[Boxes, ...]
+    iterations: tuple[tuple[s.Statement, Term], ...]  # of the enclosing loops, unrolled or not
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.statement.buffer
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Arrived(Event):
+    statement: s.Barrier
+    members: Term | None
+    returned: Term  # that a thread has returned before
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Used(Event):
+    """A value whose checked operations count."""
+
+    value: Term
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Required(Event):
+    statement: s.Require
+    condition: Term
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Skipped(Event):
+    what: str
+
+
+class Origin(NamedTuple):
+    """Where a function's values come from. A load's last operand is the element's number, in its type."""
+
+    statement: s.Statement | None
+    doubt: str | None = None  # why a witness may not rest on them
+    part: s.Part | None = None
+    version: object = None  # loads of one version, by one block at one address, give one value
+    iterations: tuple[Term, ...] = ()
+
+
+@dataclass(eq=False)
+class Carried:
+    """The note of a checked operation that stands for all those that updated a variable in a loop.
+
+    Its subject is an application to the values of `coordinates`, of which the first is the loop's counter.
+    """
+
+    coordinates: tuple[Term, ...]
+    update: Term = ZERO
+    facts: Term = TRUE  # at the end of an iteration
+
+
+_Event = TypeVar("_Event", bound=Event)
+
+
+@dataclass(eq=False)
+class Trace:
+    kernel: Kernel
+    oracle: Oracle
+    settled: Callable[[Always], None] | None  # is told what intervals settle
+    host: Scope  # the parameters, with all that claims about the body take for granted
+    intervals: Intervals
+    events: list[Event] = field(default_factory=list)
+    origins: dict[Function, Origin] = field(default_factory=dict)
+    contents: dict[tuple[Buffer, IntType], Function] = field(default_factory=dict)  # of unwritten buffers
+    sites: dict[object, None] = field(default_factory=dict)  # every checked operation that was met
+    _numbers: Iterator[int] = field(default_factory=itertools.count)
+    _plain: dict[Term, Term] = field(default_factory=dict)
+    _answers: dict[object, bool] = field(default_factory=dict)
+
+    def all(self, kind: type[_Event]) -> list[_Event]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def blocks(self) -> tuple[Term, ...]:
+        """The ids that vary."""
+        return tuple(
+            name for name, count in zip(BLOCK_IDS, self.kernel.grid, strict=True) if count is not ONE
+        )
+
+    @property
+    def threads(self) -> tuple[Term, ...]:
+        return tuple(
+            name for name, count in zip(THREAD_IDS, self.kernel.block, strict=True) if count is not ONE
+        )
+
+    @property
+    def thread_number(self) -> Term:
+        number = ZERO
+        for name, count in reversed(list(zip(THREAD_IDS, self.kernel.block, strict=True))):
+            number = number if count is ONE else number * count + name
+        return number
+
+    @property
+    def warp(self) -> Term:
+        return self.thread_number // s.WARP_SIZE
+
+    def fresh(self, name: str) -> Term:
+        """A variable that no other has the name of."""
+        return variable(f"{name}#{next(self._numbers)}")
+
+    def plain(self, term: Term) -> Term:
+        """Without its checks."""
+        return rewrite(term, _unchecked, self._plain)
+
+    def is_evident(self, path: Path, condition: Term) -> bool:
+        """Whether intervals show that it holds."""
+        if condition is TRUE or not self.intervals.holds(condition):
+            return condition is TRUE
+        if self.settled:
+            self.settled(Always(path.mentioning(condition).scope, condition))
+        return True
+
+    def holds(self, path: Path, condition: Term) -> bool:
+        """True only if it is proved, with little effort."""
+        if path.is_dead or condition in path.scope.facts or self.is_evident(path, condition):
+            return True
+        scope = path.mentioning(condition).scope
+        key = scope.ranges, scope.facts, condition
+        if key not in self._answers:
+            self._answers[key] = self.oracle(Always(scope, condition))
+        return self._answers[key]
+
+    def decided(self, path: Path, condition: Term) -> Term:
+        """TRUE or FALSE if intervals or the path's own facts say which, or else the condition."""
+        for truth, test in (TRUE, condition), (FALSE, negation(condition)):
+            if test in path.scope.facts or self.is_evident(path, test):
+                return truth
+        return condition
+
+    def doubt(self, *terms: Term) -> str | None:
+        """What these terms rest on that a witness may not choose."""
+        found = (self.origins.get(each.label) for each in applications(*terms))
+        return next((origin.doubt for origin in found if origin and origin.doubt), None)
+
+
+def applications(*terms: Term) -> Iterator[Term]:
+    return (part for part in walk(*terms) if part.op is Op.APPLY)
+
+
+def _unchecked(term: Term) -> Term:
+    if term.op is Op.CHECKED:
+        return term.operands[0]
+    if term.op is Op.EQUAL and term.operands[1].op is Op.CONSTANT and _is_flag(term.operands[0]):
+        return _flag_is(*term.operands)
+    return term
+
+
+def _is_flag(term: Term, depth: int = 8) -> bool:
+    """Whether it only chooses among constants, as a variable does in which `&&` left its result."""
+    if term.op is Op.SELECT and depth:
+        return all(_is_flag(arm, depth - 1) for arm in term.operands[1:])
+    return term.op is Op.CONSTANT
+
+
+def _flag_is(flag: Term, value: Term) -> Term:
+    if flag.op is Op.CONSTANT:
+        return equal(flag, value)
+    test, then, otherwise = flag.operands[0], *[_flag_is(arm, value) for arm in flag.operands[1:]]
+    if TRUE in (then, otherwise):  # as the negation of a conjunction, which a second negation undoes
+        return negation(select(test, negation(then), negation(otherwise)))
+    return as_condition(select(test, then, otherwise))

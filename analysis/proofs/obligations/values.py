@@ -1,0 +1,221 @@
+"""The values of a statement's terms: variables replaced, and machine arithmetic exact where it provably is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from inbounds.analysis.proofs.model import statements as s
+from inbounds.analysis.proofs.model.buffers import Buffer, Space
+from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS
+from inbounds.analysis.proofs.model.machine import IntType, Site
+from inbounds.analysis.proofs.model.terms import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Function,
+    Op,
+    Term,
+    as_number,
+    build,
+    constant,
+    maximum,
+    minimum,
+    negation,
+    rewrite,
+    select,
+    substitute,
+    within,
+)
+from inbounds.analysis.proofs.obligations.linear import quotient
+from inbounds.analysis.proofs.obligations.paths import Path, Role
+from inbounds.analysis.proofs.obligations.states import State
+from inbounds.analysis.proofs.obligations.trace import Origin, Trace, applications
+
+CARRIER = Site("")  # its check always holds; it keeps those in its subject, a condition that was decided
+
+
+class Values:
+    def __init__(self, trace: Trace, start: Path) -> None:
+        self._trace, self._start, kernel = trace, start, trace.kernel
+        self.loops: tuple[tuple[s.Statement, Term], ...] = ()  # each enclosing loop, and its iteration
+        self.guessing: frozenset[str] = frozenset()  # the counters of loops that are run only to guess
+        self.parameters = frozenset(each.name for each in kernel.parameters)
+        self._ids = {name.label: ZERO for name in (*BLOCK_IDS, *THREAD_IDS)}
+        self._ids |= {name.label: name for name in (*trace.blocks, *trace.threads)}
+        writes = [
+            each for each in s.statements(kernel.body) if isinstance(each, s.Access) and each.effect.writes
+        ]
+        self._written = {each.buffer.memory for each in writes}
+        self._computed = {each.buffer.memory for each in writes if each.effect.overwrites and each.parts}
+        self._has_barriers = any(isinstance(each, s.Barrier) for each in s.statements(kernel.body))
+
+    @property
+    def counters(self) -> tuple[Term, ...]:
+        return tuple(number for _, number in self.loops if number.variables)
+
+    def of(self, term: Term, state: State) -> Term:
+        def rule(part: Term) -> Term:
+            if part.op is Op.VARIABLE:
+                return self._variable(part, state)
+            if part.op is Op.CHECKED:
+                return self._checked(part, state.path)
+            if part.op is Op.WRAP:
+                return self._wrap(part, state.path)
+            return self._select(part, state.path) if part.op is Op.SELECT else part
+
+        return rewrite(term, rule, {})
+
+    def _variable(self, term: Term, state: State) -> Term:
+        name = term.label
+        if (binding := state.values.get(name)) and len(binding.lanes) == len(term.operands):
+            return binding.at(term.operands)
+        if name in self.parameters or name in state.path.lanes:
+            return term
+        if name in self._ids:
+            return self._ids[name]
+        return self.unassigned(name, term.operands)
+
+    def unassigned(self, name: str, lanes: tuple[Term, ...]) -> Term:
+        origin = Origin(None, f"`{name}`, which may not have been assigned")
+        return self.unknown(Function(name), origin, self.private(lanes))
+
+    def _checked(self, term: Term, path: Path) -> Term:
+        trace, (value, subject, low, high) = self._trace, term.operands
+        trace.sites[term.label] = None
+        if trace.intervals.fits(subject, low, high) and (subject is value or trace.plain(subject) is subject):
+            if trace.settled:
+                trace.is_evident(path, trace.plain(within(subject, low, high)))
+            return value
+        return term
+
+    def _wrap(self, term: Term, path: Path) -> Term:
+        value, low, high = term.operands
+        if not self.guessing.isdisjoint(value.variables):
+            return value
+        return value if self._trace.holds(path, within(self._trace.plain(value), low, high)) else term
+
+    def _select(self, term: Term, path: Path) -> Term:
+        trace, (condition, then, otherwise) = self._trace, term.operands
+        test = trace.plain(condition)
+        outcome = trace.decided(path, test)
+        # C's division tests its operands' signs, and is far simpler once they are known.
+        is_sign = test.op is Op.LESS_EQUAL and test.operands[0] is ZERO and then.op is not Op.CONSTANT
+        if is_sign and outcome is test and (self.guessing & test.variables or trace.holds(path, test)):
+            outcome = TRUE
+        if outcome is not TRUE and outcome is not FALSE:
+            is_repeated = then.op is Op.SELECT and then.operands[0] is condition
+            return select(condition, then.operands[1], otherwise) if is_repeated else term
+        arm = then if outcome is TRUE else otherwise
+        if test is condition:
+            return arm
+        return build(Op.CHECKED, arm, as_number(condition), ZERO, ONE, label=CARRIER)
+
+    def private(self, lanes: Iterable[Term] = (), group: s.Group = s.Group.THREAD) -> tuple[Term, ...]:
+        """What tells one run of a statement from every other."""
+        trace = self._trace
+        members = {s.Group.THREAD: trace.threads, s.Group.WARP: (trace.warp,), s.Group.BLOCK: ()}[group]
+        return (*trace.blocks, *members, *self.counters, *lanes)
+
+    def unknown(self, function: Function, origin: Origin, operands: Iterable[Term]) -> Term:
+        self._trace.origins[function] = origin._replace(iterations=tuple(each for _, each in self.loops))
+        return function(*operands)
+
+    def havoc(self, statement: s.Havoc, state: State) -> Term:
+        if statement.inputs is None:
+            operands = self.private(statement.target.operands, statement.group)
+        else:
+            operands = self.sources([self.of(each, state) for each in statement.inputs])
+        function = Function(statement.target.label, statement.low, statement.high, statement.is_exact)
+        return self.unknown(
+            function, Origin(statement, None if statement.is_exact else statement.what), operands
+        )
+
+    def sources(self, inputs: Sequence[Term], varying: str | None = None) -> tuple[Term, ...]:
+        """Terms that fix the inputs, given the parameters and any variable `varying`, which none mentions.
+
+        An application gives way to its operands, so that long chains of data stay small.
+        """
+        found, seen, pending = [], set(), list(reversed(inputs))
+        while pending:
+            term = pending.pop()
+            if term in seen or (term.variables <= self.parameters and self._trace.plain(term) is term):
+                continue
+            seen.add(term)
+            is_choice = term.op is Op.SELECT and term.operands[1:] != (ONE, ZERO)
+            if term.op is Op.APPLY or is_choice or varying in term.variables:
+                pending += reversed(term.operands)
+            else:
+                found.append(as_number(term))
+        return tuple(found)
+
+    def loaded(self, access: s.Access, part: s.Part, offset: Term, predicate: Term, state: State) -> Term:
+        buffer, type, trace = access.buffer, part.type, self._trace
+        lanes = [lane.variable for lane in access.lanes]
+        function = Function(buffer.name, constant(type.low), constant(type.high), is_exact=True)
+        # What other threads stored is not followed, so a witness may choose it only if it could be anything.
+        is_stored = buffer.memory in self._computed and (
+            buffer.space is not Space.GLOBAL or self._has_barriers
+        )
+        origin = Origin(access, f"what was stored in {buffer.name}" if is_stored else None, part)
+        index = quotient(offset + part.at, type.bytes)
+        is_aligned = index.op is not Op.DIVIDE or index.operands[0] is not offset + part.at
+        is_aligned = is_aligned or trace.holds(
+            state.path.branch(predicate), negation((offset + part.at) % type.bytes)
+        )
+        if is_aligned and buffer.memory not in self._written:
+            value = trace.contents.setdefault((buffer, type), self._contents(buffer, type, function))
+            trace.origins[value] = origin
+            loaded = value(index)
+        elif not is_aligned or access.effect.is_atomic or buffer.space is Space.LOCAL:
+            loaded = self.unknown(
+                replace(function, is_exact=not is_stored), origin, (*self.private(lanes), index)
+            )
+        else:
+            # Two threads that read different values here have raced with a write, before anything that follows.
+            version = buffer, type, state.versions.get(None), state.versions.get(buffer.memory), self.loops
+            blocks = trace.blocks if buffer.space is Space.SHARED else ()
+            operands = (*blocks, *self.counters, index)
+            loaded = self.unknown(
+                replace(function, is_exact=not is_stored), origin._replace(version=version), operands
+            )
+        if predicate is TRUE:
+            return loaded
+        masked = Origin(access, f"a lane of {buffer.name} that is masked off")
+        return select(
+            predicate, loaded, self.unknown(replace(function, is_exact=False), masked, self.private(lanes))
+        )
+
+    def _contents(self, buffer: Buffer, type: IntType, function: Function) -> Function:
+        promise, trace = buffer.promise, self._trace
+        if (buffer, type) in trace.contents or promise is None or type.bytes != buffer.element_bytes:
+            return function
+        least, most = constant(type.low), constant(type.high)
+        low, high = (
+            least if promise.low is None else promise.low,
+            most if promise.high is None else promise.high,
+        )
+        if not trace.holds(self._start, within(low, least, most)):
+            return function  # the type cannot hold what is promised, so it is read as another
+        high = high if trace.holds(self._start, high <= most) else minimum(high, most)
+        # An empty range would rule out the sizes at which nothing is read.
+        high = high if trace.holds(self._start, low <= high) else maximum(low, high)
+        order = promise.is_sorted, promise.is_distinct, buffer.length
+        return Function(buffer.name, low, high, True, *order, promise=promise.description)
+
+    def shuffled(self, statement: s.Shuffle, state: State) -> Term:
+        """Exactly the other thread's value, if that thread is sure to be here too."""
+        trace, path, type = self._trace, state.path, statement.type
+        value, source = self.of(statement.value, state), self.of(statement.source, state)
+        number = trace.warp * s.WARP_SIZE + trace.plain(source)
+        if trace.threads == THREAD_IDS[:1] and next(applications(value), None) is None:
+            other = {THREAD_IDS[0]: number}
+            steps = path.since()
+            is_there = substitute(path.condition(), other), within(number, 0, trace.kernel.block[0] - 1)
+            is_simple = all(step.role is not Role.CONTINUED and not step.iteration for step in steps)
+            if is_simple and all(trace.holds(path, each) for each in is_there):
+                return substitute(value, other)
+        function = Function(statement.target.label, constant(type.low), constant(type.high))
+        operands = (*self.private(group=s.Group.WARP), source)
+        return self.unknown(function, Origin(statement, "the result of a shuffle"), operands)
