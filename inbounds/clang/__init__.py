@@ -1,0 +1,1 @@
+"""Runs clang on a user's CUDA C++, and finds the kernels and their contracts in what it prints."""
