@@ -200,6 +200,8 @@ class LineParser:
         draft = ir.Instruction(tokens.take(), flags=tokens.words(_FLAGS), result=result)
         if parser := _PARSERS.get(draft.opcode):
             draft = parser(self, draft)
+        if tokens.accept("syncscope", "("):
+            draft = replace(draft, flags=draft.flags | {unquoted(tokens.take())})
         alignment, location = self.trailer()
         return replace(draft, alignment=alignment, location=location)
 

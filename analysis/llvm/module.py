@@ -30,6 +30,14 @@ class Node:
     kind: str
     fields: Mapping[str | int, Field]
 
+    def number(self, name: str) -> int:
+        value = self.fields.get(name)
+        return value if isinstance(value, int) else 0
+
+    def text(self, name: str) -> str:
+        value = self.fields.get(name)
+        return unquoted(value) if isinstance(value, str) else ""
+
 
 class Module:
     def __init__(self, source: Source) -> None:
@@ -83,6 +91,11 @@ class Module:
         if name not in self._nodes:
             self._nodes[name] = _parse_node(self._line(self._starts[name]).tokens)
         return self._nodes[name]
+
+    def follow(self, node: Node | None, *fields: str) -> Node | None:
+        for name in fields:
+            node = node and self.node(node.fields.get(name))
+        return node
 
     def _end_of_line(self, start: int) -> int:
         end = self.source.text.find("\n", start)
@@ -169,17 +182,18 @@ class Module:
 
 def _parse_node(tokens: Tokens) -> Node:
     def field() -> Field:
-        """The last token before the comma, which passes over the type in `i32 5`."""
-        last = ""
+        words = []
         while tokens.peek() not in (",", ")", "}"):
-            last = tokens.peek()
+            words.append(tokens.peek())
             tokens.skip()
-        if re.fullmatch(r"-?[0-9]{1,40}", last):
-            return int(last)
-        return None if last == "null" else last
+        if words and re.fullmatch(r"-?[0-9]{1,40}", words[-1]):  # perhaps after its type
+            return int(words[-1])
+        return None if words == ["null"] else " ".join(words)
 
     def named_field() -> tuple[str, Field]:
-        return tokens.take() if tokens.peek(1) == ":" else "", field()
+        name = tokens.take() if tokens.peek(1) == ":" else ""
+        tokens.accept(":")
+        return name, field()
 
     tokens.accept("distinct")
     if tokens.accept("!", "{"):

@@ -1,0 +1,97 @@
+"""The model as it is being written: its statements so far, and new variables for them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from inbounds.analysis.llvm import types
+from inbounds.analysis.proofs.frontends.contract.meaning import Host
+from inbounds.analysis.proofs.frontends.llvm.values import Aggregate, NotModelled, Pointer, Unknown, Value, Word
+from inbounds.analysis.proofs.model.machine import IntType
+from inbounds.analysis.proofs.model.statements import Group, Havoc, If, Statement
+from inbounds.analysis.proofs.model.terms import FALSE, TRUE, Term, as_condition, as_number, constant, variable
+from inbounds.indexing.errors import Span
+
+MOST_MEMBERS = 4096  # of an aggregate in a register
+
+
+class Draft:
+    def __init__(self, host: Host, locate: Callable[[], Span | None]) -> None:
+        self.host, self.ranges = host, host.ranges
+        self.locate = locate  # gives the place of the instruction that is being translated
+        self.statements: list[Statement] = []
+        self.rounded: dict[Term, Term] = {}  # for the bits of a float, the integer that it is nearest to
+        self._names = Counter[str]()
+
+    def emit(self, statement: Statement) -> None:
+        self.statements.append(statement)
+
+    @contextmanager
+    def into(self, statements: list[Statement]) -> Iterator[list[Statement]]:
+        outer, self.statements = self.statements, statements
+        try:
+            yield statements
+        finally:
+            self.statements = outer
+
+    @contextmanager
+    def only_if(self, condition: Term) -> Iterator[None]:
+        with self.into([]) as body:
+            yield
+        if condition is TRUE:
+            self.statements += body
+        elif body and condition is not FALSE:
+            self.emit(If(condition, tuple(body), span=self.locate()))
+
+    def name(self, wanted: str) -> str:
+        """No name of a parameter ends as these do."""
+        stem = re.sub(r"\W", "_", wanted, flags=re.ASCII)
+        self._names[stem] += 1
+        return f"{stem}.{self._names[stem]}"
+
+    def variable(self, name: str, low: float, high: float) -> Term:
+        """A new variable. The caller assigns it only values in this range."""
+        term = variable(self.name(name))
+        self.ranges.declare(term, low, high)
+        return term
+
+    def havoc(
+        self,
+        bits: int,
+        what: str,
+        inputs: Sequence[Term] | None = None,
+        group: Group = Group.THREAD,
+        limits: tuple[int, int] | None = None,
+    ) -> Word:
+        """A value that is not modelled. With `inputs`, it is a function of those."""
+        type = IntType(bits, is_signed=bits > 1)
+        low, high = limits or (type.low, type.high)
+        target = self.variable("unmodelled", low, high)
+        given = None if inputs is None else tuple(map(as_number, inputs))
+        self.emit(Havoc(target, constant(low), constant(high), given, group, what=what, span=self.locate()))
+        return Word(as_condition(target) if bits == 1 else target, bits)
+
+    def anything(self, type: types.Type, what: str, inputs: Sequence[Term] | None = None) -> Value:
+        if not isinstance(type, types.Scalar):
+            return Aggregate(tuple(self.anything(member, what, inputs) for member in member_types(type)))
+        if type.kind == "pointer":
+            return Pointer.to(Unknown(what))
+        return Aggregate(()) if type.kind == "void" else self.havoc(type.bits, what, inputs)
+
+    def signed(self, value: Word) -> Term:
+        return self.number(value, IntType(value.bits))
+
+    def unsigned(self, value: Word) -> Term:
+        return self.number(value, IntType(value.bits, is_signed=False))
+
+    def number(self, value: Word, type: IntType) -> Term:
+        return self.ranges.wrap(as_number(value.term), type)
+
+
+def member_types(type: types.Array | types.Struct) -> list[types.Type]:
+    if type.bytes > 8 * MOST_MEMBERS or (isinstance(type, types.Array) and type.count > MOST_MEMBERS):
+        raise NotModelled("an aggregate that is too large for a register")
+    return [member for _, member in types.members(type)]
