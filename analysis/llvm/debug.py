@@ -10,7 +10,9 @@ from typing import Literal, NamedTuple
 from inbounds.analysis.llvm import ir
 from inbounds.analysis.llvm.module import Module, Node
 
-Kind = Literal["signed", "unsigned", "bool", "enum", "float", "pointer", "array", "struct", "function", "void"]
+Kind = Literal[
+    "signed", "unsigned", "bool", "enum", "float", "pointer", "array", "struct", "function", "void"
+]
 
 _POINTER_TAGS = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type")
 _ENCODINGS: dict[str, Kind] = {
@@ -60,7 +62,13 @@ class SourceType:
         tag = self.node.text("tag")
         if tag in _POINTER_TAGS:
             return "pointer"
-        return "array" if tag == "DW_TAG_array_type" else "enum" if tag == "DW_TAG_enumeration_type" else "struct"
+        return (
+            "array"
+            if tag == "DW_TAG_array_type"
+            else "enum"
+            if tag == "DW_TAG_enumeration_type"
+            else "struct"
+        )
 
     @property
     def name(self) -> str:
@@ -90,13 +98,17 @@ class SourceType:
         elif self.kind == "struct":
             for member in self._members():
                 inner = f"{name}.{member.text('name')}" if member.text("name") else name
-                yield from SourceType.of(self.module, member).scalars(inner, offset + member.number("offset") // 8)
+                yield from SourceType.of(self.module, member).scalars(
+                    inner, offset + member.number("offset") // 8
+                )
                 if self.node and self.node.text("tag") == "DW_TAG_union_type":
                     break
         elif self.bytes:
             yield name, offset, self
 
-    def _array_scalars(self, counts: list[int], name: str, offset: int) -> Iterator[tuple[str, int, SourceType]]:
+    def _array_scalars(
+        self, counts: list[int], name: str, offset: int
+    ) -> Iterator[tuple[str, int, SourceType]]:
         if not counts:
             yield from self.inner.scalars(name, offset)
             return
@@ -129,7 +141,9 @@ def source_variable(module: Module, number: int | None) -> SourceVariable | None
         node = module.follow(node, "var")
     if not node:
         return None
-    return SourceVariable(node.text("name"), SourceType.of(module, module.follow(node, "type")), node.number("arg"))
+    return SourceVariable(
+        node.text("name"), SourceType.of(module, module.follow(node, "type")), node.number("arg")
+    )
 
 
 def declarations(module: Module, function: ir.Function) -> dict[int, tuple[SourceVariable, Place | None]]:

@@ -82,7 +82,9 @@ def _common_dominator(labels: list[str], dominator: Mapping[str, str], rank: Map
     common = labels[0]
     for other in labels[1:]:
         while common != other:
-            common, other = (dominator[common], other) if rank[common] > rank[other] else (common, dominator[other])
+            common, other = (
+                (dominator[common], other) if rank[common] > rank[other] else (common, dominator[other])
+            )
     return common
 
 

@@ -12,14 +12,13 @@ from inbounds.analysis.llvm import ir
 from inbounds.analysis.llvm.tokens import Tokens, string_bytes, unquoted
 from inbounds.analysis.llvm.types import POINTER, VOID, Array, Scalar, Struct, Type, integer
 
-INTEGER_OPERATIONS = frozenset("add sub mul sdiv udiv srem urem shl lshr ashr and or xor".split())
-FLOAT_OPERATIONS = frozenset("fadd fsub fmul fdiv frem".split())
+INTEGER_OPERATIONS = frozenset(["add", "sub", "mul", "sdiv", "udiv", "srem", "urem", "shl", "lshr", "ashr", "and", "or", "xor"])
+FLOAT_OPERATIONS = frozenset(["fadd", "fsub", "fmul", "fdiv", "frem"])
 CASTS = frozenset(
-    "trunc zext sext fptrunc fpext fptoui fptosi uitofp sitofp ptrtoint inttoptr bitcast addrspacecast".split()
+    ["trunc", "zext", "sext", "fptrunc", "fpext", "fptoui", "fptosi", "uitofp", "sitofp", "ptrtoint", "inttoptr", "bitcast", "addrspacecast"]
 )
 _FLAGS = frozenset(
-    "nsw nuw nusw exact disjoint nneg samesign inbounds volatile atomic weak "
-    "fast nnan ninf nsz arcp contract afn reassoc".split()
+    ["nsw", "nuw", "nusw", "exact", "disjoint", "nneg", "samesign", "inbounds", "volatile", "atomic", "weak", "fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"]
 )
 _NAMED_TYPES: dict[str, Type] = {
     "ptr": POINTER,
@@ -32,7 +31,9 @@ _NAMED_TYPES: dict[str, Type] = {
 _NAMED_CONSTANTS: dict[str, int | str] = {
     "true": 1, "false": 0, "null": "zero", "zeroinitializer": "zero", "undef": "undefined", "poison": "undefined",
 }  # fmt: skip
-_WORDS_THAT_START_VALUES = frozenset({*_NAMED_CONSTANTS, *CASTS, *INTEGER_OPERATIONS, "getelementptr", "splat"})
+_WORDS_THAT_START_VALUES = frozenset(
+    {*_NAMED_CONSTANTS, *CASTS, *INTEGER_OPERATIONS, "getelementptr", "splat"}
+)
 _INTEGER_TYPE = re.compile(r"i([1-9][0-9]{0,3})")
 _WORD = re.compile(r"[a-z_][a-z_0-9]*")
 _LONGEST_VECTOR = 1024
@@ -54,7 +55,9 @@ class LineParser:
 
     def at_type(self) -> bool:
         token = self.tokens.peek()
-        return token in _NAMED_TYPES or token[:1] in ("%", "[", "{", "<") or bool(_INTEGER_TYPE.fullmatch(token))
+        return (
+            token in _NAMED_TYPES or token[:1] in ("%", "[", "{", "<") or bool(_INTEGER_TYPE.fullmatch(token))
+        )
 
     def type(self) -> Type:
         tokens = self.tokens
@@ -217,7 +220,9 @@ class LineParser:
     def _comparison(self, draft: ir.Instruction) -> ir.Instruction:
         draft = self._binary(replace(draft, flags=frozenset({self.tokens.take()})))
         compared = draft.type
-        return replace(draft, type=replace(compared, element=integer(1)) if isinstance(compared, Array) else integer(1))
+        return replace(
+            draft, type=replace(compared, element=integer(1)) if isinstance(compared, Array) else integer(1)
+        )
 
     def _cast(self, draft: ir.Instruction) -> ir.Instruction:
         operand = self.typed()
@@ -266,11 +271,15 @@ class LineParser:
         while self.tokens.peek() == "," and not self.tokens.peek(1).startswith("!"):
             self.tokens.take()
             index = self.tokens.count()
-            if isinstance(member, Scalar) or index >= (member.count if isinstance(member, Array) else len(member.fields)):
+            if isinstance(member, Scalar) or index >= (
+                member.count if isinstance(member, Array) else len(member.fields)
+            ):
                 self.tokens.fail("the number of a member, before this")
             member = member.element if isinstance(member, Array) else member.fields[index]
             operands += (ir.Constant(integer(32), index),)
-        return replace(draft, type=member if draft.opcode == "extractvalue" else operands[0].type, operands=operands)
+        return replace(
+            draft, type=member if draft.opcode == "extractvalue" else operands[0].type, operands=operands
+        )
 
     def _lane_access(self, draft: ir.Instruction) -> ir.Instruction:
         """extractelement, insertelement and shufflevector."""
@@ -280,7 +289,9 @@ class LineParser:
             self.tokens.fail("a vector, before this")
         if draft.opcode == "shufflevector" and isinstance(last, Array):
             vector = replace(vector, count=last.count)
-        return replace(draft, type=vector.element if draft.opcode == "extractelement" else vector, operands=operands)
+        return replace(
+            draft, type=vector.element if draft.opcode == "extractelement" else vector, operands=operands
+        )
 
     def _phi(self, draft: ir.Instruction) -> ir.Instruction:
         type, operands, labels = self.type(), [], []

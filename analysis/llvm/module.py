@@ -54,7 +54,9 @@ class Module:
         """The symbols of the `__global__` functions that have bodies."""
         annotated = {symbol for symbol, key, _ in self._annotations if key == "kernel"}
         defined = (symbol for symbol in self._heads if self.is_defined(symbol))
-        return tuple(symbol for symbol in defined if symbol in annotated or " ptx_kernel " in self._head(symbol))
+        return tuple(
+            symbol for symbol in defined if symbol in annotated or " ptx_kernel " in self._head(symbol)
+        )
 
     def is_defined(self, symbol: str) -> bool:
         return symbol in self._heads and self.source.text.startswith("define", self._heads[symbol])
@@ -68,7 +70,9 @@ class Module:
         """The limit that `__launch_bounds__` sets."""
         if found := re.search(r'"nvvm.maxntid"="([0-9]{1,9})"', self.attributes(kernel)):
             return int(found[1])
-        return next((n for symbol, key, n in self._annotations if (symbol, key) == (kernel, "maxntidx")), None)
+        return next(
+            (n for symbol, key, n in self._annotations if (symbol, key) == (kernel, "maxntidx")), None
+        )
 
     def subprogram(self, symbol: str) -> Node | None:
         found = re.search(r"!dbg (![0-9]+)", self._head(symbol))
@@ -139,7 +143,9 @@ class Module:
         alignment, debug = line.trailer()
         alignment = max(alignment, 1 if initializer is None else type.alignment)
         is_constant = "constant" in words
-        return ir.Variable(symbol, type, address_space, is_constant, is_external, initializer, alignment, debug)
+        return ir.Variable(
+            symbol, type, address_space, is_constant, is_external, initializer, alignment, debug
+        )
 
     def _parse_function(self, symbol: str) -> ir.Function:
         head = self._line(self._heads[symbol])
@@ -152,13 +158,17 @@ class Module:
             if head.tokens.accept("..."):
                 return None
             type, attributes = head.type(), head.attributes()
-            return ir.Parameter(ir.Register(type, head.tokens.name("%")), attributes.by_value, attributes.alignment)
+            return ir.Parameter(
+                ir.Register(type, head.tokens.name("%")), attributes.by_value, attributes.alignment
+            )
 
         parameters = tuple(filter(None, head.tokens.separated(parameter, ")")))
         start = head.tokens.span.end
         end = self.source.text.find("\n}", start)
         blocks = {block.label: block for block in self._parse_blocks(start, max(start, end))}
-        if not blocks or any(label not in blocks for block in blocks.values() for label in block.terminator.labels):
+        if not blocks or any(
+            label not in blocks for block in blocks.values() for label in block.terminator.labels
+        ):
             raise ParseError("in this LLVM IR, a function lacks a block that it needs", head.tokens.span)
         return ir.Function(symbol, parameters, blocks, head.trailer()[1])
 
@@ -167,7 +177,9 @@ class Module:
 
         def finished() -> ir.Block:
             if not instructions or any(each.opcode in _TERMINATORS for each in instructions[:-1]):
-                raise ParseError("in this LLVM IR, a block does not end in one jump", Span(self.source, start, end))
+                raise ParseError(
+                    "in this LLVM IR, a block does not end in one jump", Span(self.source, start, end)
+                )
             return ir.Block(label, tuple(instructions[:-1]), instructions[-1])
 
         for found in _BODY_LINE.finditer(self.source.text, start, end):

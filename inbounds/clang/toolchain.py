@@ -54,7 +54,9 @@ def _clang() -> tuple[str, int]:
 
 
 def _version(program: str) -> int:
-    banner = cache.remembered(("version", native.identity(program)), lambda: native.version(program)[0].encode())
+    banner = cache.remembered(
+        ("version", native.identity(program)), lambda: native.version(program)[0].encode()
+    )
     found = re.search(rb"clang version (\d+)", banner)
     return int(found[1]) if found else 0
 
@@ -69,7 +71,9 @@ def _headers() -> Path:
 
 
 def _header_folders() -> Iterator[Path]:
-    yield from (Path(root, "include") for name in ("CUDA_HOME", "CUDA_PATH") if (root := os.environ.get(name)))
+    yield from (
+        Path(root, "include") for name in ("CUDA_HOME", "CUDA_PATH") if (root := os.environ.get(name))
+    )
     if nvcc := shutil.which("nvcc"):
         yield Path(nvcc).resolve().parents[1] / "include"
     yield Path("/usr/local/cuda/include")

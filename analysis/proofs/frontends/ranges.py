@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from inbounds.analysis.proofs.model import machine
 from inbounds.analysis.proofs.model.machine import IntType
-from inbounds.analysis.proofs.model.terms import MAX_EXPONENT, Op, Term, walk
+from inbounds.analysis.proofs.model.terms import MAX_EXPONENT, Op, Term, select, walk
 
 Range = tuple[float, float]  # both ends are included, and each is an integer or infinite
 ANYTHING: Range = (-math.inf, math.inf)
@@ -48,7 +48,10 @@ class Ranges:
         """C's `/`."""
         if self.is_natural(dividend) and self.is_natural(divisor):
             return dividend // divisor
-        quotient = machine.truncating_divide(dividend, divisor)
+        if self.is_natural(divisor):
+            quotient = select(dividend >= 0, dividend // divisor, -(-dividend // divisor))
+        else:
+            quotient = machine.truncating_divide(dividend, divisor)
         most = max(map(abs, self.of(dividend)))
         self.declare(quotient, -most, most)
         return quotient
@@ -57,7 +60,10 @@ class Ranges:
         """C's `%`."""
         if self.is_natural(dividend) and self.is_natural(divisor):
             return dividend % divisor
-        remainder = machine.truncating_remainder(dividend, divisor)
+        if self.is_natural(divisor):
+            remainder = select(dividend >= 0, dividend % divisor, -(-dividend % divisor))
+        else:
+            remainder = machine.truncating_remainder(dividend, divisor)
         self.declare(remainder, *_hull(self.of(dividend), (0, 0)))
         return remainder
 

@@ -90,7 +90,11 @@ class Evaluator:
             return any_of(*[equal(first, 1 << k) for k in range(MAX_EXPONENT) if 1 << k <= high])
         if call.label == "cdiv":
             divisor = self._divisor(call.operands[1])
-            return terms.ceil_divide(first, divisor) if self._ranges.is_natural(divisor) else -(-first // divisor)
+            return (
+                terms.ceil_divide(first, divisor)
+                if self._ranges.is_natural(divisor)
+                else -(-first // divisor)
+            )
         extreme = terms.minimum if call.label == "min" else terms.maximum
         return reduce(extreme, map(self.number, call.operands[1:]), first)
 
@@ -105,7 +109,9 @@ class Evaluator:
         if exponent.value is None and base.value == 2:
             low, high = self._ranges.of(exponent)
             if low < 0 or high > MAX_EXPONENT:
-                self.conditions[terms.within(exponent, 0, MAX_EXPONENT)] = f"0 <= {exponent} <= {MAX_EXPONENT}"
+                self.conditions[terms.within(exponent, 0, MAX_EXPONENT)] = (
+                    f"0 <= {exponent} <= {MAX_EXPONENT}"
+                )
             return terms.power_of_two(exponent)
         most = MAX_DEGREE if base.value is None else MAX_BITS
         if exponent.value is None or not 0 <= exponent.value <= most:

@@ -48,7 +48,9 @@ class Target:
 class Host:
     """What the host guarantees to one kernel."""
 
-    def __init__(self, contract: Contract, arguments: Sequence[Argument], memory: int = DEFAULT_MEMORY) -> None:
+    def __init__(
+        self, contract: Contract, arguments: Sequence[Argument], memory: int = DEFAULT_MEMORY
+    ) -> None:
         self.span = contract.span
         self.ranges = Ranges()
         self.parameters: dict[str, Parameter] = {}
@@ -97,11 +99,15 @@ class Host:
         while name in self.parameters or any(name == each.label for each in (*BLOCK_IDS, *THREAD_IDS)):
             name += "_"
         self.parameters[name] = Parameter(name, low, high)
-        self.ranges.declare(variable(name), -math.inf if low is None else low, math.inf if high is None else high)
+        self.ranges.declare(
+            variable(name), -math.inf if low is None else low, math.inf if high is None else high
+        )
         return variable(name)
 
     def missing_extent(self, argument: Argument) -> ArgumentError:
-        example = f"`{argument.name}: {'in' if argument.element and argument.element.is_const else 'inout'}[...]`"
+        example = (
+            f"`{argument.name}: {'in' if argument.element and argument.element.is_const else 'inout'}[...]`"
+        )
         message = f"the contract gives the pointer {argument.name} no extent; add {example}, or `{argument.name} = null`"
         return ArgumentError(message, argument.span or self.span)
 
@@ -124,13 +130,19 @@ class Host:
         known = [*self._arguments, *self._sizes]
         if name.label not in known:
             close = difflib.get_close_matches(str(name.label), known, n=1)
-            hint = f"did you mean {close[0]}?" if close else f"if only the host knows it, add `sizes {name.label}`"
+            hint = (
+                f"did you mean {close[0]}?"
+                if close
+                else f"if only the host knows it, add `sizes {name.label}`"
+            )
             raise ParseError(f"{name.label} is no argument of the kernel; {hint}", name.span)
 
     def _require_integer(self, name: Expression) -> None:
         argument = self._arguments.get(str(name.label))
         if argument and not argument.is_integer:
-            raise ParseError(f"{name.label} is {'a pointer, and ' if argument.element else ''}no integer", name.span)
+            raise ParseError(
+                f"{name.label} is {'a pointer, and ' if argument.element else ''}no integer", name.span
+            )
 
     def _lookup(self, name: Expression) -> Term:
         if name.label in _LITERALS:
@@ -153,7 +165,9 @@ class Host:
         if argument := self._arguments.get(name):
             low, high = argument.limits
             subject = f"{name} = {' '.join(expression.span.text.split())} fits {argument.type}"
-            failure = f"the kernel is passed another value for {name}, since this one is outside [{low}, {high}]"
+            failure = (
+                f"the kernel is passed another value for {name}, since this one is outside [{low}, {high}]"
+            )
             self.requirements.append(
                 Require("arguments", within(value, low, high), subject, failure, span=expression.span)
             )
@@ -176,12 +190,21 @@ class Host:
             self.defaults[value.label] = name
         if limit is not None:
             self.preconditions.append(Precondition(value >= limit))
-        if argument and argument.choices and len(argument.choices) <= argument.choices[-1] - argument.choices[0]:
-            self.preconditions.append(Precondition(any_of(*[equal(value, each) for each in argument.choices])))
+        if (
+            argument
+            and argument.choices
+            and len(argument.choices) <= argument.choices[-1] - argument.choices[0]
+        ):
+            self.preconditions.append(
+                Precondition(any_of(*[equal(value, each) for each in argument.choices]))
+            )
         return value
 
     def _axes(self, expression: Expression) -> Axes:
-        is_tuple = expression.operator == "tuple" or (expression.operator, expression.label) == ("call", "dim3")
+        is_tuple = expression.operator == "tuple" or (expression.operator, expression.label) == (
+            "call",
+            "dim3",
+        )
         parts = expression.operands if is_tuple else (expression,)
         if not 1 <= len(parts) <= 3:
             raise ParseError("a grid or a block has one to three axes", expression.span)
@@ -219,9 +242,13 @@ class Host:
         if not argument or not (element := argument.element):
             raise ParseError(f"{name.label} is no pointer, so it has no extent", name.span)
         if (array.values or array.is_sorted) and not element.is_integer:
-            raise ParseError(f"`values` and `sorted` are for integers, which {name.label} does not hold", name.span)
+            raise ParseError(
+                f"`values` and `sorted` are for integers, which {name.label} does not hold", name.span
+            )
         shape = tuple(self._natural(array.extents))
-        strides = array.strides and tuple(self._natural(_exactly(len(shape), array.strides, "one stride an axis")))
+        strides = array.strides and tuple(
+            self._natural(_exactly(len(shape), array.strides, "one stride an axis"))
+        )
         buffer = Buffer(
             argument.name,
             shape,
@@ -252,7 +279,9 @@ class Host:
     def _promise(self, name: str, array: Array) -> Promise | None:
         facts, low, high = ["is sorted"] if array.is_sorted else [], None, None
         if array.values:
-            low, high = map(self._evaluator.number, _exactly(2, array.values, "the least value and the greatest"))
+            low, high = map(
+                self._evaluator.number, _exactly(2, array.values, "the least value and the greatest")
+            )
             facts.insert(0, f"lies in [{low}, {high}]")
             empty = any_of(*[self._evaluator.number(extent) <= 0 for extent in array.extents])
             if self.ranges.of(high - low)[0] < 0:

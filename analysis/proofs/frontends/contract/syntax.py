@@ -16,7 +16,17 @@ DIRECTIONS = ("in", "out", "inout")
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 # C's binary operators, from the loosest to the tightest. All comparisons are one level, since they chain.
-_LEVELS = (("||",), ("&&",), ("|",), ("^",), ("&",), (*COMPARISONS, "in"), ("<<", ">>"), ("+", "-"), ("*", "/", "%"))
+_LEVELS = (
+    ("||",),
+    ("&&",),
+    ("|",),
+    ("^",),
+    ("&",),
+    (*COMPARISONS, "in"),
+    ("<<", ">>"),
+    ("+", "-"),
+    ("*", "/", "%"),
+)
 _LEVEL_OF = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators}
 _TOKEN = re.compile(
     r"(?P<remark>//.*)|(?P<name>[^\W\d]\w*)|(?P<number>[0-9][\w.']*)|<<<|>>>|<<|>>|[<>=!]=|&&|\|\||\*\*|\n|\S"
@@ -111,7 +121,9 @@ class _Parser:
 
     def fail(self, wanted: str) -> NoReturn:
         token = self.peek()
-        found = {"": "the end of the contract", "\n": "the end of the line"}.get(token.text, repr(token.text[:40]))
+        found = {"": "the end of the contract", "\n": "the end of the line"}.get(
+            token.text, repr(token.text[:40])
+        )
         raise ParseError(f"expected {wanted}, but found {found}", token.span)
 
     def since(self, start: Span) -> Span:
@@ -135,7 +147,14 @@ class _Parser:
         return self.result
 
     def statement(self) -> None:
-        is_keyword = self.peek(1).text not in (":", ",", "=", ">=", ".", "[")  # an argument may be called `sizes`
+        is_keyword = self.peek(1).text not in (
+            ":",
+            ",",
+            "=",
+            ">=",
+            ".",
+            "[",
+        )  # an argument may be called `sizes`
         if self.peek().text == "<<<":
             self.launch()
         elif is_keyword and self.accept("sizes"):
@@ -154,8 +173,12 @@ class _Parser:
         if self.result.launch:
             raise ParseError("a contract has one launch", self.since(start))
         if len(parts) not in (2, 3):
-            raise ParseError("a launch is <<<grid, block>>> or <<<grid, block, shared bytes>>>", self.since(start))
-        self.result.launch = Launch(parts[0], parts[1], parts[2] if len(parts) == 3 else None, self.since(start))
+            raise ParseError(
+                "a launch is <<<grid, block>>> or <<<grid, block, shared bytes>>>", self.since(start)
+            )
+        self.result.launch = Launch(
+            parts[0], parts[1], parts[2] if len(parts) == 3 else None, self.since(start)
+        )
 
     def about(self, names: tuple[Expression, ...]) -> None:
         if self.accept(":"):
@@ -184,7 +207,9 @@ class _Parser:
 
     # Expressions
 
-    def node(self, operator: str, operands: tuple[Expression, ...], start: Span, label: str = "") -> Expression:
+    def node(
+        self, operator: str, operands: tuple[Expression, ...], start: Span, label: str = ""
+    ) -> Expression:
         depth = 1 + max((each.depth for each in operands), default=0)
         self.limit(depth)
         return Expression(operator, operands, self.since(start), label, depth)

@@ -12,7 +12,18 @@ from inbounds.analysis.proofs.frontends.contract.signature import Argument
 from inbounds.analysis.proofs.frontends.llvm.places import Places
 from inbounds.analysis.proofs.frontends.llvm.symbols import element_of
 from inbounds.analysis.proofs.frontends.llvm.thread import Thread
-from inbounds.analysis.proofs.frontends.llvm.values import NULL, Aim, Cell, Cells, Local, Memory, Pointer, Undeclared, Value, Word
+from inbounds.analysis.proofs.frontends.llvm.values import (
+    NULL,
+    Aim,
+    Cell,
+    Cells,
+    Local,
+    Memory,
+    Pointer,
+    Undeclared,
+    Value,
+    Word,
+)
 from inbounds.analysis.proofs.model.buffers import Buffer
 from inbounds.analysis.proofs.model.machine import IntType
 from inbounds.analysis.proofs.model.terms import FALSE, negation
@@ -40,7 +51,9 @@ def signature(module: Module, symbol: str, places: Places) -> list[Passed]:
         raise LimitError(f"the kernel's arguments are past CUDA's limit of {MAX_ARGUMENT_BYTES:,} bytes")
     for number, parameter in enumerate(function.parameters, start=1):
         if number not in declared:
-            raise UnsupportedError("clang gave no debug information for the kernel's arguments; is it `nodebug`?")
+            raise UnsupportedError(
+                "clang gave no debug information for the kernel's arguments; is it `nodebug`?"
+            )
         variable, place = declared[number]
         name = variable.name
         if not name or any(name == each.name for each in found):  # the members of a pack have one name
@@ -48,7 +61,9 @@ def signature(module: Module, symbol: str, places: Places) -> list[Passed]:
         span = places.at(place, whole_expression=False)
         passed = Passed(name, parameter, [])
         if variable.type.bytes <= passed.type.bytes:
-            passed.scalars.extend((at, _argument(*scalar, span)) for at, *scalar in _scalars(name, variable.type))
+            passed.scalars.extend(
+                (at, _argument(*scalar, span)) for at, *scalar in _scalars(name, variable.type)
+            )
         found.append(passed)
     return found
 
@@ -70,7 +85,9 @@ def _argument(name: str, type: SourceType, span: Span | None) -> Argument:
     is_integer = type.kind in ("signed", "unsigned", "bool", "enum") and ".__" not in name
     choices = (0, 1) if type.kind == "bool" else ()
     if type.kind == "enum":
-        choices = tuple(sorted({(each - bits.low) % (1 << bits.bits) + bits.low for each in type.enumerators}))
+        choices = tuple(
+            sorted({(each - bits.low) % (1 << bits.bits) + bits.low for each in type.enumerators})
+        )
     return Argument(name, bits, span, is_integer, choices)
 
 
@@ -106,4 +123,6 @@ def _pointer(thread: Thread, argument: Argument, memories: dict[Buffer, Memory])
     memory = memories.setdefault(target.buffer, Memory(target.buffer, argument.element.word))
     if target.is_null is FALSE:
         return Pointer.to(memory, target.offset)
-    return Pointer((Aim(memory, target.offset, negation(target.is_null)), Aim(NULL, target.offset, target.is_null)))
+    return Pointer(
+        (Aim(memory, target.offset, negation(target.is_null)), Aim(NULL, target.offset, target.is_null))
+    )

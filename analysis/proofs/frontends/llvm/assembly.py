@@ -10,17 +10,22 @@ from typing import NamedTuple
 from inbounds.analysis.llvm import ir, types
 from inbounds.analysis.proofs.frontends.llvm import integers, intrinsics, warps
 from inbounds.analysis.proofs.frontends.llvm.thread import NOTHING, Thread
-from inbounds.analysis.proofs.frontends.llvm.values import Aggregate, NotModelled, Pointer, Value, Word, aggregate, word
+from inbounds.analysis.proofs.frontends.llvm.values import (
+    Aggregate,
+    NotModelled,
+    Pointer,
+    Value,
+    Word,
+    aggregate,
+    word,
+)
 from inbounds.analysis.proofs.model.statements import Effect, Return
 from inbounds.analysis.proofs.model.terms import TRUE, Term, as_condition, constant, negation
 
 _PURE = frozenset(
-    "abs add addc and bfe bfi bfind bmsk brev clz cnot copysign cos createpolicy cvt cvta div dp2a dp4a ex2 fma "
-    "fns isspacep lg2 lop3 mad mad24 madc max min mov mul mul24 neg not or popc prmt rcp rem rsqrt sad selp set "
-    "setp shf shl shr sin slct sqrt sub subc szext tanh testp vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 "
-    "vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 xor".split()
+    ["abs", "add", "addc", "and", "bfe", "bfi", "bfind", "bmsk", "brev", "clz", "cnot", "copysign", "cos", "createpolicy", "cvt", "cvta", "div", "dp2a", "dp4a", "ex2", "fma", "fns", "isspacep", "lg2", "lop3", "mad", "mad24", "madc", "max", "min", "mov", "mul", "mul24", "neg", "not", "or", "popc", "prmt", "rcp", "rem", "rsqrt", "sad", "selp", "set", "setp", "shf", "shl", "shr", "sin", "slct", "sqrt", "sub", "subc", "szext", "tanh", "testp", "vabsdiff", "vabsdiff2", "vabsdiff4", "vadd", "vadd2", "vadd4", "vavrg2", "vavrg4", "vmad", "vmax", "vmax2", "vmax4", "vmin", "vmin2", "vmin4", "vset", "vset2", "vset4", "vshl", "vshr", "vsub", "vsub2", "vsub4", "xor"]
 )
-_INERT = frozenset("fence griddepcontrol membar nanosleep pmevent prefetch prefetchu setmaxnreg".split())
+_INERT = frozenset(["fence", "griddepcontrol", "membar", "nanosleep", "pmevent", "prefetch", "prefetchu", "setmaxnreg"])
 _ARITHMETIC = frozenset({"add", "sub", "mul", "and", "or", "xor"})
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _INSTRUCTION = re.compile(r"(?:@(!?)([%$\w]+)\s+)?([a-z][\w.:]*)\s*(.*)", re.DOTALL)
@@ -51,7 +56,9 @@ class _Instruction(NamedTuple):
         return self.operands[place]
 
 
-def run(thread: Thread, callee: ir.Assembly, call: ir.Instruction, arguments: Sequence[Value]) -> Value | None:
+def run(
+    thread: Thread, callee: ir.Assembly, call: ir.Instruction, arguments: Sequence[Value]
+) -> Value | None:
     """Gives the outputs, or None if the thread ends."""
     type = call.type
     outputs = list(type.fields) if isinstance(type, types.Struct) else [] if type == types.VOID else [type]
@@ -81,7 +88,9 @@ def _statements(text: str) -> Iterator[str]:
             scopes[-1] |= {name: f"{name}_in_{number}" for name in re.findall(r"(?<=[\s,])[%\w]+", statement)}
         elif found := _INSTRUCTION.fullmatch(statement):
             head, tail = statement[: found.start(3)], statement[found.end(3) :]
-            head, tail = (re.sub(r"[%$\w]+", lambda m: scopes[-1].get(m[0], m[0]), each) for each in (head, tail))  # noqa: B023
+            head, tail = (
+                re.sub(r"[%$\w]+", lambda m: scopes[-1].get(m[0], m[0]), each) for each in (head, tail)
+            )
             yield head + found[3] + tail
         elif statement and not statement.startswith(".pragma"):
             raise NotModelled(f"the PTX `{statement.split()[0]}`")
@@ -114,7 +123,11 @@ class _Machine:
     def output(self, name: str, type: types.Type) -> Value:
         if name not in self.registers or not isinstance(type, types.Scalar):
             return self.draft.anything(type, "a result of assembly")
-        return self.pointers.as_pointer(self.registers[name]) if type.kind == "pointer" else self.word(name, type.bits)
+        return (
+            self.pointers.as_pointer(self.registers[name])
+            if type.kind == "pointer"
+            else self.word(name, type.bits)
+        )
 
     def _assign(self, name: str, value: Value, guard: Term) -> None:
         if guard is not TRUE:
@@ -148,10 +161,18 @@ class _Machine:
     def _unmodelled(self, instruction: _Instruction) -> list[Value]:
         """Each result is a function of the operands. Its width is not known here, so it takes the widest."""
         names = [name for operand in instruction.operands[1:] for name in re.findall(r"[%$\w]+", operand)]
-        inputs = [self.pointers.as_word(self.registers[name]).term for name in names if name in self.registers]
-        is_function = all(name in self.registers or name[0].isdigit() for name in names) and instruction.opcode[-1] != "c"
+        inputs = [
+            self.pointers.as_word(self.registers[name]).term for name in names if name in self.registers
+        ]
+        is_function = (
+            all(name in self.registers or name[0].isdigit() for name in names)
+            and instruction.opcode[-1] != "c"
+        )
         what = f"the result of {instruction}"
-        return [self.draft.havoc(64, what, inputs if is_function else None) for _ in _names(instruction.operand(0))]
+        return [
+            self.draft.havoc(64, what, inputs if is_function else None)
+            for _ in _names(instruction.operand(0))
+        ]
 
     def _move(self, instruction: _Instruction) -> list[Value]:
         if any("{" in operand for operand in instruction.operands) or "pred" in instruction.modifiers:
@@ -161,7 +182,9 @@ class _Machine:
     def _convert(self, instruction: _Instruction) -> list[Value]:
         if not (found := re.fullmatch(r"[su](32|64) ([su])(32|64)", " ".join(instruction.modifiers))):
             return self._unmodelled(instruction)
-        wide = integers.extended(self.draft, self.word(instruction.operand(1), int(found[3])), 64, found[2] == "s")
+        wide = integers.extended(
+            self.draft, self.word(instruction.operand(1), int(found[3])), 64, found[2] == "s"
+        )
         return [integers.resized(self.draft, wide, int(found[1]))]
 
     def _arithmetic(self, instruction: _Instruction) -> list[Value]:
@@ -192,14 +215,21 @@ class _Machine:
 
     def _load(self, instruction: _Instruction) -> list[Value]:
         pointer, type, is_atomic = self._moved(instruction, 1)
-        loaded = self.thread.memory.load(pointer, type, type.bytes, Effect.ATOMIC_READ if is_atomic else Effect.READ)
+        loaded = self.thread.memory.load(
+            pointer, type, type.bytes, Effect.ATOMIC_READ if is_atomic else Effect.READ
+        )
         is_signed = f"s{instruction.bits}" in instruction.modifiers  # the register may be wider
-        return [integers.extended(self.draft, word(each), max(64, instruction.bits), is_signed) for each in aggregate(loaded)]
+        return [
+            integers.extended(self.draft, word(each), max(64, instruction.bits), is_signed)
+            for each in aggregate(loaded)
+        ]
 
     def _store(self, instruction: _Instruction) -> list[Value]:
         pointer, type, is_atomic = self._moved(instruction, 0)
         value = Aggregate(tuple(self.word(name, instruction.bits) for name in _names(instruction.operand(1))))
-        self.thread.memory.store(pointer, value, type, type.bytes, Effect.ATOMIC_WRITE if is_atomic else Effect.WRITE)
+        self.thread.memory.store(
+            pointer, value, type, type.bytes, Effect.ATOMIC_WRITE if is_atomic else Effect.WRITE
+        )
         return []
 
     def _update(self, instruction: _Instruction) -> list[Value]:
@@ -231,7 +261,9 @@ class _Machine:
     def _barrier(self, instruction: _Instruction) -> list[Value]:
         name = " ".join(instruction.modifiers)
         if name == "warp sync":
-            warps.warp_barrier(self.draft, self.word(instruction.operand(0), 32), "bar.warp.sync", orders_memory=True)
+            warps.warp_barrier(
+                self.draft, self.word(instruction.operand(0), 32), "bar.warp.sync", orders_memory=True
+            )
         elif re.fullmatch("(cta )?sync( aligned)?", name) and len(instruction.operands) == 1:
             if self.word(instruction.operand(0), 32).term.value is None:
                 raise NotModelled("a barrier whose number is no constant")

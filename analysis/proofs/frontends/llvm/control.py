@@ -12,8 +12,25 @@ from inbounds.analysis.llvm.shortcuts import with_direct_branches
 from inbounds.analysis.proofs.frontends.llvm import assembly, integers, intrinsics
 from inbounds.analysis.proofs.frontends.llvm.merging import Carried, Jump, LoopHead, merged
 from inbounds.analysis.proofs.frontends.llvm.thread import NOTHING, Frame, Thread, declared_locals
-from inbounds.analysis.proofs.frontends.llvm.values import Cell, Local, NotModelled, Pointer, State, Value, word
-from inbounds.analysis.proofs.model.statements import Access, Block, If, Loop, Return, Statement, Unmodelled, statements
+from inbounds.analysis.proofs.frontends.llvm.values import (
+    Cell,
+    Local,
+    NotModelled,
+    Pointer,
+    State,
+    Value,
+    word,
+)
+from inbounds.analysis.proofs.model.statements import (
+    Access,
+    Block,
+    If,
+    Loop,
+    Return,
+    Statement,
+    Unmodelled,
+    statements,
+)
 from inbounds.analysis.proofs.model.terms import FALSE, TRUE, Term, all_of, any_of, as_condition, negation
 from inbounds.indexing.errors import LimitError
 
@@ -39,7 +56,9 @@ class _Loop:
 
     is_rolled: bool = False
     carried: Carried = field(default_factory=dict)
-    has_constant_test: bool | None = None  # whether the first test that could end this iteration was a constant
+    has_constant_test: bool | None = (
+        None  # whether the first test that could end this iteration was a constant
+    )
 
 
 class Control:
@@ -54,17 +73,23 @@ class Control:
 
     # Calls
 
-    def inline(self, symbol: str, arguments: Sequence[Value], call: ir.Instruction | None = None) -> Value | None:
+    def inline(
+        self, symbol: str, arguments: Sequence[Value], call: ir.Instruction | None = None
+    ) -> Value | None:
         """Gives the result, or None if the function never returns."""
         thread, caller = self.thread, self._stack[-1] if self._stack else None
         if any(frame.function.name == symbol for frame in self._stack):
             raise NotModelled("a recursive call")
         if (caller, call) not in self._frames:
-            self._frames[caller, call] = self._new_frame(symbol, (call.location, *caller.calls) if call and caller else ())
+            self._frames[caller, call] = self._new_frame(
+                symbol, (call.location, *caller.calls) if call and caller else ()
+            )
         frame = self._frames[caller, call]
         if len(arguments) < len(frame.function.parameters):
             raise NotModelled("a call with too few arguments")
-        copies = {place: self._copied(call, place, arguments[place - 1]) for place in (call and call.by_value) or ()}
+        copies = {
+            place: self._copied(call, place, arguments[place - 1]) for place in (call and call.by_value) or ()
+        }
         self._stack.append(frame)
         outer, self._landings, thread.frame = self._landings, {}, frame
         for place, parameter in enumerate(frame.function.parameters, start=1):
@@ -123,7 +148,11 @@ class Control:
     def _block(self, label: str) -> str | None:
         """Gives the block with which the last path goes on, which saves a level of recursion."""
         followers = self.thread.frame.flow.after_block.get(label)
-        return self._followed(followers, lambda: self._run(self._code(label))) if followers else self._code(label)
+        return (
+            self._followed(followers, lambda: self._run(self._code(label)))
+            if followers
+            else self._code(label)
+        )
 
     def _followed(self, followers: Sequence[str], body: Callable[[], None]) -> str | None:
         if not followers:
@@ -154,14 +183,20 @@ class Control:
         block = thread.frame.function.blocks[label]
         self._instructions += len(block.instructions) + 1
         if self._instructions > MAX_INSTRUCTIONS:
-            raise LimitError(f"after inlining, this kernel is past the limit of {MAX_INSTRUCTIONS:,} LLVM instructions")
+            raise LimitError(
+                f"after inlining, this kernel is past the limit of {MAX_INSTRUCTIONS:,} LLVM instructions"
+            )
         for instruction in block.instructions:
             thread.location = instruction.location
             if instruction.opcode == "declare":
                 self._declare(instruction)
             elif instruction.opcode != "phi":  # the jump to this block has assigned a phi
                 try:
-                    result = self._call(instruction) if instruction.opcode == "call" else thread.computed(instruction)
+                    result = (
+                        self._call(instruction)
+                        if instruction.opcode == "call"
+                        else thread.computed(instruction)
+                    )
                 except NotModelled as unknown:
                     result = self._give_up(unknown, instruction)
                 if result is None:
@@ -198,7 +233,11 @@ class Control:
             return self._jump(_RETURN)
         if terminator.opcode == "unreachable":
             return intrinsics.stop(thread, "the code that is marked unreachable at {} is not reached")
-        ways = {target: condition for target, condition in self._ways(terminator).items() if condition is not FALSE}
+        ways = {
+            target: condition
+            for target, condition in self._ways(terminator).items()
+            if condition is not FALSE
+        }
         self._note_exit(block, is_constant=len(ways) == 1)
         # All ways but the last are nested in an `If`, so the jumps go first.
         *nested, last = sorted(ways, key=lambda target: target not in self._landings)
@@ -219,7 +258,9 @@ class Control:
             return {terminator.labels[0]: TRUE}
         selector, *cases = (word(self.thread.value(each)) for each in terminator.operands)
         if terminator.opcode == "br":
-            return dict(zip(terminator.labels, (as_condition(selector.term), negation(selector.term)), strict=True))
+            return dict(
+                zip(terminator.labels, (as_condition(selector.term), negation(selector.term)), strict=True)
+            )
         tests = [integers.compared(self.draft, "eq", selector, case) for case in cases]
         ways: dict[str, Term] = {}
         for target, test in zip(terminator.labels, (all_of(*map(negation, tests)), *tests), strict=True):
@@ -272,7 +313,9 @@ class Control:
         for header, blocks in frame.flow.loops.items():
             if block.label in blocks and not blocks.issuperset(block.terminator.labels):
                 loop = self._loops[frame, header]
-                loop.has_constant_test = is_constant if loop.has_constant_test is None else loop.has_constant_test
+                loop.has_constant_test = (
+                    is_constant if loop.has_constant_test is None else loop.has_constant_test
+                )
 
     def _unroll(self, header: str, loop: _Loop, before: State) -> bool:
         self.memory.state, written, accesses = dict(before), self.draft.statements, 0
@@ -283,7 +326,9 @@ class Control:
             accesses += sum(isinstance(each, Access) for each in statements(tuple(written[start:])))
             if not loop.has_constant_test or accesses > MOST_UNROLLED_ACCESSES:
                 break
-        LoopHead(self.thread.pointers, before, loop.carried).enter(self.memory.state)  # a first guess at what changes
+        LoopHead(self.thread.pointers, before, loop.carried).enter(
+            self.memory.state
+        )  # a first guess at what changes
         return False
 
     def _roll(self, header: str, loop: _Loop, before: State) -> bool:

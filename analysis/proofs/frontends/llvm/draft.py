@@ -9,10 +9,25 @@ from contextlib import contextmanager
 
 from inbounds.analysis.llvm import types
 from inbounds.analysis.proofs.frontends.contract.meaning import Host
-from inbounds.analysis.proofs.frontends.llvm.values import Aggregate, NotModelled, Pointer, Unknown, Value, Word
+from inbounds.analysis.proofs.frontends.llvm.values import (
+    Aggregate,
+    NotModelled,
+    Pointer,
+    Unknown,
+    Value,
+    Word,
+)
 from inbounds.analysis.proofs.model.machine import IntType
 from inbounds.analysis.proofs.model.statements import Group, Havoc, If, Statement
-from inbounds.analysis.proofs.model.terms import FALSE, TRUE, Term, as_condition, as_number, constant, variable
+from inbounds.analysis.proofs.model.terms import (
+    FALSE,
+    TRUE,
+    Term,
+    as_condition,
+    as_number,
+    constant,
+    variable,
+)
 from inbounds.indexing.errors import Span
 
 MOST_MEMBERS = 4096  # of an aggregate in a register

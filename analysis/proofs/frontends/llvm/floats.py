@@ -10,7 +10,17 @@ from inbounds.analysis.proofs.frontends.llvm.draft import Draft
 from inbounds.analysis.proofs.frontends.llvm.integers import ORDERS
 from inbounds.analysis.proofs.frontends.llvm.values import NotModelled, Word
 from inbounds.analysis.proofs.model.machine import IntType
-from inbounds.analysis.proofs.model.terms import FALSE, TRUE, Term, all_of, any_of, constant, negation, select, within
+from inbounds.analysis.proofs.model.terms import (
+    FALSE,
+    TRUE,
+    Term,
+    all_of,
+    any_of,
+    constant,
+    negation,
+    select,
+    within,
+)
 
 ARITHMETIC = "a result of floating-point arithmetic"
 _FORMATS = {32: "f", 64: "d"}  # half and bfloat have one width, and are not told apart
@@ -39,7 +49,9 @@ def compared(draft: Draft, predicate: str, left: Word, right: Word) -> Term:
     if left.bits not in _FORMATS:
         return draft.havoc(1, ARITHMETIC, (left.term, right.term)).term
     infinity = literal(draft, math.inf, left.bits).term
-    x, y = (select(bits >= 0, bits, IntType(left.bits).low - bits) for bits in map(draft.signed, (left, right)))
+    x, y = (
+        select(bits >= 0, bits, IntType(left.bits).low - bits) for bits in map(draft.signed, (left, right))
+    )
     is_ordered = all_of(within(x, -infinity, infinity), within(y, -infinity, infinity))
     if predicate in ("ord", "uno"):
         return is_ordered if predicate == "ord" else negation(is_ordered)

@@ -20,8 +20,16 @@ from inbounds.analysis.proofs.model.terms import (
     select,
 )
 
-_RING: Mapping[str, Callable[[Term, Term], Term]] = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
-_BITWISE: Mapping[str, Callable[[Term, Term], Term]] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+_RING: Mapping[str, Callable[[Term, Term], Term]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+}
+_BITWISE: Mapping[str, Callable[[Term, Term], Term]] = {
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+}
 _LOGICAL: Mapping[str, Callable[[Term, Term], Term]] = {
     "and": all_of,
     "or": any_of,
@@ -91,8 +99,10 @@ def compared(draft: Draft, predicate: str, left: Word, right: Word) -> Term:
 
 
 def _exact(draft: Draft, term: Term, bits: int) -> Term:
-    return term if term.value is not None and draft.ranges.fits(term, IntType(bits)) else machine.exact(
-        term, IntType(bits), draft.locate()
+    return (
+        term
+        if term.value is not None and draft.ranges.fits(term, IntType(bits))
+        else machine.exact(term, IntType(bits), draft.locate())
     )
 
 
@@ -100,7 +110,9 @@ def _shift(draft: Draft, opcode: str, left: Word, right: Word, is_signed: bool) 
     type, count = IntType(left.bits), draft.signed(right)
     span = None if count.value is not None and 0 <= count.value < left.bits else draft.locate()
     if opcode != "shl":
-        return machine.shift_right(draft.number(left, IntType(left.bits, opcode == "ashr")), count, type, span)
+        return machine.shift_right(
+            draft.number(left, IntType(left.bits, opcode == "ashr")), count, type, span
+        )
     if is_signed:
         return _exact(draft, machine.shift_left(draft.signed(left), count, type, span), left.bits)
     return machine.shift_left(left.term, count, type, span)
@@ -113,9 +125,17 @@ def _division(draft: Draft, opcode: str, left: Word, right: Word) -> Term:
     if low <= 0 <= high:
         divisor = machine.nonzero(divisor, draft.locate())
     if opcode.endswith("rem"):
-        if low <= -1 <= high and ranges.of(dividend)[0] <= type.low:  # C defines `%` only where it defines `/`
+        if (
+            low <= -1 <= high and ranges.of(dividend)[0] <= type.low
+        ):  # C defines `%` only where it defines `/`
             site = machine.Site(str(type), draft.locate())
-            dividend = machine.checked(dividend, ranges.quotient(dividend, divisor), type.low, type.high, site)
+            dividend = machine.checked(
+                dividend, ranges.quotient(dividend, divisor), type.low, type.high, site
+            )
         return ranges.remainder(dividend, divisor)
     quotient = ranges.quotient(dividend, divisor)
-    return _exact(draft, quotient, left.bits) if low <= -1 <= high and not ranges.fits(quotient, type) else quotient
+    return (
+        _exact(draft, quotient, left.bits)
+        if low <= -1 <= high and not ranges.fits(quotient, type)
+        else quotient
+    )

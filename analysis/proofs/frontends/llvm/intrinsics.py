@@ -10,7 +10,16 @@ from inbounds.analysis.llvm import ir, types
 from inbounds.analysis.proofs.frontends.llvm import floats, integers, warps
 from inbounds.analysis.proofs.frontends.llvm.draft import Draft
 from inbounds.analysis.proofs.frontends.llvm.thread import NOTHING, Thread
-from inbounds.analysis.proofs.frontends.llvm.values import Aggregate, Local, Memory, NotModelled, Pointer, Value, Word, word
+from inbounds.analysis.proofs.frontends.llvm.values import (
+    Aggregate,
+    Local,
+    Memory,
+    NotModelled,
+    Pointer,
+    Value,
+    Word,
+    word,
+)
 from inbounds.analysis.proofs.model.machine import IntType
 from inbounds.analysis.proofs.model.statements import Assume, For, Group, Return
 from inbounds.analysis.proofs.model.terms import (
@@ -131,7 +140,9 @@ def _matrix_product(call: _Call) -> Value:
 
 def _assume(call: _Call) -> Value:
     span = call.draft.locate()
-    reason = f"the assumption at {span.source.name}:{span.line} holds" if span else "CUDA's headers assume rightly"
+    reason = (
+        f"the assumption at {span.source.name}:{span.line} holds" if span else "CUDA's headers assume rightly"
+    )
     call.draft.emit(Assume(as_condition(call.word(0).term), reason, span=span))
     return NOTHING
 
@@ -141,7 +152,12 @@ def _assume(call: _Call) -> Value:
 
 def _bulk(call: _Call) -> Value:
     """memcpy, memmove and memset. One whose size is no constant goes byte by byte."""
-    draft, memory, target, size = call.draft, call.thread.memory, call.pointer(0), call.draft.unsigned(call.word(2))
+    draft, memory, target, size = (
+        call.draft,
+        call.thread.memory,
+        call.pointer(0),
+        call.draft.unsigned(call.word(2)),
+    )
 
     def move(start: Term, size: int, alignments: tuple[int, int]) -> None:
         if call.name[1] == "memset":
@@ -174,7 +190,9 @@ def _atomic(call: _Call) -> Value:
 def _is_in_space(call: _Call) -> Value:
     pointer, whens = call.pointer(0), []
     for aim in pointer.aims:
-        if isinstance(aim.region, Memory) and not (aim.region.buffer.is_read_only and aim.region.buffer.span is None):
+        if isinstance(aim.region, Memory) and not (
+            aim.region.buffer.is_read_only and aim.region.buffer.span is None
+        ):
             space = aim.region.buffer.space.value
         elif isinstance(aim.region, Local) and aim.region.constants is None:
             space = "local"
@@ -190,7 +208,9 @@ def _results_through_pointers(call: _Call) -> Value:
     inputs = [each.term for each in call.arguments if isinstance(each, Word)]
     for each in call.arguments:
         if isinstance(each, Pointer):
-            call.thread.memory.store(each, call.draft.anything(type, floats.ARITHMETIC, inputs), type, type.alignment)
+            call.thread.memory.store(
+                each, call.draft.anything(type, floats.ARITHMETIC, inputs), type, type.alignment
+            )
     return call.draft.anything(call.instruction.type, floats.ARITHMETIC, inputs)
 
 
@@ -202,7 +222,9 @@ def _integer_rule(compute: Callable[..., Term], count: int) -> Callable[[_Call],
 
     def rule(call: _Call) -> Value:
         if not isinstance(call.instruction.type, types.Scalar):
-            return call.draft.anything(call.instruction.type, f"the result of {call.name[0]}", list(terms_of(call.arguments)))
+            return call.draft.anything(
+                call.instruction.type, f"the result of {call.name[0]}", list(terms_of(call.arguments))
+            )
         type = IntType(call.bits, "u" not in (call.name[1] or ""))
         operands = [call.draft.number(call.word(place), type) for place in range(count)]
         return integers.resized(call.draft, Word(compute(type, *operands), type.bits), type.bits)
@@ -233,7 +255,9 @@ def _bit_count(call: _Call) -> Value:
 
 
 def _float_extreme(call: _Call) -> Value:
-    return floats.extreme(call.draft, minimum if call.name[1] == "min" else maximum, call.word(0), call.word(1))
+    return floats.extreme(
+        call.draft, minimum if call.name[1] == "min" else maximum, call.word(0), call.word(1)
+    )
 
 
 _NVVM = r"llvm\.nvvm\."
@@ -260,7 +284,9 @@ _RULES: Sequence[tuple[re.Pattern[str], Callable[[_Call], Value | None]]] = [
         rf"{_NVVM}atomic\..+": _atomic,
         rf"{_NVVM}isspacep\.(global|shared|local|const)": _is_in_space,
         r"__nv_(?:fast_)?(sincos|sincospi|modf|frexp|remquo)f?": _results_through_pointers,
-        r"llvm\.expect\..+|__nv_(u?int_as_float|float_as_u?int|longlong_as_double|double_as_longlong)": lambda call: call.argument(0),
+        r"llvm\.expect\..+|__nv_(u?int_as_float|float_as_u?int|longlong_as_double|double_as_longlong)": lambda call: (
+            call.argument(0)
+        ),
         r"(?:__nv_|llvm\.)(u|s|ll|ull)?min(?:\.\w+)?": _integer_rule(lambda _, x, y: minimum(x, y), 2),
         r"(?:__nv_|llvm\.)(u|s|ll|ull)?max(?:\.\w+)?": _integer_rule(lambda _, x, y: maximum(x, y), 2),
         r"(?:__nv_|llvm\.)(ll)?abs(?:\.\w+)?": _integer_rule(lambda _, x: maximum(x, -x), 1),

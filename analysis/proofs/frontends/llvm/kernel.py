@@ -49,7 +49,14 @@ def translate(
 
 
 def _translate(
-    module: Module, symbol: str, name: str, contract: Contract, places: Places, memory: int, device: Device, span: Span | None
+    module: Module,
+    symbol: str,
+    name: str,
+    contract: Contract,
+    places: Places,
+    memory: int,
+    device: Device,
+    span: Span | None,
 ) -> Translation:
     passed = arguments.signature(module, symbol, places)
     host = Host(contract, [argument for each in passed for _, argument in each.scalars], memory)
@@ -92,7 +99,10 @@ def _grant_launch(host: Host) -> None:
 def _launch_bounds(host: Host, most: int | None) -> Iterator[Require]:
     if most:
         x, y, z = host.block
-        subject, failure = f"a block has at most {most} threads", "the block is larger than __launch_bounds__ allows"
+        subject, failure = (
+            f"a block has at most {most} threads",
+            "the block is larger than __launch_bounds__ allows",
+        )
         yield Require("launch", x * y * z <= most, subject, failure, span=host.launch_span)
 
 

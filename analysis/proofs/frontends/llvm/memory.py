@@ -52,7 +52,9 @@ class Memories:
         found = self._read(pointer, type.bytes, layout, alignment, effect)
         return self.typed(found, type)
 
-    def store(self, pointer: Pointer, value: Value, type: types.Type, alignment: int, effect: Effect = Effect.WRITE) -> None:
+    def store(
+        self, pointer: Pointer, value: Value, type: types.Type, alignment: int, effect: Effect = Effect.WRITE
+    ) -> None:
         self.write(pointer, type.bytes, self.untyped(value, type), alignment, effect)
 
     def typed(self, found: Cells, type: types.Type, offset: int = 0) -> Value:
@@ -86,7 +88,9 @@ class Memories:
         if isinstance(aim.region, Local) and not others and self._is_inside(aim, size):
             found = cells.window(self.pointers, self._cells(aim.region), aim.offset.label, size)
         else:
-            unit = min(aim.region.word.bytes if isinstance(aim.region, Memory) else self._unit(aim), size & -size)
+            unit = min(
+                aim.region.word.bytes if isinstance(aim.region, Memory) else self._unit(aim), size & -size
+            )
             layout = [(start, unit) for start in range(0, size, unit)] if size <= MOST_FOLLOWED_BYTES else []
             found = self._read(source, size, layout, alignments[1], Effect.READ)
         self.write(target, size, found, alignments[0])
@@ -97,7 +101,9 @@ class Memories:
         found = dict.fromkeys(range(0, size, unit), cell) if size <= MOST_FOLLOWED_BYTES else {}
         self.write(target, size, found, alignment)
 
-    def write(self, pointer: Pointer, size: int, found: Cells, alignment: int, effect: Effect = Effect.WRITE) -> None:
+    def write(
+        self, pointer: Pointer, size: int, found: Cells, alignment: int, effect: Effect = Effect.WRITE
+    ) -> None:
         for aim in pointer.aims:
             if isinstance(aim.region, Local):
                 self._write_local(aim, aim.region, size, found, alignment)
@@ -108,7 +114,9 @@ class Memories:
             else:
                 self._touch_nothing(aim)
 
-    def update(self, pointer: Pointer, type: types.Type, alignment: int, effect: Effect = Effect.ATOMIC_UPDATE) -> Value:
+    def update(
+        self, pointer: Pointer, type: types.Type, alignment: int, effect: Effect = Effect.ATOMIC_UPDATE
+    ) -> Value:
         """An atomic operation. It gives the old value."""
         self.write(pointer, type.bytes, {}, alignment, effect)
         return self.draft.anything(type, "the result of an atomic operation")
@@ -135,7 +143,9 @@ class Memories:
                 results.append(self._read_memory(aim, aim.region, size, layout, alignment, effect))
             else:
                 self._touch_nothing(aim)
-                results.append([self.draft.havoc(8 * bytes, "a load that is not modelled") for _, bytes in layout])
+                results.append(
+                    [self.draft.havoc(8 * bytes, "a load that is not modelled") for _, bytes in layout]
+                )
         values = results[-1]
         for aim, result in zip(pointer.aims[:-1], results, strict=False):
             values = [self.pointers.chosen(aim.when, *pair) for pair in zip(result, values, strict=True)]
@@ -154,7 +164,9 @@ class Memories:
 
     # Global and shared memory
 
-    def _read_memory(self, aim: Aim, memory: Memory, size: int, layout: Layout, alignment: int, effect: Effect) -> list[Value]:
+    def _read_memory(
+        self, aim: Aim, memory: Memory, size: int, layout: Layout, alignment: int, effect: Effect
+    ) -> list[Value]:
         parts = []
         for at, bytes in layout:
             type = IntType(8 * bytes, memory.word.is_signed)
@@ -166,16 +178,33 @@ class Memories:
         type = IntType(value.bits, memory.word.is_signed)
         return Part(self.draft.number(value, type), type, at)
 
-    def _access(self, aim: Aim, buffer: Buffer, effect: Effect, size: int, alignment: int, parts: Sequence[Part] = ()) -> None:
+    def _access(
+        self, aim: Aim, buffer: Buffer, effect: Effect, size: int, alignment: int, parts: Sequence[Part] = ()
+    ) -> None:
         draft = self.draft
-        if alignment > buffer.alignment and aim.region in self.pointers.addresses:  # the kernel may have tested it
+        if (
+            alignment > buffer.alignment and aim.region in self.pointers.addresses
+        ):  # the kernel may have tested it
             is_aligned = equal((self.pointers.start(aim.region) + aim.offset) % alignment, 0)
             subject = f"the {effect} of {buffer.name} is aligned to {alignment} bytes"
             with draft.only_if(aim.when):
-                draft.emit(Require("alignment", is_aligned, subject, "the address is misaligned", span=draft.locate()))
+                draft.emit(
+                    Require(
+                        "alignment", is_aligned, subject, "the address is misaligned", span=draft.locate()
+                    )
+                )
             alignment = 1
         draft.emit(
-            Access(buffer, effect, aim.offset, size, aim.when, parts=tuple(parts), alignment=alignment, span=draft.locate())
+            Access(
+                buffer,
+                effect,
+                aim.offset,
+                size,
+                aim.when,
+                parts=tuple(parts),
+                alignment=alignment,
+                span=draft.locate(),
+            )
         )
 
     # Locals
@@ -197,10 +226,17 @@ class Memories:
         """The offsets that a variable index may give, or None if they are too many. It claims that it gives one."""
         if local.buffer is None:
             is_table = local.constants is not None
-            element = max(1, local.variable.type.inner.bytes if local.variable and local.variable.type.kind == "array" else 1)
+            element = max(
+                1,
+                local.variable.type.inner.bytes
+                if local.variable and local.variable.type.kind == "array"
+                else 1,
+            )
             element = 1 if local.bytes % element else element
             shape = (constant(local.bytes // element),)
-            local.buffer = Buffer(local.name, shape, element, Space.LOCAL, alignment=LOCAL_ALIGNMENT, is_read_only=is_table)
+            local.buffer = Buffer(
+                local.name, shape, element, Space.LOCAL, alignment=LOCAL_ALIGNMENT, is_read_only=is_table
+            )
         alignment = min(alignment, size & -size, LOCAL_ALIGNMENT)
         self._access(aim, local.buffer, effect, size, alignment)
         places = range(0, local.bytes - size + 1, alignment)
@@ -235,7 +271,10 @@ class Memories:
             known, choices = {}, []
         for place, when in choices:
             mixed = {
-                start: Cell(bytes, self.pointers.chosen(when, value, cells.read(self.pointers, known, place + start, bytes)))
+                start: Cell(
+                    bytes,
+                    self.pointers.chosen(when, value, cells.read(self.pointers, known, place + start, bytes)),
+                )
                 for start, (bytes, value) in found.items()
             }
             known = cells.written(self.pointers, known, place, size, mixed)
@@ -247,7 +286,12 @@ def _scalars(type: types.Type, offset: int = 0) -> Iterator[tuple[int, types.Sca
         yield offset, type
         return
     member_types(type)
-    if isinstance(type, types.Array) and type.is_vector and isinstance(type.element, types.Scalar) and type.element.bits % 8:
+    if (
+        isinstance(type, types.Array)
+        and type.is_vector
+        and isinstance(type.element, types.Scalar)
+        and type.element.bits % 8
+    ):
         raise NotModelled("a vector of bits in memory")
     for at, member in types.members(type):
         yield from _scalars(member, offset + at)

@@ -26,7 +26,9 @@ from inbounds.analysis.proofs.model.machine import IntType
 from inbounds.analysis.proofs.model.statements import Let, Statement
 from inbounds.analysis.proofs.model.terms import FALSE, TRUE, Term, as_condition, as_number
 
-Carried = dict[tuple[Local, int], list[Value]]  # each cell that a loop changes, and values that it was seen to take
+Carried = dict[
+    tuple[Local, int], list[Value]
+]  # each cell that a loop changes, and values that it was seen to take
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -112,7 +114,9 @@ class LoopHead:
         self.state = dict(before)
         for (local, offset), samples in carried.items():
             if cell := before.get(local, {}).get(offset):
-                variables = _Variables(pointers, local.name, _is_signed(local, offset), [cell.value, *samples])
+                variables = _Variables(
+                    pointers, local.name, _is_signed(local, offset), [cell.value, *samples]
+                )
                 self._variables[local, offset] = variables
                 self.state[local] = self.state[local] | {offset: Cell(cell.bytes, variables.value)}
 
@@ -161,17 +165,24 @@ class _Variables:
             regions = dict.fromkeys(aim.region for each in samples for aim in pointers.as_pointer(each).aims)
             self._tags = {region: draft.variable(name, 0, 1) for region in regions if len(regions) > 1}
             whens = {region: as_condition(self._tags.get(region, TRUE)) for region in regions}
-            self.value = Pointer(tuple(Aim(each, draft.variable(name, -math.inf, math.inf), whens[each]) for each in regions))
+            self.value = Pointer(
+                tuple(Aim(each, draft.variable(name, -math.inf, math.inf), whens[each]) for each in regions)
+            )
         else:
             origins = {word(each).origin for each in samples}
-            self._type = type = IntType(first.bits, is_signed and first.bits > 1) if isinstance(first, Word) else IntType(1)
+            self._type = type = (
+                IntType(first.bits, is_signed and first.bits > 1) if isinstance(first, Word) else IntType(1)
+            )
             self._target = draft.variable(name, type.low, type.high)
             term = as_condition(self._target) if type.bits == 1 else self._target
             self.value = Word(term, type.bits, origins.pop() if len(origins) == 1 else None)
 
     def assignments(self, value: Value) -> list[tuple[Term, Term]] | None:
         if isinstance(self.value, Aggregate):
-            parts = [each.assignments(member) for each, member in zip(self._members, aggregate(value), strict=False)]
+            parts = [
+                each.assignments(member)
+                for each, member in zip(self._members, aggregate(value), strict=False)
+            ]
             return None if None in parts else [pair for part in parts for pair in part or ()]
         if isinstance(self.value, Word):
             if not isinstance(value, Word) or self.value.origin not in (None, value.origin):
@@ -181,7 +192,10 @@ class _Variables:
         if not aims.keys() <= {aim.region for aim in self.value.aims}:
             return None
         offsets = [(own.offset, aims[own.region].offset) for own in self.value.aims if own.region in aims]
-        tags = [(tag, as_number(aims[region].when if region in aims else FALSE)) for region, tag in self._tags.items()]
+        tags = [
+            (tag, as_number(aims[region].when if region in aims else FALSE))
+            for region, tag in self._tags.items()
+        ]
         return offsets + tags
 
 

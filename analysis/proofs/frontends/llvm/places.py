@@ -85,9 +85,13 @@ def _expression_around(tokens: Sequence[str], centre: int) -> tuple[int, int]:
         while 0 <= place + step < len(tokens):
             token = tokens[place + step]
             are_both_words = token[0].isalnum() and tokens[place][0].isalnum()
-            if not depth and (token in closers or are_both_words or _BINDING.get(token, len(_LEVELS)) < loosest):
+            if not depth and (
+                token in closers or are_both_words or _BINDING.get(token, len(_LEVELS)) < loosest
+            ):
                 break
-            if not depth and step < 0 and token == ")" and tokens[place][0].isalpha():  # `if (c) x`, or a cast
+            if (
+                not depth and step < 0 and token == ")" and tokens[place][0].isalpha()
+            ):  # `if (c) x`, or a cast
                 break
             depth += (token in openers) - (token in closers)
             place += step

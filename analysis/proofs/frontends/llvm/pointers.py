@@ -23,7 +23,18 @@ from inbounds.analysis.proofs.frontends.llvm.values import (
 )
 from inbounds.analysis.proofs.model.buffers import Space
 from inbounds.analysis.proofs.model.kernel import Precondition
-from inbounds.analysis.proofs.model.terms import FALSE, TRUE, ZERO, Term, all_of, any_of, as_condition, equal, negation, select
+from inbounds.analysis.proofs.model.terms import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Term,
+    all_of,
+    any_of,
+    as_condition,
+    equal,
+    negation,
+    select,
+)
 
 LOCAL_ALIGNMENT = 16  # locals live in registers where they can, so the compiler is free to align them
 _HIGHEST_ADDRESS = {Space.GLOBAL: 1 << 57, Space.SHARED: 1 << 24, Space.LOCAL: 1 << 24}
@@ -79,7 +90,9 @@ class Pointers:
         are_known = all(isinstance(aim.region, Local | Memory | Null) for aim in (a, b))
         if are_known and a.region is b.region and a.region is not NULL and predicate[-2:] in integers.ORDERS:
             return integers.ORDERS[predicate[-2:]](a.offset, b.offset)
-        is_other_object = a.region is not b.region and all(aim.offset is ZERO for aim in (a, b) if aim.region is NULL)
+        is_other_object = a.region is not b.region and all(
+            aim.offset is ZERO for aim in (a, b) if aim.region is NULL
+        )
         if are_known and is_other_object and predicate in ("eq", "ne"):
             return FALSE if predicate == "eq" else TRUE
         x, y = (Word(self.start(aim.region) + aim.offset, POINTER_BITS) for aim in (a, b))
@@ -95,11 +108,15 @@ class Pointers:
             term = select(condition, then.term, otherwise.term)
             origin = then.origin if then.origin is otherwise.origin else None
             return Word(as_condition(term) if then.bits == 1 else term, then.bits, origin)
-        first, second = ({aim.region: aim for aim in self.as_pointer(each).aims} for each in (then, otherwise))
+        first, second = (
+            {aim.region: aim for aim in self.as_pointer(each).aims} for each in (then, otherwise)
+        )
         aims = []
         for region in first | second:
             a, b = first.get(region), second.get(region)
-            when = any_of(all_of(condition, a.when if a else FALSE), all_of(negation(condition), b.when if b else FALSE))
+            when = any_of(
+                all_of(condition, a.when if a else FALSE), all_of(negation(condition), b.when if b else FALSE)
+            )
             offsets = [aim.offset for aim in (a, b) if aim]
             aims.append(Aim(region, select(condition, offsets[0], offsets[-1]), when))
         return Pointer(tuple(aims)) if len(aims) > 1 else Pointer.to(aims[0].region, aims[0].offset)

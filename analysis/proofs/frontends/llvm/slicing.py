@@ -45,7 +45,9 @@ class Slice:
         self._jumps: dict[str, list[Statement]] = defaultdict(list)
         self._stored: dict[Buffer, list[Term]] = defaultdict(list)
         self._index(body, None)
-        self._keep([*(each for each in self._parent if isinstance(each, _EFFECTS)), *self._checked_branches()])
+        self._keep(
+            [*(each for each in self._parent if isinstance(each, _EFFECTS)), *self._checked_branches()]
+        )
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -61,7 +63,9 @@ class Slice:
                 if isinstance(each, Jump):
                     yield Break(each.label)
                 elif isinstance(each, If):
-                    yield replace(each, then=tuple(rebuilt(each.then)), otherwise=tuple(rebuilt(each.otherwise)))
+                    yield replace(
+                        each, then=tuple(rebuilt(each.then)), otherwise=tuple(rebuilt(each.otherwise))
+                    )
                 elif isinstance(each, Block | Loop | For):
                     yield replace(each, body=tuple(rebuilt(each.body)))
                 elif isinstance(each, Access):

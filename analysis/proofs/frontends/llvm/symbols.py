@@ -25,7 +25,9 @@ class Symbols:
         self._module, self._contents = module, contents
         self._regions: dict[str, Region] = {}
         self.static_shared: list[Buffer] = []
-        shared = Buffer("dynamic shared memory", (dynamic_bytes,), 1, Space.SHARED, alignment=DYNAMIC_SHARED_ALIGNMENT)
+        shared = Buffer(
+            "dynamic shared memory", (dynamic_bytes,), 1, Space.SHARED, alignment=DYNAMIC_SHARED_ALIGNMENT
+        )
         self._dynamic = Memory(shared, S32)  # all `extern __shared__` arrays start at one address
 
     def region(self, symbol: str) -> Region:

@@ -59,7 +59,9 @@ class Thread:
         self.draft = Draft(host, self._span)
         self.memory = Memories(self.draft)
         self.pointers = self.memory.pointers
-        self.symbols = Symbols(module, host.shared_bytes, lambda each: self.memory.untyped(self.value(each), each.type))
+        self.symbols = Symbols(
+            module, host.shared_bytes, lambda each: self.memory.untyped(self.value(each), each.type)
+        )
 
     def _span(self) -> Span | None:
         return self.places.through((self.location, *self.frame.calls))
@@ -97,7 +99,9 @@ class Thread:
 
     def require_device_scope(self, pointer: Pointer) -> None:
         """An operation that is atomic only within a block is as good as any other on that block's own memory."""
-        if any(isinstance(aim.region, Memory) and aim.region.buffer.space is Space.GLOBAL for aim in pointer.aims):
+        if any(
+            isinstance(aim.region, Memory) and aim.region.buffer.space is Space.GLOBAL for aim in pointer.aims
+        ):
             raise NotModelled("an operation on global memory that is atomic only within a block")
 
     def _constant(self, operand: ir.Constant) -> Value:
@@ -114,7 +118,9 @@ class Thread:
             raise NotModelled("a constant of an unexpected type")
         if isinstance(value, float):
             return floats.literal(self.draft, value, type.bits)
-        return integers.resized(self.draft, Word(ZERO if isinstance(value, str) else constant(value), type.bits), type.bits)
+        return integers.resized(
+            self.draft, Word(ZERO if isinstance(value, str) else constant(value), type.bits), type.bits
+        )
 
     def _addressed(self, operand: ir.Operand, address: Value) -> Pointer:
         """The pointer of an access, which is reported where its address is written."""
@@ -175,10 +181,14 @@ class Thread:
     # Scalars
 
     def _integer(self, instruction: ir.Instruction, left: Value, right: Value) -> Value:
-        return integers.binary(self.draft, instruction.opcode, word(left), word(right), "nsw" in instruction.flags)
+        return integers.binary(
+            self.draft, instruction.opcode, word(left), word(right), "nsw" in instruction.flags
+        )
 
     def _float(self, instruction: ir.Instruction, *operands: Value) -> Value:
-        return self.draft.havoc(_bits(instruction.type), floats.ARITHMETIC, [word(each).term for each in operands])
+        return self.draft.havoc(
+            _bits(instruction.type), floats.ARITHMETIC, [word(each).term for each in operands]
+        )
 
     def _icmp(self, instruction: ir.Instruction, left: Value, right: Value) -> Value:
         (predicate,) = instruction.flags
@@ -201,7 +211,9 @@ class Thread:
         return floats.from_integer(self.draft, number, _bits(instruction.type))
 
     def _from_float(self, instruction: ir.Instruction, operand: Value) -> Value:
-        return floats.to_integer(self.draft, word(operand), IntType(_bits(instruction.type), instruction.opcode == "fptosi"))
+        return floats.to_integer(
+            self.draft, word(operand), IntType(_bits(instruction.type), instruction.opcode == "fptosi")
+        )
 
     def _bitcast(self, instruction: ir.Instruction, operand: Value) -> Value:
         source, target = instruction.operands[0].type, instruction.type
@@ -235,7 +247,9 @@ class Thread:
             tuple(
                 member
                 if index.value not in (None, place)
-                else self.pointers.chosen(equal(index, place), self._insert(instruction, member, new, *path[1:]), member)
+                else self.pointers.chosen(
+                    equal(index, place), self._insert(instruction, member, new, *path[1:]), member
+                )
                 for place, member in enumerate(aggregate(value))
             )
         )
@@ -257,7 +271,11 @@ def declared_locals(module: Module, function: ir.Function) -> Iterator[tuple[str
     sizes = {each.result: each.subject.stride for each in instructions if each.opcode == "alloca"}
     for each in instructions:
         is_of_alloca = each.opcode == "declare" and isinstance(each.operands[0], ir.Register)
-        if is_of_alloca and (name := each.operands[0].name) in sizes and (variable := source_variable(module, each.variable)):  # type: ignore[union-attr]
+        if (
+            is_of_alloca
+            and (name := each.operands[0].name) in sizes
+            and (variable := source_variable(module, each.variable))
+        ):  # type: ignore[union-attr]
             yield name, Local(variable.name or name, sizes[name], variable)
 
 
@@ -272,7 +290,9 @@ def _lanewise(rule: _Rule) -> _Rule:
     def on_each_lane(thread: Thread, instruction: ir.Instruction, *operands: Value) -> Value:
         if not isinstance(operands[0], Aggregate):
             return rule(thread, instruction, *operands)
-        return Aggregate(tuple(rule(thread, instruction, *lane) for lane in zip(*map(aggregate, operands), strict=False)))
+        return Aggregate(
+            tuple(rule(thread, instruction, *lane) for lane in zip(*map(aggregate, operands), strict=False))
+        )
 
     return on_each_lane
 

@@ -57,7 +57,9 @@ def warp_barrier(draft: Draft, mask: Word | None, what: str, orders_memory: bool
     return Group.WARP if members is None else Group.THREAD
 
 
-def shuffle(draft: Draft, mode: str, mask: Word, value: Word, distance: Word, control: Word) -> tuple[Word, Word]:
+def shuffle(
+    draft: Draft, mode: str, mask: Word, value: Word, distance: Word, control: Word
+) -> tuple[Word, Word]:
     """PTX's `shfl.sync`: the value, and whether the source lane was in range.
 
     `control` holds the last lane of a segment in its low bits, and the bits that number a segment above them.
@@ -71,5 +73,7 @@ def shuffle(draft: Draft, mode: str, mask: Word, value: Word, distance: Word, co
     source = {"up": own - step, "down": own + step, "bfly": own ^ step, "idx": first + (step & inside)}[mode]
     is_in_range = source >= limit if mode == "up" else source <= limit
     target = draft.variable("shuffled", S32.low, S32.high)
-    draft.emit(Shuffle(target, draft.signed(value), select(is_in_range, source, own), S32, span=draft.locate()))
+    draft.emit(
+        Shuffle(target, draft.signed(value), select(is_in_range, source, own), S32, span=draft.locate())
+    )
     return Word(target, 32), Word(is_in_range, 1)
