@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel.device import H100, Device
 from inbounds.analysis.kernel.plan import Plan
-from inbounds.analysis.proofs.maps import extents_of
+from inbounds.analysis.proofs.frontends.maps import extents_of
 from inbounds.indexing.errors import ArgumentError, ProofError, Source
 from inbounds.indexing.expr import Expr
 from inbounds.indexing.map import IndexingMap
@@ -55,7 +55,7 @@ def plan_map(text: Source, shape: Source, element_type: str, device: Device) -> 
 def read_map(text: Source, shape: Source) -> tuple[IndexingMap, tuple[Expr, ...]]:
     syntax = parse_map(text)
     m = IndexingMap.from_syntax(syntax)
-    return m, extents_of(shape, syntax, m)
+    return m, tuple(node.value for node in extents_of(shape, syntax, m))
 
 
 def element_named(name: str) -> ElementType:

@@ -9,7 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from inbounds.analysis.proofs import maps
-from inbounds.analysis.proofs.access import INDEX_TYPES
+from inbounds.analysis.proofs.frontends.maps import CHECKS as MAP_CHECKS
+from inbounds.analysis.proofs.frontends.maps import INDEX_TYPES
 from inbounds.analysis.proofs.verdict import Deadline, Report
 from inbounds.indexing.errors import ArgumentError, Source
 from inbounds.indexing.expr import Expr
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 DEFAULT_TIMEOUT = 10.0
 DEFAULT_INDEX_TYPE = "s32"
+CUDA_SUFFIXES = (".cu", ".cuh")
 
 _MAP = re.compile(r"[\s\ufeff]*(\(|KNOWN\s+EMPTY|(#\w+\s*=\s*)?#xla\w*\.indexing_map<)")
 _KERNEL_FILE = re.compile(r"^[ \t\ufeff]*(format[ \t]*=[ \t]*\d+[ \t\r]*(#|$)|\[launch\])", re.MULTILINE)
@@ -66,8 +68,10 @@ def prove_map(
     timeout: float | None,
 ) -> Report:
     index_type = _chosen("index type", [index_type or DEFAULT_INDEX_TYPE], INDEX_TYPES)[0]
-    checks = maps.DEFAULT_CHECKS if checks is None else _chosen("check", checks, maps.CHECKS)
-    return maps.prove_map(text, shape, checks, index_type, _deadline(timeout))
+    checks = maps.DEFAULT_CHECKS if checks is None else _chosen("check", checks, MAP_CHECKS)
+    return maps.prove_map(
+        text, shape, checks, INDEX_TYPES[index_type], DEFAULT_TIMEOUT if timeout is None else timeout
+    )
 
 
 def prove_file(

@@ -14,6 +14,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+from inbounds.indexing.bounds import UNBOUNDED, Bounds
 from inbounds.indexing.errors import ArgumentError, LimitError, MapError
 from inbounds.indexing.interning import Interned
 from inbounds.indexing.values import Values
@@ -181,6 +182,10 @@ class Atom:
         atom.expr, atom.radix = _new_expr(0, ((atom, 1),)), 0
         atom.is_nonlinear = atom.subtracts = False
         return atom
+
+    def bounds_from(self, operands: Sequence[Bounds]) -> Bounds:
+        """For an operation that another package adds: its bounds, given those of its operands."""
+        return UNBOUNDED
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self.expr, "as_atom")

@@ -19,6 +19,7 @@ from inbounds.indexing.bounds import (
 )
 from inbounds.indexing.expr import (
     Atom,
+    Division,
     Expr,
     Extremum,
     Maximum,
@@ -198,6 +199,8 @@ class Facts:
     def _operation_bounds(self, atom: Atom) -> Bounds:
         if isinstance(atom, Product):
             return self._product_bounds(atom.factors)
+        if not isinstance(atom, Division | Extremum):
+            return atom.bounds_from([self.bounds(operand) for operand in atom.operands])
         first, second = atom.operands
         left, size = self.bounds(first), atom.radix
         if size and type(atom) is Quotient:

@@ -1,52 +1,91 @@
-"""What the prover answers: to one question, about one claim, and about all of them."""
+"""The report: every claim about a map, a kernel or a program."""
 
 from __future__ import annotations
 
-import enum
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from inbounds.indexing.errors import ArgumentError, Span
+from inbounds.analysis.proofs.report import text
+from inbounds.analysis.proofs.report.claims import Claim, Fix, Point, Verdict
+from inbounds.analysis.proofs.solve.answers import Tier
+from inbounds.indexing.errors import ArgumentError
 
-Point = Mapping[str, int]
-
-
-class Verdict(enum.StrEnum):
-    PROVED = "proved"
-    REFUTED = "refuted"
-    UNKNOWN = "unknown"
-
-    @staticmethod
-    def of_all(verdicts: Iterable[Verdict]) -> Verdict:
-        """Refuted if any is, or else unknown if any is."""
-        seen = set(verdicts)
-        return next((worst for worst in (Verdict.REFUTED, Verdict.UNKNOWN) if worst in seen), Verdict.PROVED)
+__all__ = ["Audit", "Claim", "Fix", "Opaque", "Point", "Report", "Tier", "Verdict"]
 
 
-class Tier(enum.StrEnum):
-    """The ways to decide a question, from the cheapest to the dearest."""
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """An instruction for which there is no kernel, and so no claim."""
 
-    INTERVALS = "intervals"
-    STRUCTURE = "structure"
-    ENUMERATION = "enumeration"
-    ELIMINATION = "elimination"
-    PROBING = "probing"
-    ISL_RELAXED = "isl-relaxed"
-    ISL = "isl"
-
-    def is_within(self, last: Tier) -> bool:
-        return _PRICES[self] <= _PRICES[last]
-
-    @staticmethod
-    def dearest(tiers: Iterable[Tier]) -> Tier:
-        return max(tiers, key=_PRICES.__getitem__, default=Tier.INTERVALS)
+    instruction: str
+    opcode: str
 
 
-_PRICES = {tier: place for place, tier in enumerate(Tier)}
+class Audit(NamedTuple):
+    """What z3 made of the proved obligations."""
+
+    confirmed: int
+    undecided: int
+    disagreed: int
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class Report:
+    claims: tuple[Claim, ...]
+    sizes: Mapping[str, str] = field(default_factory=dict)  # each size, and its range in words
+    notes: tuple[str, ...] = ()
+    opaque: tuple[Opaque, ...] = ()
+    assumptions: tuple[str, ...] = ()  # of all the claims
+    audit: Audit | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict.of_all(claim.verdict for claim in self.claims)
+
+    @property
+    def summary(self) -> str:
+        return text.summary(self.claims, len(self.opaque))
+
+    def __bool__(self) -> bool:
+        """True only if proved, so that `assert prove(...)` means what it says."""
+        return self.verdict is Verdict.PROVED
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "verdict": self.verdict.value,
+            "claims": [claim.to_json() for claim in self.claims],
+            "sizes": dict(self.sizes),
+            "notes": list(self.notes),
+            "opaque": [{"instruction": each.instruction, "opcode": each.opcode} for each in self.opaque],
+            "assumptions": list(self.assumptions),
+            **({"audit": self.audit._asdict()} if self.audit else {}),
+        }
+
+    def lines(self) -> Iterator[text.Line]:
+        """Claims under their kernels, then sizes and notes, then the verdict."""
+        labelled = [
+            ("sizes", ", ".join(map(" ".join, self.sizes.items())) or "none"),
+            *[("assumes", each) for each in self.assumptions],
+            *[("note", each) for each in self.notes],
+            *[("opaque", f"{each.instruction} ({each.opcode})") for each in self.opaque],
+        ]
+        if self.audit:
+            words = "z3 confirmed {}, could not decide {}, and disagreed with {} of the proved obligations"
+            labelled.append(("audit", words.format(*self.audit)))
+        closing = [[(f"{label}: ", "bold"), (words, "")] for label, words in labelled]
+        closing.append([(self.verdict, text.STYLES[self.verdict]), (f": {self.summary}", "")])
+        for line in (*text.claim_lines(self.claims), [], *closing):
+            yield [(text.printable(words), style) for words, style in line]
+
+    def __repr__(self) -> str:
+        """The text, which is what pytest shows of a failed assertion."""
+        return "\n".join("".join(words for words, _ in line) for line in self.lines())
+
+
+# OLD: what follows serves the old prover, and goes with it.
 @dataclass(frozen=True, slots=True)
 class Holds:
     tier: Tier
@@ -113,104 +152,12 @@ class Deadline:
             raise OutOfTime(f"the timeout of {self.seconds:g} s passed")
 
 
-@dataclass(frozen=True, slots=True)
-class Fix:
-    """A change under which a refuted claim was proved."""
-
-    kind: str  # "sizes", "widen" or "guard"
-    description: str
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """One property of one access, operation or kernel, and what became of it."""
-
-    kind: str  # "bounds", "races", "coverage", "overflow", ...
-    subject: str  # what the claim is about, in words
-    verdict: Verdict
-    tier: Tier | None = None
-    reason: str | None = None  # what goes wrong, or why it is unknown
-    witness: Point | None = None
-    other: Point | None = None
-    element: tuple[int, ...] | None = None
-    assumptions: tuple[str, ...] = ()
-    kernel: str | None = None
-    value: int | None = None  # the offending value
-    span: Span | None = None  # the offending subexpression
-    minimal: bool | None = None  # whether it is proved that no size of the witness can be lowered alone
-    fixes: tuple[Fix, ...] = ()
-
-    @classmethod
-    def answered(cls, kind: str, subject: str, answer: Answer) -> Claim:
-        """The claim as an answer leaves it. Add the rest with `dataclasses.replace`."""
-        if isinstance(answer, Holds):
-            return cls(kind, subject, Verdict.PROVED, answer.tier)
-        if isinstance(answer, Undecided):
-            return cls(kind, subject, Verdict.UNKNOWN, reason=answer.reason)
-        return cls(
-            kind, subject, Verdict.REFUTED, answer.tier, None, answer.point, answer.other, answer.element
-        )
-
-    def to_json(self) -> dict[str, object]:
-        """The fields that have a value."""
-        fields = {
-            "kind": self.kind,
-            "subject": self.subject,
-            "verdict": self.verdict.value,
-            "kernel": self.kernel,
-            "tier": self.tier and self.tier.value,
-            "reason": self.reason,
-            "witness": None if self.witness is None else dict(self.witness),
-            "other": None if self.other is None else dict(self.other),
-            "element": None if self.element is None else list(self.element),
-            "value": self.value,
-            "minimal": self.minimal,
-            "source": self.span and _place(self.span),
-            "assumptions": list(self.assumptions),
-            "fixes": [{"kind": fix.kind, "description": fix.description} for fix in self.fixes],
-        }
-        return {key: value for key, value in fields.items() if value is not None}
+def answered(cls, kind, subject, answer):
+    if isinstance(answer, Holds):
+        return cls(kind, subject, Verdict.PROVED, answer.tier)
+    if isinstance(answer, Undecided):
+        return cls(kind, subject, Verdict.UNKNOWN, reason=answer.reason)
+    return cls(kind, subject, Verdict.REFUTED, answer.tier, None, answer.point, answer.other, answer.element)
 
 
-@dataclass(frozen=True, slots=True)
-class Opaque:
-    """An instruction for which there is no kernel, and so no claim."""
-
-    instruction: str
-    opcode: str
-
-
-@dataclass(frozen=True, slots=True)
-class Report:
-    """Every claim about a map, a kernel file or a program."""
-
-    claims: tuple[Claim, ...]
-    sizes: Mapping[str, str] = field(default_factory=dict)  # each size, and its range in words
-    notes: tuple[str, ...] = ()
-    opaque: tuple[Opaque, ...] = ()
-
-    @property
-    def verdict(self) -> Verdict:
-        return Verdict.of_all(claim.verdict for claim in self.claims)
-
-    def __bool__(self) -> bool:
-        """True only if proved, so that `assert prove(...)` means what it says."""
-        return self.verdict is Verdict.PROVED
-
-    def to_json(self) -> dict[str, object]:
-        return {
-            "verdict": self.verdict.value,
-            "claims": [claim.to_json() for claim in self.claims],
-            "sizes": dict(self.sizes),
-            "notes": list(self.notes),
-            "opaque": [{"instruction": each.instruction, "opcode": each.opcode} for each in self.opaque],
-        }
-
-    def __str__(self) -> str:
-        from inbounds.analysis.proofs.rendering import report_lines
-
-        return "\n".join("".join(text for text, _ in line) for line in report_lines(self))
-
-
-def _place(span: Span) -> dict[str, object]:
-    return {"file": span.source.name, "line": span.line, "column": span.column, "text": span.text}
+Claim.answered = classmethod(answered)

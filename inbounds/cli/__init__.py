@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(arguments: list[str]) -> int:
     try:
-        options = _parser(arguments[0] if arguments else "").parse_args(arguments or ["--help"])
+        options = _options(arguments)
     except SystemExit as stop:
         return BAD_INPUT if stop.code or not arguments else 0
     return _reported(options)
@@ -82,7 +82,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parser(chosen: str) -> argparse.ArgumentParser:
+def _options(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "inbounds",
         description="Indexing maps, proofs and proved CUDA kernels.",
@@ -92,14 +92,26 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if name == chosen:  # importing only this one keeps start-up short
+        if [name] == arguments[:1]:  # importing only this one keeps start-up short
             module = importlib.import_module(f"inbounds.cli.{name}")
             module.add_arguments(command)
             if any(action.dest == "file" for action in command._actions):
                 dumps.add_arguments(command)
             command.add_argument("--json", action="store_true", help="print JSON")
             command.set_defaults(run=module.run)
-    return parser
+            if any(action.dest == "arguments" for action in command._actions):
+                return _intermixed(command, arguments[1:])
+    return parser.parse_args(arguments or ["--help"])
+
+
+def _intermixed(command: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    """Further arguments may stand between the options. All after `--` are such, whatever they look like."""
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options, verbatim = command.parse_intermixed_args(arguments[:end]), arguments[end + 1 :]
+    if options.file is None and verbatim:
+        options.file = verbatim.pop(0)
+    options.arguments = [*options.arguments, *verbatim]
+    return options
 
 
 def _described(error: InboundsError) -> dict[str, object]:

@@ -1,13 +1,20 @@
-"""`inbounds prove`: the verdict on a map, a kernel file or a program, as text and as the exit status."""
+"""`inbounds prove`: the verdict on a map, a kernel or a program, as text and as the exit status."""
 
 from __future__ import annotations
 
 import argparse
+import importlib
+import importlib.util
+import json
 from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from types import ModuleType
 
 from inbounds import proving
-from inbounds.analysis.proofs.access import INDEX_TYPES
-from inbounds.analysis.proofs.rendering import report_lines
+from inbounds.analysis.proofs.frontends.maps import INDEX_TYPES
+from inbounds.analysis.proofs.report.audit import audited
+from inbounds.analysis.proofs.report.sarif import sarif
 from inbounds.analysis.proofs.verdict import Report, Verdict
 from inbounds.cli.planning import add_planning_arguments, plan_from
 from inbounds.cli.streams import console, print_json, read_argument, read_file
@@ -16,16 +23,33 @@ from inbounds.indexing.errors import ArgumentError, Source
 EXIT_STATUS = {Verdict.PROVED: 0, Verdict.REFUTED: 1, Verdict.UNKNOWN: 3}
 
 
+def _optional(name: str) -> ModuleType | None:
+    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+
+
+prove_call, prove_cuda = _optional("inbounds.cli.prove_call"), _optional("inbounds.cli.prove_cuda")
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument("file", nargs="?", metavar="FILE", help="an HLO program or a TOML kernel file, or -")
-    subject.add_argument("--map", help="an indexing map, or -")
+    parser.add_argument(
+        "file",
+        nargs="?",
+        metavar="FILE",
+        help="an HLO program, a TOML kernel file, a .cu file, a Triton wrapper as module:function, or -",
+    )
+    parser.add_argument(
+        "arguments",
+        nargs="*",
+        metavar="ARGUMENT",
+        help="the wrapper's arguments; or for a .cu file, after --, the compiler's flags",
+    )
+    parser.add_argument("--map", help="an indexing map in place of FILE, or -")
     parser.add_argument("--shape", help="the shape that the map indexes, such as 'm, n'")
     parser.add_argument(
         "--check",
         action="append",
         metavar="CLAIM",
-        help="bounds, races, coverage or overflow; may be repeated (default for a map: bounds and overflow)",
+        help="bounds, races, coverage, overflow and so on; may be repeated (default for a map: bounds and overflow)",
     )
     parser.add_argument(
         "--index-type",
@@ -37,21 +61,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         metavar="SECONDS",
         help=f"after this long, what is undecided is unknown (default: {proving.DEFAULT_TIMEOUT:g}; "
-        "for a program, 60 for each claim)",
+        "for Triton and CUDA, 60; for a program, 60 for each claim)",
+    )
+    parser.add_argument("--audit", action="store_true", help="have z3 check each proved obligation again")
+    parser.add_argument(
+        "--smt", type=Path, metavar="DIR", help="write each proved obligation there as SMT-LIB"
+    )
+    parser.add_argument(
+        "--sarif",
+        nargs="?",
+        const="-",
+        metavar="PATH",
+        help="write the claims that are not proved there as SARIF, or without a path print only that",
     )
     add_planning_arguments(parser)
+    if prove_call:
+        prove_call.add_arguments(parser.add_argument_group("Triton"))
+    if prove_cuda:
+        prove_cuda.add_arguments(parser.add_argument_group("CUDA C++"))
 
 
 def run(options: argparse.Namespace) -> int:
-    settings = (options.check, options.index_type, options.timeout)
-    if options.map is not None:
-        shape = None if options.shape is None else Source(options.shape, "--shape")
-        report = proving.prove_map(read_argument(options.map, "--map"), shape, *settings)
-    elif options.shape is not None:
-        raise ArgumentError("--shape goes with --map; a file has its own shapes")
+    if (options.file is None) == (options.map is None):
+        raise ArgumentError("give either a FILE to prove or --map")
+    if options.sarif == "-" and options.json:
+        raise ArgumentError("--json and --sarif cannot both be printed; give --sarif a path")
+    if options.smt:
+        options.smt.mkdir(parents=True, exist_ok=True)
+    if options.audit or options.smt:
+        report = audited(
+            partial(_report, options), options.audit, options.smt and partial(_save, options.smt)
+        )
     else:
-        report = proving.prove_file(read_file(options.file), *settings, partial(plan_from, options))
-    if options.json:
+        report = _report(options)
+    if options.sarif:
+        text = json.dumps(sarif(report, options.file or "--map", Path.cwd(), version("inbounds")), indent=1)
+        if options.sarif == "-":
+            print(text)
+            return EXIT_STATUS[report.verdict]
+        Path(options.sarif).write_text(text + "\n", encoding="utf-8")
+    if prove_call and getattr(options, "reproduce", False):
+        print(prove_call.reproducer(report))
+    elif options.json:
         print_json(report.to_json())
     else:
         print_report(report)
@@ -61,4 +112,24 @@ def run(options: argparse.Namespace) -> int:
 def print_report(report: Report) -> None:
     from rich.text import Text
 
-    console().print(Text("\n").join(Text.assemble(*line) for line in report_lines(report)))
+    console().print(Text("\n").join(Text.assemble(*line) for line in report.lines()))
+
+
+def _report(options: argparse.Namespace) -> Report:
+    settings = (options.check, options.index_type, options.timeout)
+    if options.map is not None:
+        shape = None if options.shape is None else Source(options.shape, "--shape")
+        return proving.prove_map(read_argument(options.map, "--map"), shape, *settings)
+    if options.shape is not None or options.index_type is not None:
+        raise ArgumentError("--shape and --index-type go with --map; a file has its own")
+    if prove_cuda and options.file.endswith(proving.CUDA_SUFFIXES):
+        return prove_cuda.prove(options)
+    if prove_call and prove_call.is_call(options.file):
+        return prove_call.prove(options)
+    if options.arguments:
+        raise ArgumentError(f"{options.file} takes no arguments, and was given {options.arguments[0]}")
+    return proving.prove_file(read_file(options.file), *settings, partial(plan_from, options))
+
+
+def _save(folder: Path, name: str, script: str) -> None:
+    (folder / name).write_text(script, encoding="utf-8")

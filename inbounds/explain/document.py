@@ -9,7 +9,7 @@ from typing import Any
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.plan import Plan
 from inbounds.analysis.progress import tracked
-from inbounds.analysis.proofs.rendering import claim_details, summary
+from inbounds.analysis.proofs.report.text import claim_details
 from inbounds.analysis.proofs.verdict import Claim, Report
 from inbounds.analysis.thread_maps import AccessMap, kernel_maps, thread_of, warp_cost
 from inbounds.emitters.source import print_sources
@@ -77,7 +77,7 @@ def of_map(
 
 def _overview(title: str, report: Report, claims: Iterable[Claim]) -> Document:
     sizes = [f"size {name} {ends}" for name, ends in report.sizes.items()]
-    verdict = {"verdict": report.verdict, "summary": summary(report), "notes": [*sizes, *report.notes]}
+    verdict = {"verdict": report.verdict, "summary": report.summary, "notes": [*sizes, *report.notes]}
     return {"title": title, "claims": _claims(claims)} | verdict
 
 

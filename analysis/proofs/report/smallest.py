@@ -1,0 +1,111 @@
+"""Lowers a counterexample's parameters until none of them can be lowered alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from inbounds.analysis.proofs.model.terms import Term
+from inbounds.analysis.proofs.obligations.questions import Always
+from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Effort, Holds, Undecided
+from inbounds.analysis.proofs.solve.functions import Evaluation
+from inbounds.analysis.proofs.solve.problems import failure_at
+from inbounds.analysis.proofs.solve.solver import Limits
+from inbounds.indexing.corners import last_nonnegative
+
+Question = Callable[[Limits, Effort], Answer]  # a claim, under limits
+
+_SMALL = 3  # so many of a parameter's first values are tried before bisecting
+_DROPS = (1, 1, 1024, 1)  # a solver's witness is often the least, or nearly, so ask just below it first
+
+
+def lowered_together(ask: Question, found: Counterexample, floors: Mapping[Term, int]) -> Counterexample:
+    """One whose greatest parameter is as small as is quickly found. A fact may tie parameters to each other,
+    which would stop each of them alone."""
+
+    def greatest() -> int:
+        return max(
+            [found.witness[each] for each, floor in floors.items() if found.witness[each] > floor] or [0]
+        )
+
+    low = 1
+    while len(floors) > 1 and low < greatest():
+        cap = low if low < _SMALL else _middle(low, greatest() - 1)
+        answer = ask(Limits({each: (None, max(cap, floor)) for each, floor in floors.items()}), Effort.BRIEF)
+        if isinstance(answer, Counterexample):
+            found = answer
+        elif isinstance(answer, Undecided) and not answer.is_final:
+            break
+        else:
+            low = cap + 1
+    return found
+
+
+def smallest(ask: Question, found: Counterexample, floors: Mapping[Term, int]) -> tuple[Counterexample, bool]:
+    """The lowered counterexample, and whether it is proved that it can go no lower.
+
+    `floors` has each parameter, and the least value that is worth trying. Failure need not be monotonic.
+    """
+    settled: dict[Term, bool] = {}
+    while pending := [each for each in floors if each not in settled]:
+        lowered, is_least = _lowered(ask, found, pending[0], floors)
+        if lowered.witness[pending[0]] != found.witness[pending[0]]:
+            settled.clear()  # the others may now go lower still
+        found, settled[pending[0]] = lowered, is_least
+    return found, all(settled.values())
+
+
+def nearest(found: Counterexample, floors: Mapping[Term, int]) -> Counterexample:
+    """The same failure with each other variable as low as it goes alone, so that it only just fails."""
+    obligation, witness = found.obligation, found.witness
+    if not isinstance(obligation, Always):
+        return found
+    for variable, low, _ in obligation.scope.ranges:
+
+        def margin(value: int, variable: Term = variable) -> int:
+            return -(failure_at(obligation, {**witness, variable: value}) is None)  # noqa: B023
+
+        floor = 0 if low is None else max(0, Evaluation(witness).of(low))
+        if variable not in floors and witness[variable] > floor:
+            if margin(floor) < 0 and margin(witness[variable] - 1) < 0:
+                continue
+            least = last_nonnegative(margin, witness[variable], floor)
+            witness = failure_at(obligation, {**witness, variable: least}) or witness
+    return replace(found, witness=witness)
+
+
+def _lowered(
+    ask: Question, found: Counterexample, parameter: Term, floors: Mapping[Term, int]
+) -> tuple[Counterexample, bool]:
+    others = {other: (found.witness[other],) * 2 for other in floors}
+
+    def between(low: int, high: int) -> Answer:
+        return ask(Limits({**others, parameter: (low, high)}), Effort.BRIEF)
+
+    floor, value = floors[parameter], found.witness[parameter]  # every value below `floor` is proved safe
+    if floor + _SMALL < value and isinstance(between(floor, value - 1), Holds):
+        return found, True
+    for small in range(floor, min(floor + _SMALL, value)):
+        answer = between(small, small)
+        if isinstance(answer, Counterexample):
+            return answer, small == floor
+        floor += isinstance(answer, Holds) and small == floor
+    drops, is_proved = iter(_DROPS), True
+    while floor < (value := found.witness[parameter]):
+        guess = max(_middle(floor, value - 1), value - next(drops, value - floor))
+        answer = between(floor if is_proved else guess, guess)  # one value is easier than a range
+        if isinstance(answer, Counterexample):
+            found = answer
+        elif isinstance(answer, Undecided) and not answer.is_final:
+            return found, False
+        elif isinstance(answer, Holds) or not is_proved:
+            floor = guess + 1
+        else:
+            is_proved = False
+    return found, is_proved
+
+
+def _middle(low: int, high: int) -> int:
+    """Halfway, but by bit length first, so that a huge witness costs no more than a modest one."""
+    bits = (low.bit_length() + high.bit_length()) // 2
+    return 1 << bits if 0 < 4 * low < high and low <= 1 << bits < high else (low + high) // 2

@@ -1,0 +1,1 @@
+"""The procedures that decide obligations. `table` lists them, and `solver` runs them."""

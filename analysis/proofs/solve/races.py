@@ -1,0 +1,133 @@
+"""The procedures for `Exclusive`: that one place has one owner."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from inbounds.analysis.proofs.obligations.questions import Exclusive, Footprint
+from inbounds.analysis.proofs.solve import enumeration
+from inbounds.analysis.proofs.solve.answers import Answer, Holds, Tier, all_hold
+from inbounds.analysis.proofs.solve.context import Context
+from inbounds.analysis.proofs.solve.digits import Agreement
+from inbounds.analysis.proofs.solve.inverse import inverses
+from inbounds.analysis.proofs.solve.problems import Attempt
+from inbounds.indexing.bounds import Bounds
+from inbounds.indexing.expr import ZERO, Expr, replace_atoms, substitute_all, variable
+
+
+class _Access(NamedTuple):
+    context: Context
+    place: tuple[Expr, ...]
+    owner: tuple[Expr, ...]
+
+    @property
+    def reach(self) -> list[Bounds]:
+        return [self.context.domain.bounds(each) for each in self.place]
+
+
+def by_intervals(question: Exclusive, attempt: Attempt) -> Answer | None:
+    """There is nothing on one side, or the two sides are apart on some axis."""
+    sides = [_accesses(side, attempt) for side in (question.firsts, question.seconds)]
+    if not all(sides):
+        return Holds(Tier.INTERVALS)
+    firsts, seconds = (_hull(side) for side in sides)
+    return Holds(Tier.INTERVALS) if _are_apart(firsts, seconds) else None
+
+
+def by_digits(question: Exclusive, attempt: Attempt) -> Answer | None:
+    """All have one expression for their place, and its digits give the owner."""
+    accesses = _accesses((*question.firsts, *question.seconds), attempt)
+    if len({(each.place, each.owner) for each in accesses}) > 1:
+        return None
+    agreement = Agreement([each.context for each in accesses], _shared(question), attempt)
+    return Holds(Tier.STRUCTURE) if agreement.extends(accesses[0].place, accesses[0].owner) else None
+
+
+def by_owner_function(question: Exclusive, attempt: Attempt) -> Answer | None:
+    """One function of the place names the owner at every access. It is a guess: what counts is the check."""
+    accesses, shared = _accesses((*question.firsts, *question.seconds), attempt), _shared(question)
+    if len({each.place for each in accesses}) == 1:
+        return None
+    model = accesses[0]
+    names = [f"#place {axis}" for axis in range(len(model.place))]
+    inverse = next(inverses(model.context, shared, model.place, [*map(variable, names)]), None)
+    guess = replace_atoms(model.owner, inverse.values) if inverse else None
+    if guess is None or not all(each.variables <= shared.union(names) for each in guess):
+        return None
+    for access in accesses:
+        attempt.deadline.check()
+        named = substitute_all(guess, dict(zip(names, access.place, strict=True)))
+        if any(
+            access.context.domain.simplify(a - b) is not ZERO
+            for a, b in zip(named, access.owner, strict=True)
+        ):
+            return None
+    return Holds(Tier.STRUCTURE)
+
+
+def by_enumeration(question: Exclusive, attempt: Attempt) -> Answer | None:
+    """A table of each place's owner. Facts about any other variable are left out, which only adds points."""
+    accesses = _accesses((*question.firsts, *question.seconds), attempt)
+    places, owners = (list(zip(*side, strict=True)) for side in zip(*[a[1:] for a in accesses], strict=True))
+    # A coordinate of the owner that is also one of the place, as the block is for shared memory, is settled.
+    axes = [column for column in places if column not in owners]
+    columns = [*axes, *[column for column in owners if column not in places]]
+    table: dict[tuple[int, ...], tuple[int, ...]] = {}
+    for position, (context, _, _) in enumerate(accesses):
+        attempt.deadline.check()
+        exprs = [column[position] for column in columns]
+        names = frozenset().union(*[each.variables for each in exprs])
+        margins = [m for m in context.lines if m.variables <= names]
+        rows = enumeration.values(context, exprs, margins)
+        if rows is None or any(table.setdefault(row[: len(axes)], row) != row for row in rows):
+            return None
+    return Holds(Tier.ENUMERATION)
+
+
+def by_pairs(question: Exclusive, attempt: Attempt) -> Answer | None:
+    """Each pair alone, and in the end as two copies of the thread."""
+    if len(question.firsts) == len(question.seconds) == 1:
+        return attempt.ask(question.pair(*question.firsts, *question.seconds))
+    reach = {f: _hull(_accesses((f,), attempt)) for f in (*question.firsts, *question.seconds)}
+
+    def answers() -> Iterator[Answer]:
+        for first, second in pairs(question):
+            attempt.deadline.check()
+            if not _are_apart(reach[first], reach[second]):
+                yield attempt.ask(replace(question, firsts=(first,), seconds=(second,)))
+
+    return all_hold(answers())
+
+
+def pairs(question: Exclusive) -> Iterator[tuple[Footprint, Footprint]]:
+    """Each once, in whichever order it comes first."""
+    seconds, done = set(question.seconds), set[Footprint]()
+    for first in question.firsts:
+        yield from ((first, other) for other in question.seconds if not (other in done and first in seconds))
+        done.add(first)
+
+
+def _accesses(footprints: tuple[Footprint, ...], attempt: Attempt) -> list[_Access]:
+    accesses = []
+    for each in dict.fromkeys(footprints):
+        attempt.deadline.check()
+        context = attempt.context(each.scope)
+        place, owner = (tuple(map(context.expr, terms)) for terms in (each.place, each.owner))
+        if not context.domain.known_empty:
+            accesses.append(_Access(context, place, owner))
+    return accesses
+
+
+def _shared(question: Exclusive) -> frozenset[str]:
+    return frozenset(each.variable.label for each in question.scope.ranges)
+
+
+def _hull(accesses: list[_Access]) -> list[Bounds]:
+    axes = zip(*[each.reach for each in accesses], strict=True)
+    return [Bounds(min(ends.low for ends in axis), max(ends.high for ends in axis)) for axis in axes]
+
+
+def _are_apart(one: list[Bounds], other: list[Bounds]) -> bool:
+    return any(a.high < b.low or b.high < a.low for a, b in zip(one, other, strict=False))
