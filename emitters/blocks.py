@@ -145,22 +145,29 @@ def _earlier(b: KernelBuilder) -> ir.Operand:
 def scan_block(b: KernelBuilder, count: ir.Operand) -> tuple[ir.Operand, ir.Operand]:
     """The sum of a count over the earlier threads, and over all. The whole block must call it."""
     warps = b.threads // ir.WARP
-    inclusive = _scan_warp(b, count, ir.WARP)
+    inclusive = _running_sum(b, count, ir.WARP)
     totals = b.shared("warp_counts", count.type, warps)
     with b.when(at_most(ir.WARP - 1, b.thread % ir.WARP)):
         memory.write(b, totals, [(b.thread // ir.WARP,)], inclusive)
     b.barrier()
     own = memory.read(b, totals, [(b.thread % warps,)])
-    through = _scan_warp(b, own, warps)
+    through = _running_sum(b, own, warps)
     earlier_warps = b.shuffle("index", b.compute("subtract", through, own), b.thread // ir.WARP)
     before = b.compute("add", earlier_warps, b.compute("subtract", inclusive, count), name="before")
     return before, b.shuffle("index", through, warps - 1)
 
 
-def _scan_warp(b: KernelBuilder, count: ir.Operand, width: int) -> ir.Operand:
-    """Inclusive sums, right in the first `width` threads of each warp."""
-    lane = b.from_index(b.thread % ir.WARP, ElementType.U32)
-    for doubling in range(width.bit_length() - 1):
-        addend = b.select(b.compare("GE", lane, 1 << doubling), b.shuffle("up", count, 1 << doubling), 0)
-        count = b.compute("add", count, addend, name="running")
-    return count
+def scan_warp(b: KernelBuilder, values: Operands, team: int, combine: Combine) -> Operands:
+    """Gives each of a power of two of consecutive threads of a warp the total up to its own, in order."""
+    member = b.from_index(b.thread % team, ElementType.U32)
+    for doubling in range(team.bit_length() - 1):
+        has_earlier = b.compare("GE", member, 1 << doubling)
+        joined = combine(tuple(b.shuffle("up", value, 1 << doubling) for value in values), values)
+        values = tuple(b.select(has_earlier, new, old) for new, old in zip(joined, values, strict=True))
+    return values
+
+
+def _running_sum(b: KernelBuilder, count: ir.Operand, team: int) -> ir.Operand:
+    return scan_warp(
+        b, (count,), team, lambda left, right: (b.compute("add", *left, *right, name="running"),)
+    )[0]

@@ -22,7 +22,7 @@ from inbounds.emitters.fusion.flatten import Graph, flatten, invariants
 from inbounds.emitters.fusion.group import Group, Kind
 from inbounds.emitters.fusion.partition import is_given, partition
 from inbounds.emitters.scatter import choice, sorted_ids
-from inbounds.emitters.schedules import dot, order, reduction, update
+from inbounds.emitters.schedules import dot, order, reduction, scan, update
 from inbounds.emitters.schedules.job import BufferNames, Job, Options, Scheduled
 from inbounds.indexing.errors import ArgumentError
 from inbounds.indexing.expr import Expr, as_expr, variable
@@ -32,6 +32,7 @@ _SCHEDULES: Mapping[Kind, Callable[[Job], Scheduled]] = {
     Kind.REDUCTION: reduction.schedule,
     Kind.DOT: dot.schedule,
     Kind.SCATTER: choice.schedule,
+    Kind.SCAN: scan.schedule,
     Kind.SORT: sorted_ids.schedule,
     Kind.UPDATE: update.schedule,
 }

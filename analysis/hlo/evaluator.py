@@ -11,7 +11,7 @@ import numpy as np
 from inbounds.analysis.hlo.module import Computation, Instruction, post_order
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE, require_runnable
 from inbounds.analysis.hlo.types import ArrayShape, Shape, leaves
-from inbounds.analysis.hlo.values import elementwise, indexed, movement, reductions
+from inbounds.analysis.hlo.values import elementwise, indexed, movement, reductions, scans
 from inbounds.analysis.hlo.values.formats import Array
 from inbounds.indexing.errors import ArgumentError, LimitError
 
@@ -117,6 +117,7 @@ class _Interpreter:
             "reduce": partial(reductions.reduce, self.apply),
             "reduce-window": partial(reductions.reduce_window, self.apply),
             "select-and-scatter": partial(reductions.select_and_scatter, self.apply),
+            "scan": partial(scans.scan, self.call),
             "dot": reductions.dot,
             "convolution": reductions.convolution,
             "map": lambda op, *arrays: self.apply(op.attributes["to_apply"], arrays)[0],

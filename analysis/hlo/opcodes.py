@@ -29,6 +29,7 @@ SIGNATURES: Mapping[str, Signature] = {
     for arity, kinds, opcodes in (
         (1, _FLOAT, "cbrt ceil erf floor is-finite reduce-precision round-nearest-afz round-nearest-even"),
         (1, _INEXACT, "exponential exponential-minus-one log log-plus-one logistic rsqrt sqrt real imag"),
+        (1, _INEXACT, "exp2 log2"),
         (1, _INEXACT, "sine cosine tan sinh cosh tanh asin acos asinh acosh atanh"),
         (1, _INTEGER, "count-leading-zeros popcnt"),
         (1, _BITS, "not"),
@@ -41,6 +42,7 @@ SIGNATURES: Mapping[str, Signature] = {
         (2, _INTEGER | _FLOAT, "remainder"),
         (2, _NUMBER, "subtract divide power"),
         (2, _ANY, "add multiply maximum minimum compare"),
+        (3, _FLOAT, "fma"),
         (3, _ANY, "clamp select"),
     )
     for opcode in opcodes.split()
@@ -55,7 +57,7 @@ KNOWN = ELEMENTWISE | {
     *("parameter", "constant", "iota", "tuple", "get-tuple-element", "opt-barrier"),
     *("broadcast", "reshape", "transpose", "reverse", "slice", "pad", "concatenate"),
     *("bitcast", "bitcast-convert", "dynamic-slice", "dynamic-update-slice", "gather", "scatter"),
-    *("map", "reduce", "reduce-window", "select-and-scatter", "dot", "convolution"),
+    *("map", "reduce", "reduce-window", "select-and-scatter", "scan", "dot", "convolution"),
     *("call", "fusion", "while", "conditional", "get-dimension-size"),
     *("sort-ids", "count-below", "with-offsets"),
 }

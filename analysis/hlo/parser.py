@@ -22,6 +22,7 @@ _MODULE = re.compile(r"HloModule(?![\w.\-])")
 _ENTRY = re.compile(r"ENTRY(?![\w.\-]|\s*+[{(])")
 _ROOT = re.compile(r"ROOT(?![\w.\-]|\s*+=)")
 _TABLE = re.compile(r"(?:FileNames|FunctionNames|FileLocations|StackFrames)(?![\w.\-]|\s*+[{(])")
+_MEMBER = re.compile(r"#([0-9]++)")  # `%pair#1` is short for a get-tuple-element
 _ROW_NUMBER = re.compile(r"[0-9]++(?!\w)")
 
 
@@ -208,6 +209,15 @@ class _Parser:
         operand = body.named.get(word)
         if operand is None:
             raise scanner.error(f"the operand {word} is not defined above", start)
+        while member := scanner.take(_MEMBER):
+            index = scanner.as_integer(member[1], member.start())
+            name = f"{operand.name}#{index}"
+            if name not in body.named:
+                part = Draft(
+                    name, "get-tuple-element", None, (operand,), {"index": index}, scanner.span_from(start)
+                )
+                body.named[name] = self._add(body, verified(part))
+            operand = body.named[name]
         if shape is not None and not compatible(shape, operand.shape):
             raise scanner.error(f"the operand {word} is {operand.shape}, not {shape}", start, ShapeError)
         return operand

@@ -20,6 +20,7 @@ _UNWRITTEN: Mapping[str, Any] = {
     **dict.fromkeys(("input_batching_dims", "scatter_indices_batching_dims"), ()),
     **dict.fromkeys(("lhs_batch_dims", "rhs_batch_dims", "window", "padding"), ()),
     **dict.fromkeys(("indices_are_sorted", "unique_indices", "total_order"), False),
+    **dict.fromkeys(("is_reverse", "is_associative"), False),
     **dict.fromkeys(("feature_group_count", "batch_group_count"), 1),
 }
 

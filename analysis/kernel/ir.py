@@ -180,8 +180,8 @@ class FromIndex:
 
 @dataclass(frozen=True, slots=True)
 class Compute:
-    """An element-wise HLO op, with HLO's attributes, on each lane; or `fma`, with one rounding; or
-    `coarse-tanh`, which is good to 11 bits.
+    """An element-wise HLO op, with HLO's attributes, on each lane; or `coarse-tanh`, which is good to 11
+    bits; or `fma-to-odd`, an f32 that rounds to any narrower float as the exact result does.
 
     Floats narrower than f32 only pass through `convert`, `bitcast-convert` (of one width) and `select`,
     and in a kernel of tiles through `add`, `subtract` and `multiply`.

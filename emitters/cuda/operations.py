@@ -53,7 +53,7 @@ _ANALYTIC = {
     "log-plus-one": "log1p",
     "sine": "sin",
     "cosine": "cos",
-    **{name: name for name in ("log", "sqrt", "rsqrt", "tan", "sinh", "cosh", "tanh")},
+    **{name: name for name in ("exp2", "log", "log2", "sqrt", "rsqrt", "tan", "sinh", "cosh", "tanh")},
     **{name: name for name in ("asin", "acos", "asinh", "acosh", "atanh")},
 }
 _FLOAT = {
@@ -78,6 +78,7 @@ _FLOAT = {
     "minimum": "minimum({0}, {1})",
     "clamp": "minimum(maximum({1}, {0}), {2})",
     "coarse-tanh": "coarse_tanh({0})",
+    "fma-to-odd": "fma_to_odd({0}, {1}, {2})",
     "fma": "fma{f}({0}, {1}, {2})",
 }
 _COMPLEX = {**_ORDERED, **_FIELD, "real": "{0}.re", "imag": "{0}.im", "abs": "hypot{f}({0}.re, {0}.im)"}

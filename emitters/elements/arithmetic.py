@@ -53,6 +53,8 @@ def elementwise(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Ope
         return e.b.compute(op.opcode, *operands, name=op.name)
     attributes = {key: op.attributes[key] for key in _PASSED_ON if op.attributes.get(key)}
     wide = [widened(e.b, operand) for operand in operands]
+    if op.opcode == "fma" and element.bits < 32:
+        return e.b.convert(e.b.compute("fma-to-odd", *wide, name=op.name), element)
     opcode = "coarse-tanh" if op.opcode == "tanh" and element is ElementType.BF16 else op.opcode
     result = e.b.compute(opcode, *wide, result=arithmetic_type(element), name=op.name, **attributes)
     return result if element in _STAY_WIDE else e.b.convert(result, element)

@@ -22,6 +22,7 @@ _SIMPLE = frozenset(
         "add",
         "subtract",
         "multiply",
+        "fma",
         "negate",
         "abs",
         "maximum",

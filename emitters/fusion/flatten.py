@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from inbounds.analysis.hlo import scans
 from inbounds.analysis.hlo.build import make
 from inbounds.analysis.hlo.module import Computation, Instruction, post_order
 from inbounds.analysis.hlo.opcodes import obstacle
@@ -115,6 +116,14 @@ class _Flattener:
             return rewrites.dimension_size(op)
         if op.opcode == "sort-ids" and op.attributes["segments"] == 0:
             return rewrites.sorted_without_segments(op)
+        if op.opcode == "scan" and not _why_opaque(op):
+            body = flatten(op.called[0])
+            on_scalars = scans.on_scalars(op.called[0].name, body.parameters, body.nodes, body.results)
+            if not on_scalars or scans.length_of(op) == 0:
+                return self.inline(scans.as_loop(op), operands, fusion)
+            op = replace(op, attributes={**op.attributes, "to_apply": on_scalars})
+        if op.opcode == "reduce-window" and not _why_opaque(op) and (scan := scans.from_window(op)):
+            return _nested(op.shape, iter(self._outputs(scan, _flat(tuple(operands)), fusion)))
         if op.opcode in ("call", "fusion"):
             return self.inline(op.called[0], operands, fusion)
         return _nested(op.shape, iter(self._outputs(op, _flat(tuple(operands)), fusion)))

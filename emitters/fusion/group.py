@@ -13,6 +13,7 @@ class Kind(Enum):
     REDUCTION = "reduction"
     DOT = "dot"
     SCATTER = "scatter"
+    SCAN = "scan"
     SORT = "sort"
     UPDATE = "update"  # a dynamic-update-slice that writes only its window
     STEP = "step"  # control flow, or an opaque op: no kernel of its own

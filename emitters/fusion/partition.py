@@ -101,7 +101,7 @@ class _Partitioner:
             if (
                 is_given(node)
                 or self._is_step(node)
-                or node.opcode in ("scatter", "sort-ids")
+                or node.opcode in ("scatter", "scan", "sort-ids")
                 or FoldShape.shared_by_threads(node)
             ):
                 stored.update(graph.outputs(node))
@@ -137,6 +137,8 @@ class _Partitioner:
             self._multiply(self.dots[node])
         elif node.opcode == "scatter":
             self._overwrite(Kind.SCATTER, node, "a scatter writes where its indices say")
+        elif node.opcode == "scan":
+            self._alone(Kind.SCAN, node, wanted, "a scan's threads work together, in an order of their own")
         elif node.opcode == "sort-ids":
             self._alone(Kind.SORT, node, wanted, "a sort moves elements between threads")
         else:

@@ -42,7 +42,7 @@ _LIBDEVICE = {
     **{
         name: name for name in ("log", "rsqrt", "cbrt", "erf", "ceil", "floor", "tan", "sinh", "cosh", "tanh")
     },
-    **{name: name for name in ("asin", "acos", "asinh", "acosh", "atanh")},
+    **{name: name for name in ("exp2", "log2", "asin", "acos", "asinh", "acosh", "atanh")},
 }
 _MAXIMUM, _MINIMUM = (f"tl.{name}({{0}}, {{1}}, tl.PropagateNan.ALL)" for name in ("maximum", "minimum"))
 _FLOAT = {

@@ -12,12 +12,13 @@ from inbounds.analysis.hlo.rules.draft import (
     Draft,
     Rule,
     braced,
+    counted,
     one_or_tuple,
     others,
     scalar,
 )
 from inbounds.analysis.hlo.sizes import Dimension, Symbolic, is_at_most, known_factor
-from inbounds.analysis.hlo.types import ArrayShape, ElementType, Kind, Shape
+from inbounds.analysis.hlo.types import ArrayShape, ElementType, Kind, Shape, TupleShape, leaves
 from inbounds.indexing.errors import LimitError
 
 # A product's result may be of its operands' kind, or of a later one.
@@ -80,6 +81,37 @@ def _select_and_scatter(op: Draft) -> Shape:
     return operand
 
 
+def _scan(op: Draft) -> Shape:
+    arrays, count, body = op.arrays(), op["num_carries"], op["to_apply"]
+    if not 0 <= count <= len(arrays):
+        raise op.error(f"has num_carries={count}, but {counted(len(arrays), 'operand')}")
+    if len(op["dimensions"]) != 1:
+        raise op.error(f"runs along one dimension, not {len(op['dimensions'])}")
+    inputs, carries, (axis,) = arrays[: len(arrays) - count], arrays[len(arrays) - count :], op["dimensions"]
+    # Without inputs, only the declared outputs say how long the scan is.
+    declared = () if inputs else leaves(op.declared_shape())
+    scanned = inputs or declared[: max(0, len(declared) - count)]
+    for array in scanned:
+        op.axes("dimensions", array.rank)
+    if len({array.extents[axis] for array in scanned}) != 1:
+        raise op.error(f"needs inputs or outputs that have one length along dimension {axis}")
+    slices = [ArrayShape(array.element, others(array.extents, [axis])) for array in inputs]
+    made = op.require_callable(body, [*slices, *carries])
+    parts = leaves(made)
+    if len(parts) < count or (isinstance(made, TupleShape) and made.depth > 1):
+        raise op.error(
+            f"needs {body.name} to give its outputs and {counted(count, 'carry array')}, not {made}"
+        )
+    outputs = []
+    for part in parts[: len(parts) - count]:
+        op.axes("dimensions", part.rank + 1)
+        extents = (*part.extents[:axis], scanned[0].extents[axis], *part.extents[axis:])
+        outputs.append(ArrayShape(part.element, extents))
+    for part, carry in zip(parts[len(outputs) :], carries, strict=True):
+        op.require_shape(f"a carry from {body.name}", part, carry)
+    return TupleShape((*outputs, *carries)) if isinstance(made, TupleShape) else [*outputs, *carries][0]
+
+
 def _product_element(op: Draft, lhs: ArrayShape, rhs: ArrayShape) -> ElementType:
     wider = max(lhs.element, rhs.element, key=lambda element: (_KIND_ORDER[element.kind], element.bits))
     result = wider if op.declared is None else op.declared_array().element
@@ -132,6 +164,7 @@ def _convolution(op: Draft) -> Shape:
 
 _PRECISION = {"operand_precision": OPTIONAL, "algorithm": OPTIONAL}
 _DOT_AXES = "lhs_batch_dims", "lhs_contracting_dims", "rhs_batch_dims", "rhs_contracting_dims"
+_SCAN_FLAGS = {"is_reverse": False, "is_associative": False}
 _GROUPS = {"feature_group_count": 1, "batch_group_count": 1}
 
 RULES: Mapping[str, Rule] = {
@@ -139,6 +172,9 @@ RULES: Mapping[str, Rule] = {
     "reduce-window": Rule(_reduce_window, None, {"window": (), "to_apply": REQUIRED}),
     "select-and-scatter": Rule(
         _select_and_scatter, 3, {"window": (), "select": REQUIRED, "scatter": REQUIRED}
+    ),
+    "scan": Rule(
+        _scan, None, {**dict.fromkeys(("dimensions", "num_carries", "to_apply"), REQUIRED), **_SCAN_FLAGS}
     ),
     "dot": Rule(_dot, 2, {**dict.fromkeys(_DOT_AXES, ()), **_PRECISION}),
     "convolution": Rule(_convolution, 2, {"window": (), "dim_labels": REQUIRED, **_GROUPS, **_PRECISION}),

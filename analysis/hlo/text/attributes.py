@@ -136,7 +136,7 @@ SYNTAX: Mapping[str, Syntax] = {
                 _INTEGER,
                 "index iota_dimension index_vector_dim inferred_dimension exponent_bits mantissa_bits",
             ),
-            (_INTEGER, "feature_group_count batch_group_count"),
+            (_INTEGER, "feature_group_count batch_group_count num_carries"),
             (_INTEGERS, "dimensions"),
             (_EXTENTS, "dynamic_slice_sizes slice_sizes"),
             (_INTEGERS, "offset_dims collapsed_slice_dims start_index_map"),
@@ -144,7 +144,7 @@ SYNTAX: Mapping[str, Syntax] = {
             (_INTEGERS, "update_window_dims inserted_window_dims scatter_dims_to_operand_dims"),
             (_INTEGERS, "input_batching_dims scatter_indices_batching_dims"),
             (_INTEGERS, "lhs_batch_dims lhs_contracting_dims rhs_batch_dims rhs_contracting_dims"),
-            (_FLAG, "indices_are_sorted unique_indices"),
+            (_FLAG, "indices_are_sorted unique_indices is_reverse is_associative"),
             (VERBATIM, "direction type order kind backend_config operand_precision algorithm"),
         )
         for name in names.split()

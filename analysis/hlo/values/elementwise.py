@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -71,6 +72,13 @@ def _log_plus_one(x: Array) -> Any:
     return np.where(np.abs(x) < 0.5, small, np.log1p(x))
 
 
+def _exp2(x: Array) -> Any:
+    if x.dtype.kind != "c":
+        return np.exp2(x)
+    # NumPy's complex exp2 is inexact even for whole powers.
+    return np.where(x.imag == 0, _complex(np.exp2(x.real), x.imag), np.exp2(x))
+
+
 def _atan2(y: Array, x: Array) -> Any:
     if x.dtype.kind != "c":
         return np.arctan2(y, x)
@@ -112,7 +120,9 @@ _PRECISE: Mapping[str, _Function] = {
     "cbrt": np.cbrt,
     "exponential": np.exp,
     "exponential-minus-one": np.expm1,
+    "exp2": _exp2,
     "log": np.log,
+    "log2": np.log2,
     "log-plus-one": _log_plus_one,
     "logistic": lambda x: np.where(x.real < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x))),
     "erf": lambda x: np.fromiter(map(math.erf, x.flat), float, x.size).reshape(x.shape),
@@ -163,6 +173,32 @@ def _bitwise(function: _Function, op: Instruction, *operands: Array) -> Array:
     return _native(partial(function, width=op.array.element.bits), op, *operands)
 
 
+def _fused_multiply_add(op: Instruction, *operands: Array) -> Array:
+    """`a * b + c`, rounded once."""
+    a, b, c = np.broadcast_arrays(*(x.astype(np.float64) for x in operands))
+    if op.array.element.bits == 64:
+        return np.array(list(map(_exact_fma, a.flat, b.flat, c.flat)), np.float64).reshape(a.shape)
+    # The product is exact in f64. A sum that is not gets an odd last bit, so that it rounds as the exact one.
+    product = a * b
+    total = product + c
+    virtual = total - product
+    lost = (product - (total - virtual)) + (c - virtual)
+    is_nudged = (np.abs(lost) > 0) & (np.asarray(total).view(np.int64) % 2 == 0)
+    return formats.stored(np.where(is_nudged, np.nextafter(total, lost * np.inf), total), op.array.element)
+
+
+def _exact_fma(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)) or a == 0 or b == 0:
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
 def _compare(op: Instruction, x: Array, y: Array) -> Array:
     element = op.operands[0].array.element
     key = formats.total_order_keys if op.attributes["total_order"] else formats.lifted
@@ -174,6 +210,7 @@ VALUES: Mapping[str, _Function] = {
     **{opcode: partial(_precise, function) for opcode, function in _PRECISE.items()},
     **{opcode: partial(_bitwise, function) for opcode, function in _BITWISE.items()},
     "compare": _compare,
+    "fma": _fused_multiply_add,
     "select": lambda op, predicate, x, y: np.where(predicate, x, y),
     "copy": lambda op, x: x,
     "convert": lambda op, x: formats.convert(x, op.operands[0].array.element, op.array.element),

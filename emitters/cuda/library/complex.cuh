@@ -76,6 +76,16 @@ INLINE c128 complex_log(c128 z) {
   return {log(hypot(z.re * unit, z.im * unit)) - log(unit), angle};
 }
 
+INLINE c128 complex_exp2(c128 z) {
+  const c128 w = complex_exp({z.re * 0.6931471805599453, z.im * 0.6931471805599453});
+  return z.im == 0 ? c128{exp2(z.re), z.im} : w;
+}
+
+INLINE c128 complex_log2(c128 z) {
+  const c128 w = complex_log(z);
+  return {w.re * 1.4426950408889634, w.im * 1.4426950408889634};
+}
+
 INLINE c128 complex_log1p(c128 z) {
   if (!(hypot(z.re, z.im) < 0.5)) return complex_log({1 + z.re, z.im});
   return {log1p(fma(z.re, z.re, fma(z.im, z.im, 2 * z.re))) / 2, atan2(z.im, 1 + z.re)};

@@ -128,3 +128,11 @@ template <class T> INLINE auto to_f16(T x) { return by_pairs<f16, f16_pair>(x); 
 template <class T> INLINE auto to_f8e4m3fn(T x) { return by_pairs<f8e4m3fn, f8e4m3fn_pair>(x); }
 
 template <class T> INLINE auto to_f8e5m2(T x) { return by_pairs<f8e5m2, f8e5m2_pair>(x); }
+
+// The product is exact in f64. A sum that is not gets an odd last bit, and so rounds as the exact one does.
+INLINE f32 fma_to_odd(f32 a, f32 b, f32 c) {
+  const f64 product = f64(a) * f64(b), total = product + c, added = total - product;
+  const f64 lost = (product - (total - added)) + (c - added);
+  const u64 bits = bitcast<u64>(total);
+  return round_to_odd(fabs(lost) > 0 ? bitcast<f64>((bits - ((lost < 0) != (total < 0))) | 1) : total);
+}

@@ -13,6 +13,7 @@
 #define BINARY(name) extern "C" float name##f(float, float); extern "C" double name(double, double);
 UNARY(acos) UNARY(acosh) UNARY(asin) UNARY(asinh) UNARY(atan) UNARY(atanh) UNARY(cbrt) UNARY(ceil)
 UNARY(cos) UNARY(cosh) UNARY(erf) UNARY(exp) UNARY(expm1) UNARY(fabs) UNARY(floor) UNARY(log)
+UNARY(exp2) UNARY(log2)
 UNARY(log1p) UNARY(rint) UNARY(round) UNARY(sin) UNARY(sinh) UNARY(sqrt) UNARY(tan) UNARY(tanh)
 BINARY(atan2) BINARY(copysign) BINARY(fmax) BINARY(fmin) BINARY(fmod) BINARY(hypot) BINARY(pow)
 extern "C" float fmaf(float, float, float);
