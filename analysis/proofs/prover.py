@@ -143,16 +143,27 @@ class Prover:
             return finding.claim
         whole = self.deadline.within(min(seconds, 2 * _POLISH_SECONDS))
         deadline = whole.within(whole.remaining / 2)
-        quick = {each: self._solver.decide(each, Effort.QUICK, deadline) for each in finding.unproved}
-        doubtful = [each for each, answer in quick.items() if not isinstance(answer, Holds)]
+        doubtful = [
+            each
+            for each in finding.unproved
+            if not isinstance(each, Always) or each is finding.found.obligation
+            or not isinstance(self._solver.decide(each, Effort.QUICK, deadline), Holds)
+        ]
 
         def ask(limits: Limits, effort: Effort) -> Answer:
             solver = Solver(limits)
             return all_hold(solver.decide(each, effort, deadline) for each in doubtful)
 
         floors = _floors(finding.found)
-        balanced = smallest.lowered_together(ask, finding.found, floors)
-        found, is_least = smallest.smallest(ask, balanced, floors)
+        try:
+            ranged = [each for each in doubtful if isinstance(each, Always)]
+            descent = smallest.Descent([p for o in ranged for p in self._solver.problems(o, deadline)], floors)
+            found = balanced = descent.lowered(finding.found, floors) or smallest.lowered_together(ask, finding.found, floors)
+            for each in reversed(floors) if len(floors) > 1 else ():
+                found = descent.lowered(found, [each]) or found
+        except (InboundsError, OutOfTime):
+            found = balanced = finding.found
+        found, is_least = smallest.smallest(ask, found, floors)
         found = smallest.nearest(found, floors)
         if isinstance(claim := _refuted(finding, found), str):
             claim, found, is_least = finding.claim, finding.found, False

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from inbounds.analysis.proofs.model.terms import Term
 from inbounds.analysis.proofs.obligations.questions import Always
 from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Effort, Holds, Undecided
 from inbounds.analysis.proofs.solve.functions import Evaluation
-from inbounds.analysis.proofs.solve.problems import failure_at
+from inbounds.analysis.proofs.solve.problems import Problem, failure_at
+from inbounds.analysis.proofs.solve.probing import at_point
 from inbounds.analysis.proofs.solve.solver import Limits
 from inbounds.indexing.corners import last_nonnegative
 
@@ -17,6 +19,39 @@ Question = Callable[[Limits, Effort], Answer]  # a claim, under limits
 
 _SMALL = 3  # so many of a parameter's first values are tried before bisecting
 _DROPS = (1, 1, 1024, 1)  # a solver's witness is often the least, or nearly, so ask just below it first
+
+
+class Descent:
+    """Guesses the least parameters at which a corner fails. That takes evaluation alone, and no search."""
+
+    def __init__(self, problems: Sequence[Problem], floors: Mapping[Term, int]) -> None:
+        self._problems, self._floors = problems, floors
+
+    def lowered(self, found: Counterexample, names: Iterable[Term]) -> Counterexample | None:
+        """With a common cap on these parameters. None if no corner fails even where `found` is."""
+        floors, start = self._floors, {each: found.witness[each] for each in self._floors}
+        moved = [each for each in names if start[each] > floors[each]]
+
+        def capped(cap: int) -> dict[str, int]:
+            lowered = {each: max(floors[each], min(start[each], cap)) for each in moved}
+            return {each.label: value for each, value in (start | lowered).items()}
+
+        top = max([start[each] for each in moved], default=0)
+        if self._worst(capped(top))[0] < 0:
+            return None
+        cap = last_nonnegative(lambda cap: self._worst(capped(cap))[0], top, 0)
+        _, problem, point = self._worst(capped(cap))
+        return problem and at_point(problem, point)
+
+    def _worst(self, sizes: Mapping[str, int]) -> tuple[int, Problem | None, Mapping[str, int]]:
+        """By how much the worst corner at these sizes fails, less 1, and that corner."""
+        failures = []
+        for problem in self._problems:
+            problem.deadline.check()
+            with suppress(ZeroDivisionError, KeyError):
+                corners = problem.context.domain.corners.at(sizes, problem.goal)
+                failures += [(-1 - corner.of(problem.goal), problem, corner.point) for corner in corners]
+        return max(failures, key=lambda failure: failure[0], default=(-1, None, {}))
 
 
 def lowered_together(ask: Question, found: Counterexample, floors: Mapping[Term, int]) -> Counterexample:

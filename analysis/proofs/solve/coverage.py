@@ -11,7 +11,6 @@ from inbounds.analysis.proofs.model.terms import FALSE, Term, all_of, any_of, eq
 from inbounds.analysis.proofs.obligations.questions import Always, Covered, Footprint, Range, Witness
 from inbounds.analysis.proofs.solve import enumeration
 from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Holds, Tier, all_hold
-from inbounds.analysis.proofs.solve.context import outermost
 from inbounds.analysis.proofs.solve.functions import Evaluation
 from inbounds.analysis.proofs.solve.inverse import Inverse, inverses
 from inbounds.analysis.proofs.solve.problems import Attempt, failure_at
@@ -20,7 +19,6 @@ from inbounds.indexing.corners import last_nonnegative
 from inbounds.indexing.expr import Variable
 
 _MOST_REVISIONS = 8  # of the guesses, each after an element that they missed
-_SMALL_STEPS = (0, 1, 2)  # above their least values, at which all parameters are tried together
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +64,7 @@ def by_enumeration(question: Covered, attempt: Attempt) -> Answer | None:
         margins = [line for line in context.lines if len(line.terms) != 1 or line.terms[0][0].operands]
         if context.opaque or (rows := enumeration.values(context, place, margins)) is None:
             return None
-        written |= rows
+        written.update(rows)
     box = [whole.domain.bounds(each) for each in element]
     if whole.domain.known_empty or not all(is_finite(end) for ends in box for end in ends):
         return Holds(Tier.INTERVALS) if whole.domain.known_empty else None
@@ -105,22 +103,6 @@ def by_inverse(question: Covered, attempt: Attempt) -> Answer | None:
         swaps = ([*[each for each in chosen if each.write is not new.write], new] for new in better)
         enough = (s for s in swaps if all(any(each.is_right_at(point) for each in s) for point in missed))
         chosen = next(enough, [*chosen, better[0]])
-    return None
-
-
-def by_small_sizes(question: Covered, attempt: Attempt) -> Answer | None:
-    """Most gaps show at the least sizes, where few threads run."""
-    parameters = [each.variable for each in outermost(question.scope).ranges]
-    context = attempt.context(question.scope)
-    ends = {each: context.domain.bounds(context.expr(each)) for each in parameters}
-    if all(low == high for low, high in ends.values()):
-        return None
-    for step in _SMALL_STEPS:
-        values = {each: min(high, max(low, 0) + step) for each, (low, high) in ends.items()}
-        if isinstance(answer := attempt.at(values).ask(question), Counterexample):
-            # Those values may break limits that this attempt is under.
-            if (witness := failure_at(Always(context.scope, FALSE), answer.witness)) is not None:
-                return Counterexample(question, witness, Tier.PROBING)
     return None
 
 

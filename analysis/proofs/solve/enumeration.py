@@ -24,7 +24,7 @@ _ON_ARRAYS: Mapping[type[Atom], Any] = {
 }
 
 
-def values(context: Context, exprs: Sequence[Expr], margins: Sequence[Expr]) -> set[tuple[int, ...]] | None:
+def values(context: Context, exprs: Sequence[Expr], margins: Sequence[Expr]) -> list[tuple[int, ...]] | None:
     """What `exprs` are wherever `margins` hold, within the bounds of their variables. None if that is too much."""
     names = sorted(frozenset().union(*[each.variables for each in (*exprs, *margins)]))
     box = [context.domain.bounds(variable(name)) for name in names]
@@ -57,4 +57,4 @@ def values(context: Context, exprs: Sequence[Expr], margins: Sequence[Expr]) -> 
     for margin in margins:
         inside &= total(margin) >= 0
     columns = [np.broadcast_to(total(expr), inside.shape)[inside].tolist() for expr in exprs]
-    return set(zip(*columns, strict=True)) if columns else {()} if inside.any() else set()
+    return list(zip(*columns, strict=True)) if columns else [()] * bool(inside.any())

@@ -66,9 +66,11 @@ class _Guess:
     def __init__(self, context: Context, shared: frozenset[str], plan: Sequence[int]) -> None:
         self._domain, self._plan = context.domain, plan
         self.options: list[int] = []  # how many there were at each choice
-        known = shared | {a.name for a, (term, _) in context.opaque.items() if term.variables <= shared}  # type: ignore[attr-defined]
-        declared = [each.variable.label for each in context.scope.ranges]
-        self._unknown = dict.fromkeys(name for name in (*declared, *self._domain.ranges) if name not in known)
+        standing = [(each.variable, context.expr(each.variable).as_atom) for each in context.scope.ranges]
+        standing += [(term, atom) for atom, (term, _) in context.opaque.items()]
+        self._unknown = dict.fromkeys(
+            atom.name for term, atom in standing if isinstance(atom, Variable) and atom.name not in shared and not term.variables <= shared
+        )
         self._values: dict[Atom, Expr] = {}
         self._digits: dict[Atom, Expr] = {}
         self._numbers: dict[Expr, Expr] = {}  # each numerator, and the sum of the digits found for it

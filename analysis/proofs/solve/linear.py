@@ -1,4 +1,4 @@
-"""Our procedures for a problem: intervals, probing its corners, and eliminating its variables."""
+"""Our procedures for a problem: intervals, and eliminating its variables."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from inbounds.analysis.proofs.solve.answers import Answer, Holds, Tier
 from inbounds.analysis.proofs.solve.margins import Assignment, cases, is_piecewise
 from inbounds.analysis.proofs.solve.omega import Omega, OutOfSteps, Row
 from inbounds.analysis.proofs.solve.problems import Problem
-from inbounds.indexing.expr import Expr, Variable
+from inbounds.indexing.expr import Expr
 
 # Past these, z3 is the quicker.
 _STEPS = 3000
@@ -16,17 +16,6 @@ _MOST_COLUMNS = 64
 def by_intervals(problem: Problem) -> Answer | None:
     """Ranges narrowed by the facts. Where sizes multiply, the goal is written as a sum of products of facts."""
     return Holds(Tier.INTERVALS) if problem.context.domain.is_nonnegative(problem.goal) else None
-
-
-def by_probing(problem: Problem) -> Answer | None:
-    """An index mostly grows with its variables, so a false claim mostly fails at a corner of the domain."""
-    corner = problem.context.domain.corners.refuting(problem.goal)
-    if corner is None:
-        return None
-    values = Assignment({Variable(name): value for name, value in corner.items()})
-    return problem.checked(
-        lambda expr: values.of(expr) if expr.variables <= corner.keys() else 1, Tier.PROBING
-    )
 
 
 def by_elimination(problem: Problem) -> Answer | None:

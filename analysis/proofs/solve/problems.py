@@ -49,6 +49,8 @@ class Attempt(Protocol):
     def at(self, parameters: Witness) -> Attempt:
         """The same try, with these values for the parameters."""
 
+    def quickly(self) -> Attempt: ...
+
 
 @dataclass(eq=False)
 class Problem:
@@ -88,7 +90,10 @@ class Problem:
 
 def failure_at(obligation: Always, suggested: Witness) -> Witness | None:
     """The point with all its values, if it lies in the scope and the goal fails there."""
-    scope, evaluation = obligation.scope, functions.Evaluation(suggested)
+    scope, evaluation = obligation.scope, functions.Evaluation(suggested := dict(suggested))
+    for variable, low, _ in scope.ranges:
+        if variable not in suggested:
+            suggested[variable] = 0 if low is None else evaluation.of(low)
     is_inside = all(evaluation.of(within(*each)) for each in scope.ranges) and all(
         map(evaluation.of, scope.facts)
     )

@@ -6,18 +6,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from inbounds.analysis.proofs.model import terms
 from inbounds.analysis.proofs.obligations.questions import Exclusive, Footprint
 from inbounds.analysis.proofs.solve import enumeration
-from inbounds.analysis.proofs.solve.answers import Answer, Holds, Tier, all_hold
+from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Holds, Tier, all_hold
 from inbounds.analysis.proofs.solve.context import Context
 from inbounds.analysis.proofs.solve.digits import Agreement
 from inbounds.analysis.proofs.solve.inverse import inverses
-from inbounds.analysis.proofs.solve.problems import Attempt
+from inbounds.analysis.proofs.solve.problems import Attempt, failure_at
 from inbounds.indexing.bounds import Bounds
 from inbounds.indexing.expr import ZERO, Expr, replace_atoms, substitute_all, variable
 
 
+_Point = tuple[Footprint, dict[str, int]]
+
+
 class _Access(NamedTuple):
+    footprint: Footprint
     context: Context
     place: tuple[Expr, ...]
     owner: tuple[Expr, ...]
@@ -70,20 +75,36 @@ def by_owner_function(question: Exclusive, attempt: Attempt) -> Answer | None:
 def by_enumeration(question: Exclusive, attempt: Attempt) -> Answer | None:
     """A table of each place's owner. Facts about any other variable are left out, which only adds points."""
     accesses = _accesses((*question.firsts, *question.seconds), attempt)
-    places, owners = (list(zip(*side, strict=True)) for side in zip(*[a[1:] for a in accesses], strict=True))
+    places, owners = (list(zip(*side, strict=True)) for side in zip(*[a[2:] for a in accesses], strict=True))
     # A coordinate of the owner that is also one of the place, as the block is for shared memory, is settled.
     axes = [column for column in places if column not in owners]
     columns = [*axes, *[column for column in owners if column not in places]]
-    table: dict[tuple[int, ...], tuple[int, ...]] = {}
-    for position, (context, _, _) in enumerate(accesses):
+    table: dict[tuple[int, ...], tuple[tuple[int, ...], Footprint, list[str]]] = {}
+    for position, access in enumerate(accesses):
         attempt.deadline.check()
         exprs = [column[position] for column in columns]
-        names = frozenset().union(*[each.variables for each in exprs])
-        margins = [m for m in context.lines if m.variables <= names]
-        rows = enumeration.values(context, exprs, margins)
-        if rows is None or any(table.setdefault(row[: len(axes)], row) != row for row in rows):
+        names = sorted(frozenset().union(*[each.variables for each in exprs]))
+        margins = [m for m in access.context.lines if m.variables.issubset(names)]
+        rows = enumeration.values(access.context, [*exprs, *map(variable, names)], margins)
+        if rows is None:
             return None
+        for row in rows:
+            own = row, access.footprint, names
+            other = table.setdefault(row[: len(axes)], own)
+            if other[0][: len(exprs)] != row[: len(exprs)]:
+                points = [(f, dict(zip(n, r[len(exprs) :], strict=True))) for r, f, n in (other, own)]
+                return _collision(question, *points) or _collision(question, *reversed(points))
     return Holds(Tier.ENUMERATION)
+
+
+def _collision(question: Exclusive, first: _Point, second: _Point) -> Counterexample | None:
+    """Two points as a witness, if they are one. The second's variables have a prime in a pair."""
+    if first[0] not in question.firsts or second[0] not in question.seconds:
+        return None
+    names = {**first[1], **{f"{name}'": value for name, value in second[1].items()}}
+    pair = question.pair(first[0], second[0])
+    witness = failure_at(pair, {terms.variable(name): value for name, value in names.items()})
+    return None if witness is None else Counterexample(pair, witness, Tier.ENUMERATION)
 
 
 def by_pairs(question: Exclusive, attempt: Attempt) -> Answer | None:
@@ -116,7 +137,7 @@ def _accesses(footprints: tuple[Footprint, ...], attempt: Attempt) -> list[_Acce
         context = attempt.context(each.scope)
         place, owner = (tuple(map(context.expr, terms)) for terms in (each.place, each.owner))
         if not context.domain.known_empty:
-            accesses.append(_Access(context, place, owner))
+            accesses.append(_Access(each, context, place, owner))
     return accesses
 
 

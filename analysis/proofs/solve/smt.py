@@ -15,6 +15,7 @@ from inbounds.analysis.proofs.solve.smtlib import Script, number
 from inbounds.indexing.expr import Atom, Expr, Extremum, Minimum, Product
 
 _LONGEST_SECONDS = 10.0  # of one call, which Ctrl-C has to wait for
+_LONGEST_REPEATED = 500  # characters. A longer condition gets a name, as it may be shared.
 _VALUE = re.compile(r"\(define-fun (\w+) \(\) Int\s+(\(- )?(\d+)")
 _THREAD = threading.local()  # a context of z3 serves one thread
 
@@ -115,7 +116,8 @@ class _Writer:
         if (margin,) not in self._names:
             split = cases(margin)
             parts = " ".join([self._condition(part) for case in split for part in case])
-            self._define((margin,), "Bool", f"({'and' if len(split) == 1 else 'or'} {parts})")
+            whole = f"({'and' if len(split) == 1 else 'or'} {parts})"
+            self._names[margin,] = whole if len(whole) < _LONGEST_REPEATED else self._define((margin,), "Bool", whole)
         return self._names[margin,]
 
     def _sum(self, expr: Expr) -> str:
@@ -139,5 +141,5 @@ class _Writer:
 
     def _define(self, key: Atom | tuple[Expr], sort: str, value: str) -> str:
         self._names[key] = f"a{len(self._names)}"
-        self._lines.append(f"(define-fun {self._names[key]} () {sort} {value})")
+        self._lines.append(f"(declare-const {self._names[key]} {sort}) (assert (= {self._names[key]} {value}))")
         return self._names[key]

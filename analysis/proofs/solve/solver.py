@@ -23,6 +23,7 @@ from inbounds.analysis.proofs.solve.context import Context
 from inbounds.analysis.proofs.solve.problems import Problem
 from inbounds.analysis.proofs.solve.table import PROCEDURES, Procedure
 from inbounds.indexing.errors import LimitError, MapError
+from inbounds.indexing.expr import ZERO
 
 _TRIVIAL = Holds(Tier.INTERVALS)
 
@@ -65,6 +66,7 @@ class Solver:
         self._roots = {False: Context(), True: Context(self._is_implied)}
         self._contexts: dict[tuple[Scope, bool], Context] = {}
         self._problems: dict[object, tuple[Problem, set[Procedure]]] = {}
+        self._instances: dict[object, Solver] = {}
         self._proofs: dict[object, Holds] = {}
 
     def decide(self, obligation: Obligation, effort: Effort, deadline: Deadline) -> Answer:
@@ -73,6 +75,14 @@ class Solver:
             return _Attempt(self, effort, deadline).ask(obligation)
         except OutOfTime:
             return Undecided("its share of the timeout passed", is_final=False)
+
+    def at(self, parameters: Witness) -> Solver:
+        """One whose only limits are these values."""
+        key = frozenset(parameters.items())
+        if key not in self._instances:
+            self._instances[key] = Solver(Limits({name: (value, value) for name, value in key}))
+        self._instances[key]._deadline = self._deadline
+        return self._instances[key]
 
     def context(self, scope: Scope, is_careful: bool = False) -> Context:
         chain: list[Scope] = []
@@ -91,6 +101,12 @@ class Solver:
                     context = context.where(part)
             self._contexts[each, is_careful] = self._contexts[context.scope, is_careful] = context
         return context
+
+    def problems(self, obligation: Always, deadline: Deadline) -> list[Problem]:
+        """One for each part of the goal that intervals leave in doubt."""
+        context = self.context(obligation.scope)
+        margins = [context.expr(goal) for goal in conjuncts(obligation.goal)]
+        return [Problem(obligation, context, each, deadline) for each in margins if each is not ZERO]
 
     def always(self, obligation: Always, effort: Effort, deadline: Deadline) -> Answer:
         answer: Answer = Undecided("")
@@ -151,9 +167,10 @@ class _Attempt:
         return self.solver.context(scope, self.effort > Effort.QUICK)
 
     def at(self, parameters: Witness) -> _Attempt:
-        solver = Solver(Limits({name: (value, value) for name, value in parameters.items()}))
-        solver._deadline = self.deadline
-        return replace(self, solver=solver)
+        return replace(self, solver=self.solver.at(parameters))
+
+    def quickly(self) -> _Attempt:
+        return replace(self, effort=Effort.QUICK)
 
     def ask(self, obligation: Obligation) -> Answer:
         try:
