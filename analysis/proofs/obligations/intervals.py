@@ -93,7 +93,7 @@ class Intervals:
 
     def assume(self, facts: Iterable[Term]) -> None:
         """Narrows the sides of comparisons that hold everywhere."""
-        for fact in [each for fact in facts for each in conjuncts(fact)] * 2:
+        for fact in [each for whole in facts for each in conjuncts(whole)] * 2:
             for term, (low, high) in self._implied(fact).items():
                 least, most = self.ends(term)
                 if term.op is not Op.CONSTANT and max(low, least) <= min(high, most):

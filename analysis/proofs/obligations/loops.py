@@ -40,6 +40,7 @@ from inbounds.analysis.proofs.obligations.values import Values
 
 _MOST_HALVINGS = 65  # iterations that are run of a loop that halves or doubles: enough for any integer type
 _LIKELY_LAST = (11, 32, 64)  # where to ask whether it has ended, if intervals have not shown that
+_MOST_EXTENSIONS = 3  # of the guess at what a variable depends on; then it depends on everything
 _MOST_UNROLLED = 16  # of any other
 _MOST_UNROLLED_EVENTS = 4000  # beyond this, unrolling costs more than an unknown
 
@@ -82,6 +83,7 @@ class _Loop:
             Recurrence(name, bound.lanes, self._trace.plain(bound.value), counter, Function(name))
             for name, bound in zip(names, map(entry.values.__getitem__, names), strict=True)
         ]
+        self._extensions = 0
         self._notes: dict[Recurrence, Carried] = {}
         self._invariants: list[Term] = []  # these, and the conditions for going on, are in placeholders
         self._continues: list[Term] = []
@@ -192,7 +194,7 @@ class _Loop:
         trace, counter = self._trace, self._counter
         updates = {each: trace.plain(self._update(each, end)) for each in self._carried}
         closed = [each for each in self._carried if each.step is not None]
-        if not all([each.check_step(trace, self._entry.path, end.path, updates[each]) for each in closed]):
+        if [each for each in closed if not each.check_step(trace, self._entry.path, end.path, updates[each])]:
             if any(each.step is None for each in closed):
                 self._guess_invariants()
             return False
@@ -203,10 +205,13 @@ class _Loop:
         is_right = guessed == (len(self._invariants), len(self._continues))
         for each in self._carried:
             if each.step is None and not each.has_its_operands(updates[each], self._values.parameters):
-                lanes = [lane.variable for lane in end.path.lanes.values()]
-                for other in self._carried:
-                    other.operands = self._values.private(lanes)
-                return False
+                sources = self._values.sources([each.start, updates[each]], counter.label)
+                operands, is_right = tuple(dict.fromkeys((*each.operands, *sources))), False
+                everything = self._values.private(lane.variable for lane in end.path.lanes.values())
+                self._extensions += 1
+                each.operands = (
+                    operands if self._extensions <= _MOST_EXTENSIONS * len(updates) else everything
+                )
         return is_right
 
     # One iteration for all
@@ -268,7 +273,7 @@ class _Loop:
         return heads, iteration, end
 
     def _leave(self, heads: list[LoopHead], iteration: Iteration, end: State | None) -> State | None:
-        trace, executor, entry, counter = self._trace, self._executor, self._entry, self._counter
+        executor, entry, counter = self._executor, self._entry, self._counter
         self._close(heads, iteration, end)
         exits, outer = executor.exits[self._marks[1] :], entry.path
         del executor.exits[self._marks[1] :]

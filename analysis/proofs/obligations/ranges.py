@@ -49,7 +49,11 @@ def bounds(trace: Trace, event: Accessed) -> Iterator[Always]:
     unit = math.gcd(known_factor(offset), access.width, buffer.element_bytes)
     what = f"the {'elements' if unit == buffer.element_bytes else f'{unit}-byte units'} of {buffer.name}"
     start, scale = quotient(offset, unit), buffer.element_bytes // unit
-    yield from inside(start, buffer.length * scale - access.width // unit, what)
+    # An element that is on every axis is inside, and so is an aligned group, if such groups fill the buffer.
+    group = access.width // buffer.element_bytes if access.width % buffer.element_bytes == 0 else 0
+    is_whole = group and known_factor(offset) % access.width == known_factor(buffer.length) % group == 0
+    if point is None or buffer.strides is not None or not is_whole:
+        yield from inside(start, buffer.length * scale - access.width // unit, what)
     if point is not None and as_sum(start - (position := buffer.position(point) * scale)):
         limits = Range(start, position, position)
         yield from asked(trace, event.path, equal(start, position), event, None, limits, "its coordinates")

@@ -105,9 +105,9 @@ class _Chosen(Inputs):
             if origin is None or origin.statement is None:
                 continue
             is_second = any(name.endswith("'") for name in term.variables)
-            if origin.part and isinstance(origin.statement, s.Access):
-                key = self._memory(origin.statement.buffer, origin.part.type, self.threads[is_second])
-                self._cells[key][self.value(term.operands[-1]) * origin.part.type.bytes] = value
+            if origin.type and isinstance(origin.statement, s.Access):
+                key = self._memory(origin.statement.buffer, origin.type, self.threads[is_second])
+                self._cells[key][self.value(term.operands[-1]) * origin.spacing] = value
             else:
                 numbers = [self.value(self.second(n) if is_second else n) for n in origin.iterations]
                 self._unknowns[origin.statement].append(((self.threads[is_second], numbers), value))
@@ -138,7 +138,7 @@ class _Chosen(Inputs):
     def contents(self, buffer: Buffer, type: IntType, offset: int, thread: Thread) -> int:
         cells, function = (
             self._cells[self._memory(buffer, type, thread)],
-            self.trace.contents.get((buffer, type)),
+            self.trace.contents.get((buffer, type, buffer.element_bytes)),
         )
         if offset not in cells:
             promise = buffer.promise

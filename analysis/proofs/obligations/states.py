@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -66,7 +67,7 @@ def merged(states: Sequence[State], live: frozenset[str], unassigned: Unassigned
     """One state for paths that exclude each other. Those that parted last are merged first."""
     pending = list(states)
     while len(pending) > 1:
-        depths = [one.path.common(other.path).depth for one, other in zip(pending, pending[1:], strict=False)]
+        depths = [one.path.common(other.path).depth for one, other in itertools.pairwise(pending)]
         at = depths.index(max(depths))
         pending[at : at + 2] = [_merged(pending[at], pending[at + 1], live, unassigned)]
     return pending[0] if pending else None

@@ -82,11 +82,12 @@ class Skipped(Event):
 
 
 class Origin(NamedTuple):
-    """Where a function's values come from. A load's last operand is the element's number, in its type."""
+    """Where a function's values come from. A load's last operand is its offset, in `spacing` bytes."""
 
     statement: s.Statement | None
     doubt: str | None = None  # why a witness may not rest on them
-    part: s.Part | None = None
+    type: IntType | None = None  # of a load
+    spacing: int = 1
     version: object = None  # loads of one version, by one block at one address, give one value
     iterations: tuple[Term, ...] = ()
 
@@ -103,6 +104,8 @@ class Carried:
     facts: Term = TRUE  # at the end of an iteration
 
 
+_MOST_ARMS = 128  # of a flag that is turned back into a condition
+
 _Event = TypeVar("_Event", bound=Event)
 
 
@@ -115,7 +118,9 @@ class Trace:
     intervals: Intervals
     events: list[Event] = field(default_factory=list)
     origins: dict[Function, Origin] = field(default_factory=dict)
-    contents: dict[tuple[Buffer, IntType], Function] = field(default_factory=dict)  # of unwritten buffers
+    contents: dict[tuple[Buffer, IntType, int], Function] = field(
+        default_factory=dict
+    )  # of unwritten buffers
     sites: dict[object, None] = field(default_factory=dict)  # every checked operation that was met
     _numbers: Iterator[int] = field(default_factory=itertools.count)
     _plain: dict[Term, Term] = field(default_factory=dict)
@@ -199,11 +204,14 @@ def _unchecked(term: Term) -> Term:
     return term
 
 
-def _is_flag(term: Term, depth: int = 8) -> bool:
+def _is_flag(term: Term) -> bool:
     """Whether it only chooses among constants, as a variable does in which `&&` left its result."""
-    if term.op is Op.SELECT and depth:
-        return all(_is_flag(arm, depth - 1) for arm in term.operands[1:])
-    return term.op is Op.CONSTANT
+    arms = [term]
+    for arm in arms:
+        if len(arms) > _MOST_ARMS or arm.op not in (Op.SELECT, Op.CONSTANT):
+            return False
+        arms += arm.operands[1:]
+    return True
 
 
 def _flag_is(flag: Term, value: Term) -> Term:

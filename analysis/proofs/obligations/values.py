@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from inbounds.analysis.proofs.model import statements as s
 from inbounds.analysis.proofs.model.buffers import Buffer, Space
@@ -20,15 +21,15 @@ from inbounds.analysis.proofs.model.terms import (
     as_number,
     build,
     constant,
+    equal,
     maximum,
     minimum,
-    negation,
     rewrite,
     select,
     substitute,
     within,
 )
-from inbounds.analysis.proofs.obligations.linear import quotient
+from inbounds.analysis.proofs.obligations.linear import known_factor, quotient
 from inbounds.analysis.proofs.obligations.paths import Path, Role
 from inbounds.analysis.proofs.obligations.states import State
 from inbounds.analysis.proofs.obligations.trace import Origin, Trace, applications
@@ -152,55 +153,58 @@ class Values:
 
     def loaded(self, access: s.Access, part: s.Part, offset: Term, predicate: Term, state: State) -> Term:
         buffer, type, trace = access.buffer, part.type, self._trace
-        lanes = [lane.variable for lane in access.lanes]
-        function = Function(buffer.name, constant(type.low), constant(type.high), is_exact=True)
+        lanes, spacing = [lane.variable for lane in access.lanes], part.type.bytes
+        if access.offset is None:
+            spacing = buffer.element_bytes
+        elif known_factor(offset + part.at) % spacing:
+            spacing = (
+                spacing
+                if trace.holds(state.path.branch(predicate), equal((offset + part.at) % spacing, 0))
+                else 1
+            )
         # What other threads stored is not followed, so a witness may choose it only if it could be anything.
         is_stored = buffer.memory in self._computed and (
             buffer.space is not Space.GLOBAL or self._has_barriers
         )
-        origin = Origin(access, f"what was stored in {buffer.name}" if is_stored else None, part)
-        index = quotient(offset + part.at, type.bytes)
-        is_aligned = index.op is not Op.DIVIDE or index.operands[0] is not offset + part.at
-        is_aligned = is_aligned or trace.holds(
-            state.path.branch(predicate), negation((offset + part.at) % type.bytes)
-        )
-        if is_aligned and buffer.memory not in self._written:
-            value = trace.contents.setdefault((buffer, type), self._contents(buffer, type, function))
-            trace.origins[value] = origin
-            loaded = value(index)
-        elif not is_aligned or access.effect.is_atomic or buffer.space is Space.LOCAL:
-            loaded = self.unknown(
-                replace(function, is_exact=not is_stored), origin, (*self.private(lanes), index)
-            )
+        origin = Origin(access, f"what was stored in {buffer.name}" if is_stored else None, type, spacing)
+        function = Function(buffer.name, constant(type.low), constant(type.high), is_exact=not is_stored)
+        index = quotient(offset + part.at, spacing)
+        if buffer.memory not in self._written:
+            if (key := (buffer, type, spacing)) not in trace.contents:
+                trace.contents[key] = (
+                    self._promised(buffer, type) if spacing == buffer.element_bytes else function
+                )
+                trace.origins[trace.contents[key]] = origin
+            value = trace.contents[key](index)
+        elif access.effect.is_atomic or buffer.space is Space.LOCAL:
+            value = self.unknown(function, origin, (*self.private(lanes), index))
         else:
             # Two threads that read different values here have raced with a write, before anything that follows.
-            version = buffer, type, state.versions.get(None), state.versions.get(buffer.memory), self.loops
-            blocks = trace.blocks if buffer.space is Space.SHARED else ()
-            operands = (*blocks, *self.counters, index)
-            loaded = self.unknown(
-                replace(function, is_exact=not is_stored), origin._replace(version=version), operands
+            stamps = state.versions.get(None), state.versions.get(buffer.memory), self.loops
+            operands = (*(trace.blocks if buffer.space is Space.SHARED else ()), *self.counters, index)
+            value = self.unknown(
+                function, origin._replace(version=(buffer, type, spacing, *stamps)), operands
             )
         if predicate is TRUE:
-            return loaded
+            return value
         masked = Origin(access, f"a lane of {buffer.name} that is masked off")
         return select(
-            predicate, loaded, self.unknown(replace(function, is_exact=False), masked, self.private(lanes))
+            predicate, value, self.unknown(replace(function, is_exact=False), masked, self.private(lanes))
         )
 
-    def _contents(self, buffer: Buffer, type: IntType, function: Function) -> Function:
-        promise, trace = buffer.promise, self._trace
-        if (buffer, type) in trace.contents or promise is None or type.bytes != buffer.element_bytes:
-            return function
+    def _promised(self, buffer: Buffer, type: IntType) -> Function:
+        promise, holds = buffer.promise, partial(self._trace.holds, self._start)
         least, most = constant(type.low), constant(type.high)
-        low, high = (
-            least if promise.low is None else promise.low,
-            most if promise.high is None else promise.high,
-        )
-        if not trace.holds(self._start, within(low, least, most)):
-            return function  # the type cannot hold what is promised, so it is read as another
-        high = high if trace.holds(self._start, high <= most) else minimum(high, most)
-        # An empty range would rule out the sizes at which nothing is read.
-        high = high if trace.holds(self._start, low <= high) else maximum(low, high)
+        # A promise says nothing of an element that is read in part, or as a type that cannot hold it.
+        if (
+            not promise
+            or (type.bytes < buffer.element_bytes)
+            or not holds(within(_either(promise.low, least), least, most))
+        ):
+            return Function(buffer.name, least, most, is_exact=True)
+        low, high = _either(promise.low, least), _either(promise.high, most)
+        high = high if holds(high <= most) else minimum(high, most)
+        high = high if holds(low <= high) else maximum(low, high)  # an empty range would rule out those sizes
         order = promise.is_sorted, promise.is_distinct, buffer.length
         return Function(buffer.name, low, high, True, *order, promise=promise.description)
 
@@ -219,3 +223,7 @@ class Values:
         function = Function(statement.target.label, constant(type.low), constant(type.high))
         operands = (*self.private(group=s.Group.WARP), source)
         return self.unknown(function, Origin(statement, "the result of a shuffle"), operands)
+
+
+def _either(term: Term | None, default: Term) -> Term:
+    return default if term is None else term

@@ -1,0 +1,1 @@
+"""Kernel files as models. docs/kernel-files.md describes the format."""
