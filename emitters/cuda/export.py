@@ -8,6 +8,7 @@ from functools import partial
 
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.plan import Array, Plan, arrays
+from inbounds.emitters.cuda.contract import contract_comment
 from inbounds.emitters.cuda.launcher import Launcher
 from inbounds.emitters.cuda.printer import KernelPrinter, dynamic_shared_bytes, print_kernels, with_library
 from inbounds.emitters.cuda.spelling import comment
@@ -27,6 +28,7 @@ static inline cudaError_t read_bytes(void* target, const void* source, s64 bytes
 """
 _HEADER = """\
 // Printed by inbounds. Build with: nvcc -arch={arch} -std=c++17 -fmad=false -c {name}.cu
+// Prove it again with: inbounds prove {name}.cu --check bounds --check overflow --check alignment
 #pragma once
 #include <cuda_runtime_api.h>
 #include <stddef.h>
@@ -87,6 +89,12 @@ def print_export(plan: Plan) -> dict[str, str]:
 
 class _PrivatePrinter(KernelPrinter):
     linkage = "static"  # so that several programs link together
+
+    def function(self, symbol: str) -> Iterator[str]:
+        for line in super().function(symbol):
+            if line.startswith(f"{self.linkage} __global__ "):
+                yield from contract_comment(self.kernel)
+            yield line
 
 
 def _described(array: Array) -> str:

@@ -96,13 +96,16 @@ class Host:
     def new_parameter(self, wanted: str, low: int | None, high: int | None) -> Term:
         """A parameter with this name, or with a longer one if that is taken."""
         name = wanted
-        while name in self.parameters or any(name == each.label for each in (*BLOCK_IDS, *THREAD_IDS)):
+        while self.is_taken(name):
             name += "_"
         self.parameters[name] = Parameter(name, low, high)
         self.ranges.declare(
             variable(name), -math.inf if low is None else low, math.inf if high is None else high
         )
         return variable(name)
+
+    def is_taken(self, name: str) -> bool:
+        return name in self.parameters or any(name == each.label for each in (*BLOCK_IDS, *THREAD_IDS))
 
     def missing_extent(self, argument: Argument) -> ArgumentError:
         example = (

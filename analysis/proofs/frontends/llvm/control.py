@@ -295,13 +295,17 @@ class Control:
     def _attempt(self, write: Callable[[], bool]) -> bool:
         """Keeps what `write` wrote only if it gives True."""
         counts = [(landing, len(landing.jumps)) for landing in self._landings.values()]
+        named = len(self.draft.loop_variables)
         with self.draft.into([]) as written:
             is_kept = write()
         if is_kept:
             self.draft.statements += written
-        for landing, count in () if is_kept else counts:
+            return True
+        for landing, count in counts:
             del landing.jumps[count:]
-        return is_kept
+        while len(self.draft.loop_variables) > named:
+            self.draft.loop_variables.popitem()
+        return False
 
     def _iterate(self, header: str, loop: _Loop) -> bool:
         """Runs the body once, and gives whether it can reach the header again."""

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 
 from inbounds.analysis.llvm import types
 from inbounds.analysis.proofs.frontends.contract.meaning import Host
@@ -39,6 +40,8 @@ class Draft:
         self.locate = locate  # gives the place of the instruction that is being translated
         self.statements: list[Statement] = []
         self.rounded: dict[Term, Term] = {}  # for the bits of a float, the integer that it is nearest to
+        self.loop_variables: dict[Term, None] = {}  # in the order of their making
+        self._loop_ranges: dict[Term, tuple[float, float]] = {}
         self._names = Counter[str]()
 
     def emit(self, statement: Statement) -> None:
@@ -70,6 +73,21 @@ class Draft:
     def variable(self, name: str, low: float, high: float) -> Term:
         """A new variable. The caller assigns it only values in this range."""
         term = variable(self.name(name))
+        self.ranges.declare(term, low, high)
+        return term
+
+    def loop_variable(self, name: str, low: float, high: float) -> Term:
+        """As `variable`, but under the source's name where that is free, since witnesses show it.
+
+        A name comes free again when its loop is written anew. What `ranges` knows of it must stay true.
+        """
+        stem = re.sub(r"\W", "_", name)
+        for number in count(1):
+            term = variable(stem if number == 1 else f"{stem}_{number}")
+            is_free = term not in self.loop_variables and not self.host.is_taken(term.label)
+            if is_free and self._loop_ranges.setdefault(term, (low, high)) == (low, high):
+                break
+        self.loop_variables[term] = None
         self.ranges.declare(term, low, high)
         return term
 

@@ -173,7 +173,7 @@ class _Variables:
             self._type = type = (
                 IntType(first.bits, is_signed and first.bits > 1) if isinstance(first, Word) else IntType(1)
             )
-            self._target = draft.variable(name, type.low, type.high)
+            self._target = draft.loop_variable(name, type.low, type.high)
             term = as_condition(self._target) if type.bits == 1 else self._target
             self.value = Word(term, type.bits, origins.pop() if len(origins) == 1 else None)
 
