@@ -12,13 +12,49 @@ from inbounds.analysis.llvm import ir
 from inbounds.analysis.llvm.tokens import Tokens, string_bytes, unquoted
 from inbounds.analysis.llvm.types import POINTER, VOID, Array, Scalar, Struct, Type, integer
 
-INTEGER_OPERATIONS = frozenset(["add", "sub", "mul", "sdiv", "udiv", "srem", "urem", "shl", "lshr", "ashr", "and", "or", "xor"])
+INTEGER_OPERATIONS = frozenset(
+    ["add", "sub", "mul", "sdiv", "udiv", "srem", "urem", "shl", "lshr", "ashr", "and", "or", "xor"]
+)
 FLOAT_OPERATIONS = frozenset(["fadd", "fsub", "fmul", "fdiv", "frem"])
 CASTS = frozenset(
-    ["trunc", "zext", "sext", "fptrunc", "fpext", "fptoui", "fptosi", "uitofp", "sitofp", "ptrtoint", "inttoptr", "bitcast", "addrspacecast"]
+    [
+        "trunc",
+        "zext",
+        "sext",
+        "fptrunc",
+        "fpext",
+        "fptoui",
+        "fptosi",
+        "uitofp",
+        "sitofp",
+        "ptrtoint",
+        "inttoptr",
+        "bitcast",
+        "addrspacecast",
+    ]
 )
 _FLAGS = frozenset(
-    ["nsw", "nuw", "nusw", "exact", "disjoint", "nneg", "samesign", "inbounds", "volatile", "atomic", "weak", "fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"]
+    [
+        "nsw",
+        "nuw",
+        "nusw",
+        "exact",
+        "disjoint",
+        "nneg",
+        "samesign",
+        "inbounds",
+        "volatile",
+        "atomic",
+        "weak",
+        "fast",
+        "nnan",
+        "ninf",
+        "nsz",
+        "arcp",
+        "contract",
+        "afn",
+        "reassoc",
+    ]
 )
 _NAMED_TYPES: dict[str, Type] = {
     "ptr": POINTER,

@@ -22,9 +22,14 @@ def _statements(kernel: ir.Kernel) -> Iterator[str]:
     shared = dynamic_shared_bytes(kernel)
     yield f"<<<{_text(kernel.grid)}, {kernel.threads}{f', {shared}' if shared else ''}>>>"
     written = walk.written(kernel)
-    swapped = {each.access.buffer for each in walk.accesses(kernel.body) if isinstance(each, ir.CompareAndSwap)}
+    swapped = {
+        each.access.buffer for each in walk.accesses(kernel.body) if isinstance(each, ir.CompareAndSwap)
+    }
     for buffer in kernel.parameters:
-        shape, direction = buffer.shape, "out" if buffer in kernel.fills else "inout" if buffer in written else "in"
+        shape, direction = (
+            buffer.shape,
+            "out" if buffer in kernel.fills else "inout" if buffer in written else "in",
+        )
         per_word = _WORD_BYTES // stored_type(buffer.type).bytes
         if buffer in swapped and per_word > 1:  # such a buffer is padded to a word
             shape, direction = (ceildiv(buffer.size, per_word) * per_word,), "inout"
@@ -39,7 +44,10 @@ def _statements(kernel: ir.Kernel) -> Iterator[str]:
 def _text(expr: Expr) -> str:
     pieces = []
     for atom, factor in expr.terms:
-        pieces += [" - " if factor < 0 else " + ", _factor(atom) + (f" * {abs(factor)}" if abs(factor) > 1 else "")]
+        pieces += [
+            " - " if factor < 0 else " + ",
+            _factor(atom) + (f" * {abs(factor)}" if abs(factor) > 1 else ""),
+        ]
     if expr.constant or not pieces:
         pieces += [" - " if expr.constant < 0 else " + ", str(abs(expr.constant))]
     return "-" * (pieces[0] == " - ") + "".join(pieces[1:])
@@ -53,5 +61,7 @@ def _factor(atom: Atom) -> str:
     left, right = atom.operands
     if isinstance(atom, Minimum | Maximum):
         return f"{'min' if isinstance(atom, Minimum) else 'max'}({_text(left)}, {_text(right)})"
-    floor = f"cdiv({_text(left - right + 1)}, {_text(right)})"  # a contract's `/` is C's, which rounds to zero
+    floor = (
+        f"cdiv({_text(left - right + 1)}, {_text(right)})"  # a contract's `/` is C's, which rounds to zero
+    )
     return floor if isinstance(atom, Quotient) else f"({_text(left)} - {floor} * ({_text(right)}))"

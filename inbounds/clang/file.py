@@ -18,7 +18,7 @@ from inbounds.analysis.proofs.frontends.contract.meaning import DEFAULT_MEMORY
 from inbounds.analysis.proofs.frontends.contract.signature import blank_contract
 from inbounds.analysis.proofs.frontends.contract.syntax import Contract, parse_contract
 from inbounds.analysis.proofs.frontends.llvm.arguments import signature
-from inbounds.analysis.proofs.frontends.llvm.kernel import Translation, translate
+from inbounds.analysis.proofs.frontends.llvm.kernel import Job, Translation, translate
 from inbounds.analysis.proofs.frontends.llvm.places import Places
 from inbounds.clang import names, toolchain
 from inbounds.clang.comments import MARK, Comment, contract_comments
@@ -169,10 +169,11 @@ class CudaFile:
             return f"{self.name(self.chosen[0])} has no contract. {advice}"
         return f"no kernel of {self.source.name} has a contract. {self._offer(self.chosen)}\n{advice}\n--kernel picks another."
 
-    def translate(self, subject: Subject) -> Translation:
-        name = self.name(subject.symbol)
+    def translate(self, subject: Subject, is_wide: bool = False) -> Translation:
+        symbol, contract = subject
+        memory = self.request.memory
         return translate(
-            self.module, subject.symbol, name, subject.contract, self.places, self.request.memory, self.device
+            Job(self.module, symbol, self.name(symbol), contract, self.places, memory, self.device, is_wide)
         )
 
     # Sources

@@ -104,6 +104,10 @@ class Host:
         )
         return variable(name)
 
+    def holds_integers(self, pointer: str) -> bool:
+        element = self._arguments[pointer].element
+        return element is not None and element.is_integer
+
     def is_taken(self, name: str) -> bool:
         return name in self.parameters or any(name == each.label for each in (*BLOCK_IDS, *THREAD_IDS))
 

@@ -66,7 +66,7 @@ class Launch(NamedTuple):
     span: Span
 
 
-@dataclass
+@dataclass(eq=False)
 class Contract:
     span: Span
     launch: Launch | None = None

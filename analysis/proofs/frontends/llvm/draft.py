@@ -35,7 +35,8 @@ MOST_MEMBERS = 4096  # of an aggregate in a register
 
 
 class Draft:
-    def __init__(self, host: Host, locate: Callable[[], Span | None]) -> None:
+    def __init__(self, host: Host, locate: Callable[[], Span | None], is_wide: bool) -> None:
+        self._is_wide = is_wide
         self.host, self.ranges = host, host.ranges
         self.locate = locate  # gives the place of the instruction that is being translated
         self.statements: list[Statement] = []
@@ -113,6 +114,15 @@ class Draft:
         if type.kind == "pointer":
             return Pointer.to(Unknown(what))
         return Aggregate(()) if type.kind == "void" else self.havoc(type.bits, what, inputs)
+
+    def integer_type(self, bits: int, is_signed: bool) -> IntType:
+        """The type in which an integer of the source computes."""
+        return IntType(64 if self._is_wide and bits == 32 else bits, is_signed)
+
+    def integer(self, value: Word, is_signed: bool) -> Term:
+        if value.term.value is not None:
+            return self.number(value, IntType(value.bits, is_signed))
+        return self.number(value, self.integer_type(value.bits, is_signed))
 
     def signed(self, value: Word) -> Term:
         return self.number(value, IntType(value.bits))

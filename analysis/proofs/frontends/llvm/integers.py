@@ -51,7 +51,7 @@ def binary(draft: Draft, opcode: str, left: Word, right: Word, is_signed: bool =
         return Word(_LOGICAL[opcode](left.term, right.term), 1)
     origin = None
     if opcode in _RING and is_signed:
-        term = _exact(draft, _RING[opcode](draft.signed(left), draft.signed(right)), left.bits)
+        term = _exact(draft, _RING[opcode](draft.integer(left, True), draft.integer(right, True)), left.bits)
     elif opcode in _RING:
         term = _RING[opcode](as_number(left.term), as_number(right.term))
     elif opcode == "xor" and right.term.value == -1:
@@ -78,7 +78,7 @@ def resized(draft: Draft, value: Word, bits: int) -> Word:
 
 
 def extended(draft: Draft, value: Word, bits: int, is_signed: bool) -> Word:
-    return Word(draft.number(value, IntType(value.bits, is_signed)), bits, value.origin)
+    return Word(draft.integer(value, is_signed), bits, value.origin)
 
 
 def compared(draft: Draft, predicate: str, left: Word, right: Word) -> Term:
@@ -92,35 +92,32 @@ def compared(draft: Draft, predicate: str, left: Word, right: Word) -> Term:
             )
             for is_signed in (True, False)
         }
-        type = IntType(left.bits, wraps[True] < wraps[False])
+        is_signed = wraps[True] < wraps[False]
     else:
-        type = IntType(left.bits, predicate.startswith("s"))
-    return ORDERS[predicate[-2:]](draft.number(left, type), draft.number(right, type))
+        is_signed = predicate.startswith("s")
+    return ORDERS[predicate[-2:]](draft.integer(left, is_signed), draft.integer(right, is_signed))
 
 
 def _exact(draft: Draft, term: Term, bits: int) -> Term:
-    return (
-        term
-        if term.value is not None and draft.ranges.fits(term, IntType(bits))
-        else machine.exact(term, IntType(bits), draft.locate())
-    )
+    type = draft.integer_type(bits, is_signed=True)
+    if term.value is not None and draft.ranges.fits(term, type):
+        return term
+    return machine.exact(term, type, draft.locate())
 
 
 def _shift(draft: Draft, opcode: str, left: Word, right: Word, is_signed: bool) -> Term:
     type, count = IntType(left.bits), draft.signed(right)
     span = None if count.value is not None and 0 <= count.value < left.bits else draft.locate()
     if opcode != "shl":
-        return machine.shift_right(
-            draft.number(left, IntType(left.bits, opcode == "ashr")), count, type, span
-        )
+        return machine.shift_right(draft.integer(left, opcode == "ashr"), count, type, span)
     if is_signed:
-        return _exact(draft, machine.shift_left(draft.signed(left), count, type, span), left.bits)
+        return _exact(draft, machine.shift_left(draft.integer(left, True), count, type, span), left.bits)
     return machine.shift_left(left.term, count, type, span)
 
 
 def _division(draft: Draft, opcode: str, left: Word, right: Word) -> Term:
-    type, ranges = IntType(left.bits, opcode.startswith("s")), draft.ranges
-    dividend, divisor = draft.number(left, type), draft.number(right, type)
+    type, ranges = draft.integer_type(left.bits, opcode.startswith("s")), draft.ranges
+    dividend, divisor = draft.integer(left, type.is_signed), draft.integer(right, type.is_signed)
     low, high = ranges.of(divisor)
     if low <= 0 <= high:
         divisor = machine.nonzero(divisor, draft.locate())

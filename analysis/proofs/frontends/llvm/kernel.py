@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from inbounds.analysis.kernel.device import H100, MAX_BLOCKS, MAX_THREADS, Device
@@ -19,7 +19,7 @@ from inbounds.analysis.proofs.frontends.llvm.thread import Thread
 from inbounds.analysis.proofs.frontends.llvm.values import NotModelled
 from inbounds.analysis.proofs.model.buffers import Buffer
 from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS, Kernel
-from inbounds.analysis.proofs.model.statements import Require, Unmodelled
+from inbounds.analysis.proofs.model.statements import Unmodelled
 from inbounds.analysis.proofs.model.terms import Term
 from inbounds.indexing.errors import LimitError, Span
 
@@ -32,37 +32,35 @@ class Translation:
     host: Host
 
 
-def translate(
-    module: Module,
-    symbol: str,
-    name: str,
-    contract: Contract,
-    places: Places,
-    memory: int = DEFAULT_MEMORY,
-    device: Device = H100,
-) -> Translation:
-    span = places.at(place_of(module, module.subprogram(symbol)))
+@dataclass(frozen=True)
+class Job:
+    """One kernel to translate. With `is_wide`, its 32-bit integers compute as 64-bit ones, to try that as a fix."""
+
+    module: Module
+    symbol: str
+    name: str
+    contract: Contract
+    places: Places
+    memory: int = DEFAULT_MEMORY
+    device: Device = H100
+    is_wide: bool = False
+
+
+def translate(job: Job) -> Translation:
+    span = job.places.at(place_of(job.module, job.module.subprogram(job.symbol)))
     try:
-        return _translate(module, symbol, name, contract, places, memory, device, span)
+        return _translate(job, span)
     except RecursionError:
         raise LimitError("this kernel's types, calls or branches are nested too deeply", span) from None
 
 
-def _translate(
-    module: Module,
-    symbol: str,
-    name: str,
-    contract: Contract,
-    places: Places,
-    memory: int,
-    device: Device,
-    span: Span | None,
-) -> Translation:
+def _translate(job: Job, span: Span | None) -> Translation:
+    module, symbol, places = job.module, job.symbol, job.places
     passed = arguments.signature(module, symbol, places)
-    host = Host(contract, [argument for each in passed for _, argument in each.scalars], memory)
+    host = Host(job.contract, [argument for each in passed for _, argument in each.scalars], job.memory)
     named_by_contract = set(host.parameters)
     _grant_launch(host)
-    thread = Thread(module, host, places)
+    thread = Thread(module, host, places, job.is_wide)
     try:
         Control(thread).inline(symbol, arguments.values(thread, passed))
     except NotModelled as unknown:
@@ -72,16 +70,17 @@ def _translate(
     renewed = _placed(thread.symbols.static_shared)
     used = named_by_contract | kept.variables
     kernel = Kernel(
-        name,
+        job.name,
         tuple(parameter for parameter in host.parameters.values() if parameter.name in used),
         tuple(renewed.get(each, each) for each in dict.fromkeys([*host.buffers, *kept.buffers])),
         kept.body(renewed),
         host.grid,
         host.block,
         tuple(each for each in host.preconditions if each.condition.variables <= used),
-        (*host.requirements, *_launch_bounds(host, module.most_threads(symbol))),
-        host.shared_bytes + sum(map(_bytes, thread.symbols.static_shared)),
-        device=device,
+        tuple(host.requirements),
+        max_threads=min(MAX_THREADS, module.most_threads(symbol) or MAX_THREADS),
+        shared_bytes=host.shared_bytes + sum(map(_bytes, thread.symbols.static_shared)),
+        device=job.device,
         span=host.launch_span,
     )
     return Translation(kernel, host)
@@ -94,16 +93,6 @@ def _grant_launch(host: Host) -> None:
             if extent.value is None:
                 host.ranges.declare(extent, 1, most)
             host.ranges.declare(variable, 0, max(0, host.ranges.of(extent)[1] - 1))
-
-
-def _launch_bounds(host: Host, most: int | None) -> Iterator[Require]:
-    if most:
-        x, y, z = host.block
-        subject, failure = (
-            f"a block has at most {most} threads",
-            "the block is larger than __launch_bounds__ allows",
-        )
-        yield Require("launch", x * y * z <= most, subject, failure, span=host.launch_span)
 
 
 def _bytes(buffer: Buffer) -> int:

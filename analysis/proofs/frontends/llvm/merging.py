@@ -22,7 +22,6 @@ from inbounds.analysis.proofs.frontends.llvm.values import (
     aggregate,
     word,
 )
-from inbounds.analysis.proofs.model.machine import IntType
 from inbounds.analysis.proofs.model.statements import Let, Statement
 from inbounds.analysis.proofs.model.terms import FALSE, TRUE, Term, as_condition, as_number
 
@@ -170,12 +169,11 @@ class _Variables:
             )
         else:
             origins = {word(each).origin for each in samples}
-            self._type = type = (
-                IntType(first.bits, is_signed and first.bits > 1) if isinstance(first, Word) else IntType(1)
-            )
+            bits = word(first).bits
+            self._type = type = draft.integer_type(bits, is_signed and bits > 1)
             self._target = draft.loop_variable(name, type.low, type.high)
             term = as_condition(self._target) if type.bits == 1 else self._target
-            self.value = Word(term, type.bits, origins.pop() if len(origins) == 1 else None)
+            self.value = Word(term, bits, origins.pop() if len(origins) == 1 else None)
 
     def assignments(self, value: Value) -> list[tuple[Term, Term]] | None:
         if isinstance(self.value, Aggregate):

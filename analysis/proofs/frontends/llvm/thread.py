@@ -53,10 +53,10 @@ class Thread:
 
     frame: Frame
 
-    def __init__(self, module: Module, host: Host, places: Places) -> None:
+    def __init__(self, module: Module, host: Host, places: Places, is_wide: bool) -> None:
         self.module, self.places = module, places
         self.location: int | None = None
-        self.draft = Draft(host, self._span)
+        self.draft = Draft(host, self._span, is_wide)
         self.memory = Memories(self.draft)
         self.pointers = self.memory.pointers
         self.symbols = Symbols(
@@ -167,7 +167,7 @@ class Thread:
     def _getelementptr(self, instruction: ir.Instruction, base: Value, *indices: Value) -> Value:
         type: types.Type = types.Array(instruction.subject, 0)
         distance = ZERO
-        for index in (self.draft.signed(word(each)) for each in indices):
+        for index in (self.draft.integer(word(each), is_signed=True) for each in indices):
             if isinstance(type, types.Array):
                 distance, type = distance + index * type.element.stride, type.element
             elif isinstance(type, types.Struct) and index.value in range(len(type.fields)):

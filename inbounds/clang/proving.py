@@ -1,0 +1,111 @@
+"""The report on the kernels of a CUDA file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from inbounds.analysis.proofs.frontends.contract.meaning import DEFAULT_ALIGNMENT
+from inbounds.analysis.proofs.frontends.llvm.kernel import Translation
+from inbounds.analysis.proofs.frontends.llvm.places import InlinedSpan
+from inbounds.analysis.proofs.kernels import prove_kernels
+from inbounds.analysis.proofs.obligations.conjectures import KINDS
+from inbounds.analysis.proofs.obligations.launch import parameter_scope
+from inbounds.analysis.proofs.prover import Prover
+from inbounds.analysis.proofs.verdict import Claim, Report, Verdict
+from inbounds.clang.file import CudaFile, Subject
+from inbounds.clang.fixes import Guesses
+from inbounds.indexing.errors import ArgumentError, Span
+
+DEFAULT_TIMEOUT = 60.0
+_MOST_NAMED = 8  # kernels in a note
+_COMPILER_TEST = re.compile(
+    r"^[ \t]*#[ \t]*(?:if|ifdef|ifndef|elif)\b.*\b(__NVCC__|__CUDACC_VER_\w+|__clang__)\b", re.MULTILINE
+)
+
+
+def prove_file(
+    file: CudaFile, check: str | Sequence[str] | None = None, timeout: float | None = None
+) -> Report:
+    """`timeout` starts once clang is done."""
+    checks = KINDS if check is None else [check] if isinstance(check, str) else list(check)
+    if not checks or not set(checks) <= set(KINDS):
+        raise ArgumentError(f"the claims about a CUDA kernel are {', '.join(KINDS)}; not {check!r}")
+    prover = Prover(DEFAULT_TIMEOUT if timeout is None else timeout)
+    translations = {subject: file.translate(subject) for subject in file.subjects()}
+    for subject, translation in translations.items():
+        require_satisfiable(translation, subject, prover)
+    guesses = {
+        each.kernel: Guesses(file, subject, each.kernel, prover) for subject, each in translations.items()
+    }
+    report = prove_kernels(
+        list(guesses),
+        checks,
+        prover,
+        fixes=("sizes",),
+        changes=lambda kernel, finding: guesses[kernel].changes(finding),
+    )
+    return replace(
+        report,
+        claims=(*map(_with_callers, report.claims), *_uncompiled(file)),
+        notes=(*report.notes, *_notes(file, translations)),
+        assumptions=(
+            *report.assumptions,
+            *dict.fromkeys(a for each in translations.values() for a in _defaults(each)),
+        ),
+    )
+
+
+def require_satisfiable(translation: Translation, subject: Subject, prover: Prover) -> None:
+    if prover.find(parameter_scope(translation.kernel)) is None:
+        defaults = "; ".join(_defaults(translation))
+        message = f"no sizes satisfy this contract, so it would prove anything. Unless it says otherwise: {defaults}"
+        raise ArgumentError(message, subject.contract.span)
+
+
+def _defaults(translation: Translation) -> Iterator[str]:
+    host = translation.host
+    if names := [
+        host.defaults[each.name] for each in translation.kernel.parameters if each.name in host.defaults
+    ]:
+        yield ", ".join(f"{name} >= 1" for name in names)
+    if host.buffers:
+        yield f"buffers do not overlap, and together fit {host.memory:,} bytes"
+    if any(buffer.alignment == DEFAULT_ALIGNMENT for buffer in host.buffers):
+        yield f"a buffer without `aligned` starts on {DEFAULT_ALIGNMENT} bytes"
+
+
+def _with_callers(claim: Claim) -> Claim:
+    if not isinstance(claim.span, InlinedSpan):
+        return claim
+    return replace(claim, details=(*claim.details, *(f"called from {each}" for each in claim.span.callers)))
+
+
+def _uncompiled(file: CudaFile) -> Iterator[Claim]:
+    """A contract that is silently passed over would look proved."""
+    reason = (
+        "no kernel was compiled from the declaration below this contract. "
+        "If it is a template, name an instance, as in --kernel 'scale<float>'"
+    )
+    if file.request.kernel is None and file.request.contract is None:
+        for comment, symbols in file.comments.items():
+            if not symbols and comment.span.source is file.source:
+                yield Claim(
+                    "launch",
+                    f"the contract on line {comment.span.line}",
+                    Verdict.UNKNOWN,
+                    reason=reason,
+                    span=comment.span,
+                )
+
+
+def _notes(file: CudaFile, translations: Mapping[Subject, Translation]) -> Iterator[str]:
+    proved = {subject.symbol for subject in translations}
+    if others := [file.name(symbol) for symbol in file.chosen if symbol not in proved]:
+        more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
+        yield f"nothing is claimed of the kernels without a contract: {', '.join(others[:_MOST_NAMED])}{more}"
+    for source in file.places.sources:
+        if found := _COMPILER_TEST.search(source.text):
+            place = Span(source, *found.span(1))
+            yield f"{place} tests {found[1]}, so nvcc may compile other code than clang, whose code this is about"
