@@ -12,50 +12,18 @@ from inbounds.analysis.llvm import ir
 from inbounds.analysis.llvm.tokens import Tokens, string_bytes, unquoted
 from inbounds.analysis.llvm.types import POINTER, VOID, Array, Scalar, Struct, Type, integer
 
-INTEGER_OPERATIONS = frozenset(
-    ["add", "sub", "mul", "sdiv", "udiv", "srem", "urem", "shl", "lshr", "ashr", "and", "or", "xor"]
-)
+INTEGER_OPERATIONS = frozenset({
+    "add", "sub", "mul", "sdiv", "udiv", "srem", "urem", "shl", "lshr", "ashr", "and", "or", "xor",
+})  # fmt: skip
 FLOAT_OPERATIONS = frozenset(["fadd", "fsub", "fmul", "fdiv", "frem"])
-CASTS = frozenset(
-    [
-        "trunc",
-        "zext",
-        "sext",
-        "fptrunc",
-        "fpext",
-        "fptoui",
-        "fptosi",
-        "uitofp",
-        "sitofp",
-        "ptrtoint",
-        "inttoptr",
-        "bitcast",
-        "addrspacecast",
-    ]
-)
-_FLAGS = frozenset(
-    [
-        "nsw",
-        "nuw",
-        "nusw",
-        "exact",
-        "disjoint",
-        "nneg",
-        "samesign",
-        "inbounds",
-        "volatile",
-        "atomic",
-        "weak",
-        "fast",
-        "nnan",
-        "ninf",
-        "nsz",
-        "arcp",
-        "contract",
-        "afn",
-        "reassoc",
-    ]
-)
+CASTS = frozenset({
+    "trunc", "zext", "sext", "fptrunc", "fpext", "fptoui", "fptosi", "uitofp", "sitofp", "ptrtoint",
+    "inttoptr", "bitcast", "addrspacecast",
+})  # fmt: skip
+_FLAGS = frozenset({
+    "nsw", "nuw", "nusw", "exact", "disjoint", "nneg", "samesign", "inbounds", "volatile", "atomic", "weak",
+    "fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc",
+})  # fmt: skip
 _NAMED_TYPES: dict[str, Type] = {
     "ptr": POINTER,
     **dict.fromkeys(("void", "label", "metadata", "token"), VOID),
@@ -65,7 +33,8 @@ _NAMED_TYPES: dict[str, Type] = {
     "fp128": Scalar("float", 128),
 }
 _NAMED_CONSTANTS: dict[str, int | str] = {
-    "true": 1, "false": 0, "null": "zero", "zeroinitializer": "zero", "undef": "undefined", "poison": "undefined",
+    "true": 1, "false": 0, "null": "zero", "zeroinitializer": "zero",
+    "undef": "undefined", "poison": "undefined",
 }  # fmt: skip
 _WORDS_THAT_START_VALUES = frozenset(
     {*_NAMED_CONSTANTS, *CASTS, *INTEGER_OPERATIONS, "getelementptr", "splat"}

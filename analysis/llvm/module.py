@@ -1,4 +1,4 @@
-"""A module of LLVM IR. With PyTorch's headers one has megabytes, so each part is parsed when first asked for."""
+"""A module of LLVM IR. It may have megabytes, so each part is parsed when it is first asked for."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from inbounds.analysis.llvm import ir
 
 
 def with_direct_branches(function: ir.Function) -> ir.Function:
-    """clang joins the two ways in a block that holds only a phi and a branch on it. Each way skips that block."""
+    """clang joins the two ways in a block that has only a phi and a branch on it. Both now skip it."""
     blocks = dict(function.blocks)
     uses = Counter(
         operand.name

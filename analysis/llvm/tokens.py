@@ -86,7 +86,7 @@ def unquoted(token: str) -> str:
 
 
 def string_bytes(token: str) -> bytes:
-    """LLVM writes a backslash as two, and any other special byte as a backslash and two hexadecimal digits."""
+    """LLVM writes a backslash as two, and any other special byte as one and two hexadecimal digits."""
     inner = token[token.index('"') + 1 : -1].encode(errors="replace")
     return re.sub(
         rb"\\(\\|[0-9A-Fa-f]{2})", lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), inner

@@ -1,4 +1,4 @@
-"""Prints a kernel's contract, so that `inbounds prove` can check the printed source, or an edited copy of it."""
+"""Prints a kernel's contract, so that `inbounds prove` can check the printed source or an edited copy."""
 
 from __future__ import annotations
 
@@ -33,7 +33,8 @@ def _statements(kernel: ir.Kernel) -> Iterator[str]:
         per_word = _WORD_BYTES // stored_type(buffer.type).bytes
         if buffer in swapped and per_word > 1:  # such a buffer is padded to a word
             shape, direction = (ceildiv(buffer.size, per_word) * per_word,), "inout"
-        yield f"{local_name(buffer.name)}: {direction}[{', '.join(map(_text, shape))}] aligned({ir.WIDEST_ACCESS})"
+        extents = ", ".join(map(_text, shape))
+        yield f"{local_name(buffer.name)}: {direction}[{extents}] aligned({ir.WIDEST_ACCESS})"
     for size in kernel.sizes:
         name = local_name(size.variable.name)
         yield f"{name} >= {size.low}; require {name} <= {size.high}"

@@ -10,10 +10,12 @@ from inbounds.analysis.proofs.frontends.contract.syntax import Contract, parse_c
 from inbounds.indexing.errors import Source, Span
 
 MARK = "inbounds:"
+_LINES = rf"//[/!]?[ \t]*{MARK}(?!:).*(?:\n[ \t]*//(?![/!]?[ \t]*(?:$|{MARK})).*)*"
+_BLOCK = rf"/\*[*!\s]*{MARK}(?!:)(?s:.*?)\*/"
+_OTHER_COMMENT = r"//.*|/\*(?s:.*?)(?:\*/|\Z)"
+_LITERAL = r"""'(?:\\.|[^'\\\n])'|"(?:\\.|[^"\\\n])*["]"""
 _PIECE = re.compile(
-    rf"""(?P<contract>//[/!]?[ \t]*{MARK}(?!:).*(?:\n[ \t]*//(?![/!]?[ \t]*(?:$|{MARK})).*)*|/\*[*!\s]*{MARK}(?!:)(?s:.*?)\*/)
-    |//.*|/\*(?s:.*?)(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|(?P<end>[{{;])""",
-    re.VERBOSE | re.MULTILINE,
+    rf"(?P<contract>{_LINES}|{_BLOCK})|{_OTHER_COMMENT}|{_LITERAL}|(?P<end>[{{;])", re.MULTILINE
 )
 _DECORATION = re.compile(rf"\A.*?{MARK}|\*/\Z|(?<=\n)[ \t]*(?://[/!]?|\*+(?!/))", re.DOTALL)
 

@@ -25,7 +25,7 @@ _LANGUAGE = [
     "-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib", "--cuda-feature=+ptx80",
     "-Xclang", "-target-sdk-version=12.0", "-Wno-c++11-narrowing", "-w", "-fno-color-diagnostics",
 ]  # fmt: skip
-# These follow the user's flags, and so win. Any pass may delete a fault, since a fault is undefined behaviour.
+# These follow the user's flags, and so win. Any pass may delete a fault, which is undefined behaviour.
 _OUTPUT = [
     "-O0", "-Xclang", "-disable-llvm-passes", "-g", "-gcolumn-info", "-fstandalone-debug",
     "-fno-discard-value-names", "-S", "-emit-llvm", "-o", "-",

@@ -123,7 +123,7 @@ class CudaFile:
 
     @cached_property
     def comments(self) -> dict[Comment, list[str]]:
-        """Each contract in the file or beside one of the chosen kernels, and the chosen kernels that it is for."""
+        """Each contract in this file or in a chosen kernel's, and the chosen kernels that it is for."""
         heads = {
             each: self.places.at(place_of(self.module, self.module.subprogram(each))) for each in self.chosen
         }
@@ -167,7 +167,8 @@ class CudaFile:
         advice = f"Fill this in above {self.name(self.chosen[0])}, or pass it to --contract:\n{blank}"
         if len(self.chosen) == 1:
             return f"{self.name(self.chosen[0])} has no contract. {advice}"
-        return f"no kernel of {self.source.name} has a contract. {self._offer(self.chosen)}\n{advice}\n--kernel picks another."
+        listing = f"no kernel of {self.source.name} has a contract. {self._offer(self.chosen)}"
+        return f"{listing}\n{advice}\n--kernel picks another."
 
     def translate(self, subject: Subject, is_wide: bool = False) -> Translation:
         symbol, contract = subject

@@ -1,4 +1,4 @@
-"""Guesses at what would mend a CUDA kernel. The prover offers a guess only if it proves the claim with it made."""
+"""Guesses at what would mend a CUDA kernel. One is offered only if the claim is proved with it made."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ def _spans(statement: Statement) -> list[Span]:
 
 
 def _line_starts(body: Sequence[Statement]) -> Iterator[tuple[Statement, Span | None]]:
-    """Each statement, and its place if it is the first of its line, so that a barrier can be written before it."""
+    """Each statement, and its place if it starts a line, so that a barrier can be written before it."""
     previous = None
     for each in body:
         spans = _spans(each)

@@ -1,4 +1,4 @@
-"""A file's flags, from the command line or from its build. They may be nvcc's, which clang does not all know."""
+"""A file's flags, from the command line or from its build. They may be nvcc's or clang's."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def _meaningful(word: str, rest: Iterator[str]) -> list[str]:
 
 
 def build_command(database: str, file: str) -> tuple[list[str], str]:
-    """The arguments with which `compile_commands.json` compiles a file, and the directory that they are for."""
+    """The arguments with which `compile_commands.json` compiles a file, and in which directory."""
     path = Path(database, "compile_commands.json") if os.path.isdir(database) else Path(database)
     try:
         for entry in json.loads(path.read_text(encoding="utf-8-sig")):

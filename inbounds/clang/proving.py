@@ -60,7 +60,7 @@ def prove_file(
 def require_satisfiable(translation: Translation, subject: Subject, prover: Prover) -> None:
     if prover.find(parameter_scope(translation.kernel)) is None:
         defaults = "; ".join(_defaults(translation))
-        message = f"no sizes satisfy this contract, so it would prove anything. Unless it says otherwise: {defaults}"
+        message = f"no sizes satisfy this contract, so it would prove anything. It assumes: {defaults}"
         raise ArgumentError(message, subject.contract.span)
 
 
@@ -108,4 +108,4 @@ def _notes(file: CudaFile, translations: Mapping[Subject, Translation]) -> Itera
     for source in file.places.sources:
         if found := _COMPILER_TEST.search(source.text):
             place = Span(source, *found.span(1))
-            yield f"{place} tests {found[1]}, so nvcc may compile other code than clang, whose code this is about"
+            yield f"{place} tests {found[1]}, so nvcc may compile other code than what is proved here"

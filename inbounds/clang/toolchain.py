@@ -66,7 +66,8 @@ def _headers() -> Path:
         if all((folder / name).exists() for name in ("cuda_runtime.h", "crt/host_config.h")):
             return folder
     raise BackendError(
-        "reading CUDA C++ needs CUDA's headers: pip install 'inbounds[headers]', or set CUDA_HOME to a toolkit"
+        "reading CUDA C++ needs CUDA's headers: "
+        "pip install 'inbounds[headers]', or set CUDA_HOME to a toolkit"
     )
 
 

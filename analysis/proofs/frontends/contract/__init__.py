@@ -1,1 +1,1 @@
-"""A contract says what the host guarantees of a CUDA kernel's launch and arguments. docs/cuda.md defines it."""
+"""A contract says what the host guarantees of a CUDA kernel's launch and arguments."""

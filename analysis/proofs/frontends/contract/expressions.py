@@ -39,7 +39,7 @@ _ARITIES = {"cdiv": (2, 2), "min": (2, None), "max": (2, None), "pow2": (1, 1)}
 
 
 class Evaluator:
-    """`lookup` gives the value of a name. `conditions` collects what the expressions need to have a meaning."""
+    """`lookup` gives the value of a name. `conditions` collects what the expressions take for granted."""
 
     def __init__(self, ranges: Ranges, lookup: Callable[[Expression], Term]) -> None:
         self._ranges, self._lookup = ranges, lookup

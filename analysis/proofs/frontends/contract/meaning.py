@@ -112,10 +112,9 @@ class Host:
         return name in self.parameters or any(name == each.label for each in (*BLOCK_IDS, *THREAD_IDS))
 
     def missing_extent(self, argument: Argument) -> ArgumentError:
-        example = (
-            f"`{argument.name}: {'in' if argument.element and argument.element.is_const else 'inout'}[...]`"
-        )
-        message = f"the contract gives the pointer {argument.name} no extent; add {example}, or `{argument.name} = null`"
+        name, direction = argument.name, "in" if argument.element and argument.element.is_const else "inout"
+        advice = f"add `{name}: {direction}[...]`, or `{name} = null`"
+        message = f"the contract gives the pointer {name} no extent; {advice}"
         return ArgumentError(message, argument.span or self.span)
 
     # Names

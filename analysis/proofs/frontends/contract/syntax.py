@@ -37,7 +37,7 @@ _CLOSERS = {"(": ")", "[": "]", "<<<": ">>>"}
 
 @dataclass(frozen=True)
 class Expression:
-    """`operator` is "number", "name", "call", "tuple", "if" or one of C's. `label` is the number or the name."""
+    """`operator` is "number", "name", "call", "tuple", "if" or one of C's. `label` is a number or name."""
 
     operator: str
     operands: tuple[Expression, ...]
@@ -78,7 +78,7 @@ class Contract:
 
 
 def parse_contract(span: Span, text: str | None = None) -> Contract:
-    """The contract in `span`. `text` may stand for the span's own, with a comment's marks turned to spaces."""
+    """The contract in `span`. `text` may stand for its own, with a comment's marks turned to spaces."""
     if span.end - span.start > MAX_CHARACTERS:
         raise LimitError(f"a contract may have at most {MAX_CHARACTERS:,} characters", span)
     return _Parser(span, span.text if text is None else text).contract()

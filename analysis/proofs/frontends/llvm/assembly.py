@@ -1,5 +1,7 @@
-"""Inline PTX. Loads, stores, barriers and simple integer arithmetic are modelled. Any other instruction must be
-known to touch no memory, and then its results are not modelled."""
+"""Inline PTX. Loads, stores, barriers and simple integer arithmetic are modelled.
+
+Any other instruction must be known to touch no memory, and then its results may be anything.
+"""
 
 from __future__ import annotations
 
@@ -22,93 +24,18 @@ from inbounds.analysis.proofs.frontends.llvm.values import (
 from inbounds.analysis.proofs.model.statements import Effect, Return
 from inbounds.analysis.proofs.model.terms import TRUE, Term, as_condition, constant, negation
 
-_PURE = frozenset(
-    [
-        "abs",
-        "add",
-        "addc",
-        "and",
-        "bfe",
-        "bfi",
-        "bfind",
-        "bmsk",
-        "brev",
-        "clz",
-        "cnot",
-        "copysign",
-        "cos",
-        "createpolicy",
-        "cvt",
-        "cvta",
-        "div",
-        "dp2a",
-        "dp4a",
-        "ex2",
-        "fma",
-        "fns",
-        "isspacep",
-        "lg2",
-        "lop3",
-        "mad",
-        "mad24",
-        "madc",
-        "max",
-        "min",
-        "mov",
-        "mul",
-        "mul24",
-        "neg",
-        "not",
-        "or",
-        "popc",
-        "prmt",
-        "rcp",
-        "rem",
-        "rsqrt",
-        "sad",
-        "selp",
-        "set",
-        "setp",
-        "shf",
-        "shl",
-        "shr",
-        "sin",
-        "slct",
-        "sqrt",
-        "sub",
-        "subc",
-        "szext",
-        "tanh",
-        "testp",
-        "vabsdiff",
-        "vabsdiff2",
-        "vabsdiff4",
-        "vadd",
-        "vadd2",
-        "vadd4",
-        "vavrg2",
-        "vavrg4",
-        "vmad",
-        "vmax",
-        "vmax2",
-        "vmax4",
-        "vmin",
-        "vmin2",
-        "vmin4",
-        "vset",
-        "vset2",
-        "vset4",
-        "vshl",
-        "vshr",
-        "vsub",
-        "vsub2",
-        "vsub4",
-        "xor",
-    ]
-)
-_INERT = frozenset(
-    ["fence", "griddepcontrol", "membar", "nanosleep", "pmevent", "prefetch", "prefetchu", "setmaxnreg"]
-)
+_PURE = frozenset({
+    "abs", "add", "addc", "and", "bfe", "bfi", "bfind", "bmsk", "brev", "clz", "cnot", "copysign", "cos",
+    "createpolicy", "cvt", "cvta", "div", "dp2a", "dp4a", "ex2", "fma", "fns", "isspacep", "lg2", "lop3",
+    "mad", "mad24", "madc", "max", "min", "mov", "mul", "mul24", "neg", "not", "or", "popc", "prmt", "rcp",
+    "rem", "rsqrt", "sad", "selp", "set", "setp", "shf", "shl", "shr", "sin", "slct", "sqrt", "sub", "subc",
+    "szext", "tanh", "testp", "vabsdiff", "vabsdiff2", "vabsdiff4", "vadd", "vadd2", "vadd4", "vavrg2",
+    "vavrg4", "vmad", "vmax", "vmax2", "vmax4", "vmin", "vmin2", "vmin4", "vset", "vset2", "vset4", "vshl",
+    "vshr", "vsub", "vsub2", "vsub4", "xor",
+})  # fmt: skip
+_INERT = frozenset({
+    "fence", "griddepcontrol", "membar", "nanosleep", "pmevent", "prefetch", "prefetchu", "setmaxnreg",
+})  # fmt: skip
 _ARITHMETIC = frozenset({"add", "sub", "mul", "and", "or", "xor"})
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _INSTRUCTION = re.compile(r"(?:@(!?)([%$\w]+)\s+)?([a-z][\w.:]*)\s*(.*)", re.DOTALL)
@@ -163,6 +90,10 @@ def run(
 def _statements(text: str) -> Iterator[str]:
     """An inner scope's registers get names of their own, and declarations are left out."""
     scopes: list[dict[str, str]] = [{}]
+
+    def renamed(part: str) -> str:
+        return re.sub(r"[%$\w]+", lambda name: scopes[-1].get(name[0], name[0]), part)
+
     for number, statement in enumerate(re.sub(r"\$\{(\d+)\}", r"$\1", _COMMENT.sub(" ", text)).split(";")):
         while (statement := statement.strip())[:1] in ("{", "}"):
             scopes = [*scopes, dict(scopes[-1])] if statement[0] == "{" else scopes[:-1] or [{}]
@@ -170,11 +101,7 @@ def _statements(text: str) -> Iterator[str]:
         if statement.startswith(".reg"):
             scopes[-1] |= {name: f"{name}_in_{number}" for name in re.findall(r"(?<=[\s,])[%\w]+", statement)}
         elif found := _INSTRUCTION.fullmatch(statement):
-            head, tail = statement[: found.start(3)], statement[found.end(3) :]
-            head, tail = (
-                re.sub(r"[%$\w]+", lambda m: scopes[-1].get(m[0], m[0]), each) for each in (head, tail)
-            )
-            yield head + found[3] + tail
+            yield renamed(statement[: found.start(3)]) + found[3] + renamed(statement[found.end(3) :])
         elif statement and not statement.startswith(".pragma"):
             raise NotModelled(f"the PTX `{statement.split()[0]}`")
 

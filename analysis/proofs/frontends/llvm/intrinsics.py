@@ -82,7 +82,7 @@ def call(thread: Thread, name: str, instruction: ir.Instruction, arguments: Sequ
 
 
 def stop(thread: Thread, assumption: str) -> None:
-    """A trap ends the whole launch, so nothing after it can be a fault. `assumption` has a blank for the place."""
+    """A trap ends the launch, so nothing after it is a fault. `assumption` has a blank for the place."""
     span = thread.draft.locate()
     place = f"{span.source.name}:{span.line}" if span else "an unknown line"
     thread.draft.emit(Assume(FALSE, assumption.format(place), span=span))
@@ -218,7 +218,7 @@ def _results_through_pointers(call: _Call) -> Value:
 
 
 def _integer_rule(compute: Callable[..., Term], count: int) -> Callable[[_Call], Value]:
-    """`compute` takes the width and then the operands, which are unsigned if the name's first group has a `u`."""
+    """`compute` takes the type and the operands, which are unsigned if the name's first group has a `u`."""
 
     def rule(call: _Call) -> Value:
         if not isinstance(call.instruction.type, types.Scalar):
@@ -265,7 +265,7 @@ _RULES: Sequence[tuple[re.Pattern[str], Callable[[_Call], Value | None]]] = [
     (re.compile(pattern), rule)
     for pattern, rule in {
         rf"{_NVVM}read\.ptx\.sreg\.(.+)": _special_register,
-        rf"{_NVVM}(barrier0|barrier\.sync|bar\.sync|barrier\.n|barrier\.cta\.sync(\.aligned)?\.all)": _block_barrier,
+        rf"{_NVVM}(barrier0|barrier\.sync|bar\.sync|barrier\.cta\.sync(\.aligned)?\.all)": _block_barrier,
         rf"{_NVVM}(barrier0\.(and|or|popc)|barrier\.cta\.red\.(and|or|popc)(\.aligned)?\.all)": _block_vote,
         rf"{_NVVM}bar\.warp\.sync": _warp_barrier,
         rf"{_NVVM}shfl\.sync\.(up|down|bfly|idx)\.[if]32(p)?": _shuffle,
@@ -284,9 +284,7 @@ _RULES: Sequence[tuple[re.Pattern[str], Callable[[_Call], Value | None]]] = [
         rf"{_NVVM}atomic\..+": _atomic,
         rf"{_NVVM}isspacep\.(global|shared|local|const)": _is_in_space,
         r"__nv_(?:fast_)?(sincos|sincospi|modf|frexp|remquo)f?": _results_through_pointers,
-        r"llvm\.expect\..+|__nv_(u?int_as_float|float_as_u?int|longlong_as_double|double_as_longlong)": lambda call: (
-            call.argument(0)
-        ),
+        r"llvm\.expect\..+|__nv_[a-z]+_as_[a-z]+": lambda call: call.argument(0),
         r"(?:__nv_|llvm\.)(u|s|ll|ull)?min(?:\.\w+)?": _integer_rule(lambda _, x, y: minimum(x, y), 2),
         r"(?:__nv_|llvm\.)(u|s|ll|ull)?max(?:\.\w+)?": _integer_rule(lambda _, x, y: maximum(x, y), 2),
         r"(?:__nv_|llvm\.)(ll)?abs(?:\.\w+)?": _integer_rule(lambda _, x: maximum(x, -x), 1),

@@ -34,7 +34,7 @@ class Translation:
 
 @dataclass(frozen=True)
 class Job:
-    """One kernel to translate. With `is_wide`, its 32-bit integers compute as 64-bit ones, to try that as a fix."""
+    """One kernel to translate. `is_wide` tries a fix: its 32-bit integers compute as 64-bit ones."""
 
     module: Module
     symbol: str
@@ -101,7 +101,7 @@ def _bytes(buffer: Buffer) -> int:
 
 
 def _placed(arrays: Sequence[Buffer]) -> dict[Buffer, Buffer]:
-    """Shared arrays lie one after another, in any order, so each starts on a multiple of the others' sizes."""
+    """Shared arrays lie end to end in any order, so each starts on a multiple of the others' sizes."""
     renewed = {}
     for array in arrays:
         granule = math.gcd(_WIDEST_ACCESS, *(_bytes(other) for other in arrays if other is not array))

@@ -1,4 +1,4 @@
-"""Loads, stores and copies. Those of global and shared memory become accesses; those of locals change the state."""
+"""Loads, stores and copies. In global and shared memory they are accesses; in locals, changes of state."""
 
 from __future__ import annotations
 
@@ -223,7 +223,7 @@ class Memories:
         return isinstance(aim.region, Local) and offset is not None and 0 <= offset <= aim.region.bytes - size
 
     def _places(self, aim: Aim, local: Local, effect: Effect, size: int, alignment: int) -> range | None:
-        """The offsets that a variable index may give, or None if they are too many. It claims that it gives one."""
+        """Claims that a variable index is in bounds. Gives its possible offsets, unless they are many."""
         if local.buffer is None:
             is_table = local.constants is not None
             element = max(

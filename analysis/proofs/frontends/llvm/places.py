@@ -1,4 +1,4 @@
-"""From an instruction's line and column to the expression in the user's source, and the calls that led there."""
+"""From an instruction's line and column to the user's expression, and the calls that led there."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ class Places:
 
 
 def _expression_around(tokens: Sequence[str], centre: int) -> tuple[int, int]:
-    """clang points at an operator, or at the start of an operand. This adds what binds more tightly, on its line."""
+    """clang points at an operator, or at an operand's start. This adds what binds more tightly."""
     before = tokens[centre - 1] if centre else ";"
     is_binary = tokens[centre] in _BINDING and before not in _BINDING and before not in "(["
     level = max(1, _BINDING[tokens[centre]]) if is_binary else len(_LEVELS)

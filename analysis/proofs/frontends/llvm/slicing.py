@@ -1,4 +1,4 @@
-"""Removes the statements that only compute data, which are most of a kernel, and with them its unused arguments."""
+"""Removes the statements that only compute data, which are most of a kernel."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _EFFECTS = Access | Assume | Barrier | Require | Return | Unmodelled
 
 
 class Slice:
-    """The statements that have effects, the branches on arithmetic that may overflow, and all that those need."""
+    """The statements with effects, the branches on arithmetic that may overflow, and what those need."""
 
     def __init__(self, body: Sequence[Statement]) -> None:
         self.variables: set[str] = set()

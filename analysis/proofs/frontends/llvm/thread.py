@@ -98,7 +98,7 @@ class Thread:
         return _INSTRUCTIONS[instruction.opcode](self, instruction, *map(self.value, instruction.operands))
 
     def require_device_scope(self, pointer: Pointer) -> None:
-        """An operation that is atomic only within a block is as good as any other on that block's own memory."""
+        """What is atomic only within a block is as good as any other atomic on that block's own memory."""
         if any(
             isinstance(aim.region, Memory) and aim.region.buffer.space is Space.GLOBAL for aim in pointer.aims
         ):
