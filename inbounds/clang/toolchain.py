@@ -55,7 +55,7 @@ def _clang() -> tuple[str, int]:
 
 def _version(program: str) -> int:
     banner = cache.remembered(
-        ("version", native.identity(program)), lambda: native.version(program)[0].encode()
+        ("version", native.identity(program)), lambda: native.ask(program, "--version").encode()
     )
     found = re.search(rb"clang version (\d+)", banner)
     return int(found[1]) if found else 0
