@@ -2,24 +2,41 @@
 
 from __future__ import annotations
 
+import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from inbounds.analysis import access_cost
 from inbounds.analysis.kernel import ir
-from inbounds.analysis.proofs.kernel.scope import Region
-from inbounds.analysis.proofs.kernel.trace import Touch, Trace, trace
+from inbounds.analysis.path_domains import PathDomains
+from inbounds.analysis.proofs.frontends.kernel_ir import model_of
+from inbounds.analysis.proofs.model.buffers import Space
+from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS, Kernel
+from inbounds.analysis.proofs.model.statements import Effect
+from inbounds.analysis.proofs.model.terms import Term
+from inbounds.analysis.proofs.obligations.execution import execute
+from inbounds.analysis.proofs.obligations.footprints import address
+from inbounds.analysis.proofs.obligations.linear import quotient
+from inbounds.analysis.proofs.obligations.questions import Oracle
+from inbounds.analysis.proofs.obligations.trace import Accessed, Trace
 from inbounds.indexing.domain import Domain
-from inbounds.indexing.errors import ArgumentError
+from inbounds.indexing.errors import ArgumentError, MapError, Span, UnsupportedError
 from inbounds.indexing.expr import ZERO, Expr, ExprLike, delinearize, linearize, variable
 from inbounds.indexing.map import IndexingMap
 from inbounds.indexing.points import probes
-from inbounds.indexing.syntax import NAME
 
 _SAMPLED_WARPS = 24
-_LANE = "lane"
+_LANE, _THREAD = "lane", "thread"
+_KINDS = {
+    Effect.READ: "load",
+    Effect.WRITE: "store",
+    Effect.ATOMIC_READ: "relaxed load",
+    Effect.ATOMIC_WRITE: "relaxed store",
+    Effect.ATOMIC_UPDATE: "atomic update",
+}
 
 
 class WarpCost(NamedTuple):
@@ -49,12 +66,23 @@ class AccessMap:
     map: IndexingMap  # from block and thread to the buffer's coordinates
     unsimplified: IndexingMap = field(compare=False)  # the offset that is computed, cut into coordinates
     cost: WarpCost | None  # None if sizes or Triton decide it, or for a thread's own memory
+    span: Span | None = None
 
 
 def kernel_maps(kernel: ir.Kernel) -> list[AccessMap]:
     """Every distinct access. One that also depends on a test of data is shown as if that held."""
-    traced = trace(kernel)
-    return list(dict.fromkeys(each for touch in traced.touches for each in _access_maps(touch, traced)))
+    model = model_of(kernel)
+    ids = {BLOCK_IDS[0]: (ir.BLOCK.name, model.grid[0]), THREAD_IDS[0]: (ir.THREAD.name, model.block[0])}
+    return _maps(execute(model, lambda lemma: False), ids)
+
+
+def model_maps(kernel: Kernel, oracle: Oracle) -> list[AccessMap]:
+    """The same for any kernel's model. An access that no map can describe is left out."""
+    counts = zip((*BLOCK_IDS, *THREAD_IDS), (*kernel.grid, *kernel.block), strict=True)
+    ids = {
+        name: (name.label, count) for name, count in counts if count.value != 1 or name.label.endswith("x")
+    }
+    return _maps(execute(kernel, oracle), ids)
 
 
 def warp_cost(
@@ -126,25 +154,59 @@ def _requests(domain: Domain, address: Expr, thread: str) -> Iterator[list[int]]
             return
 
 
-def _access_maps(touch: Touch, traced: Trace) -> Iterator[AccessMap]:
-    scope, buffer, kernel = touch.scope, touch.buffer, traced.kernel
-    offset, point = scope.expanded(touch.offset), [scope.expanded(each) for each in touch.coordinates]
-    tests = [test for test in scope.region.tests if all(map(NAME.fullmatch, test.variables))]
-    ids = (ir.BLOCK.name, ir.THREAD.name)
-    for domain in Region(scope.region.ranges, tuple(tests)).parts(*map(variable, ids), offset, *point):
-        others = [name for name in domain.ranges if name not in ids and name not in traced.sizes]
-        loops, data = (
-            [name for name in others if (name in traced.runtime) == wanted] for wanted in (False, True)
-        )
-        is_measurable = not kernel.sizes and not kernel.tiles and buffer.space is not ir.Space.LOCAL
-        flat = IndexingMap(ids, [offset], domain, loops, data)
-        cost = warp_cost(flat, [buffer.size], buffer.type.bytes, lanes=touch.lanes) if is_measurable else None
-        lane = variable(_LANE) if touch.lanes > 1 else ZERO
-        if touch.lanes > 1:
-            domain, loops = domain.with_variable(_LANE, 0, touch.lanes - 1), [*loops, _LANE]
-        m = whole = IndexingMap(ids, delinearize(offset + lane, buffer.shape), domain, loops, data)
-        if point and (lane is ZERO or domain.is_nonnegative(buffer.shape[-1] - 1 - point[-1] - lane)):
+def _maps(trace: Trace, ids: Mapping[Term, tuple[str, Term]]) -> list[AccessMap]:
+    found: list[AccessMap] = []
+    for event in trace.all(Accessed):
+        with suppress(UnsupportedError, MapError):
+            found += _access_maps(trace, event, ids)
+    return list(dict.fromkeys(found))
+
+
+def _access_maps(trace: Trace, event: Accessed, ids: Mapping[Term, tuple[str, Term]]) -> Iterator[AccessMap]:
+    access, buffer, kernel, path = (
+        event.statement,
+        event.buffer,
+        trace.kernel,
+        PathDomains(trace, event.path, ids),
+    )
+    size, names = buffer.element_bytes, [name for name, _ in ids.values()]
+    lanes, shape = max(1, access.width // size), tuple(map(path.expr, buffer.shape))
+    offset, point = (
+        path.expr(quotient(address(event) - buffer.start, size)),
+        [*map(path.expr, event.coordinates or ())],
+    )
+    if buffer.strides is not None:
+        shape = (path.expr(buffer.length),)
+    for domain in path.domains(offset, *point):
+        loops, data = ([name for name in domain.ranges if name in kind] for kind in (path.loops, path.data))
+        cost = None
+        if (
+            domain.ranges.keys() <= {*names, *loops, *data}
+            and not kernel.has_tiles
+            and buffer.space is not Space.LOCAL
+        ):
+            cost = _cost(IndexingMap(names, [offset], domain, loops, data), ids, size, lanes)
+        lane = variable(_LANE) if lanes > 1 else ZERO
+        if lanes > 1:
+            domain, loops = domain.with_variable(_LANE, 0, lanes - 1), [*loops, _LANE]
+        m = whole = IndexingMap(names, delinearize(offset + lane, shape), domain, loops, data)
+        if point and (lane is ZERO or domain.is_nonnegative(shape[-1] - 1 - point[-1] - lane)):
             m = replace(whole, results=(*point[:-1], point[-1] + lane))  # the lanes stay in one row
         if not (m := m.simplify(seconds=0)).domain.known_empty:
-            width = touch.statement.access.bytes
-            yield AccessMap(touch.kind, buffer.name, buffer.space.value, buffer.shape, width, m, whole, cost)
+            kind, space = _KINDS[access.effect], buffer.space.value
+            yield AccessMap(kind, buffer.name, space, shape, access.width, m, whole, cost, access.span)
+
+
+def _cost(flat: IndexingMap, ids: Mapping[Term, tuple[str, Term]], size: int, lanes: int) -> WarpCost | None:
+    """A warp is 32 consecutive threads, counted along x first."""
+    axes = [ids[each] for each in reversed(THREAD_IDS) if each in ids]
+    counts = [count.value or 0 for _, count in axes]
+    if flat.sizes or not all(counts):
+        return None
+    numbered = dict(zip([name for name, _ in axes], delinearize(variable(_THREAD), counts), strict=True))
+    others = [name for name in flat.dimensions if name not in numbered]
+    ranges = {_THREAD: (0, math.prod(counts) - 1)} | {name: flat.domain.ranges[name] for name in others}
+    results = [numbered.get(name, variable(name)) for name in flat.dimensions]
+    if len(axes) > 1:
+        flat = IndexingMap([_THREAD, *others], results, Domain(ranges)).then(flat)
+    return warp_cost(flat, [1], size, thread=_THREAD if len(axes) > 1 else axes[0][0], lanes=lanes)
