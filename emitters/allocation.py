@@ -50,18 +50,20 @@ def pack(steps: Sequence[Step], temporaries: Mapping[int, Expr]) -> tuple[dict[i
 def relocated(steps: Sequence[Step], places: Mapping[int, Place]) -> tuple[Step, ...]:
     """The steps, with each slot replaced by its place."""
 
+    def at(place: Place) -> Place:
+        start = places[place.allocation]
+        return Place(start.allocation, start.offset + place.offset)
+
     def moved(step: Step) -> Step:
         match step:
             case Launch():
-                return replace(step, arguments=tuple(places[each.allocation] for each in step.arguments))
+                return replace(step, arguments=tuple(map(at, step.arguments)))
             case Copy():
-                return replace(
-                    step, source=places[step.source.allocation], target=places[step.target.allocation]
-                )
+                return replace(step, source=at(step.source), target=at(step.target))
             case While():
-                return replace(step, flag=places[step.flag.allocation])
+                return replace(step, flag=at(step.flag))
             case Branch():
-                return replace(step, selector=places[step.selector.allocation])
+                return replace(step, selector=at(step.selector))
         return step
 
     return rewritten(steps, lambda step: [moved(step)])

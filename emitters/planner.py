@@ -12,10 +12,10 @@ from inbounds.analysis.hlo.opcodes import ELEMENTWISE
 from inbounds.analysis.hlo.size_classes import SizeClass, SizeClasses, in_class
 from inbounds.analysis.hlo.sizes import NamedSize
 from inbounds.analysis.hlo.types import ArrayShape, ElementType, Shape, compatible
-from inbounds.analysis.kernel import ir, plan
+from inbounds.analysis.kernel import ir, plan, walk
 from inbounds.analysis.kernel.device import H100, Device
 from inbounds.analysis.progress import tracked
-from inbounds.emitters import allocation
+from inbounds.emitters import allocation, bundles
 from inbounds.emitters.builder import identifier
 from inbounds.emitters.fusion import dots, rewrites
 from inbounds.emitters.fusion.flatten import Graph, flatten, invariants
@@ -189,7 +189,7 @@ class _Planner:
         """The steps that compute a graph, and its results' buffers. Only `writable` arguments change."""
         buffers = dict(zip(graph.parameters, arguments, strict=True))
         borrowed = {node for node, buffer in buffers.items() if buffer not in writable}
-        groups = partition(graph, dots.fusions(graph) if self.options.triton else [])
+        groups = partition(graph, dots.fusions(graph, self.options.device) if self.options.triton else [])
         viewed: dict[Instruction, Instruction] = {}
         last_reader: dict[Instruction, Group | None] = {}
         for group in groups:
@@ -257,17 +257,33 @@ class _Planner:
         roots, members = (
             tuple(node.name for node in reversed(each)) for each in (group.roots, group.members)
         )
-        reason = "; ".join([scheduled.reason, *dots.why_plain(group, self.options.triton)])
+        reason = "; ".join(
+            [scheduled.reason, *dots.why_plain(group, self.options.device, self.options.triton)]
+        )
         numbers = tuple(range(first, len(self.kernels)))
         self.fusions.append(plan.Fusion(roots, members, group.cut, scheduled.schedule, reason, numbers))
         return outputs
 
     def _launches(self, kernels: Sequence[ir.Kernel], head: Instruction) -> tuple[plan.Step, ...]:
-        launches = []
-        for number, kernel in enumerate(kernels, len(self.kernels)):
+        steps: list[plan.Step] = []
+        for number, whole in enumerate(kernels, len(self.kernels)):
+            kernel, rows = bundles.bundled(whole, self.names)
             self.kernels.append(replace(kernel, name=f"{kernel.name}_{identifier(head.name)}_k{number}"))
-            launches.append(plan.Launch(number, tuple(map(self.place, kernel.parameters))))
-        return tuple(launches)
+            places = {
+                buffer: plan.Place(self.slot(row.bundle), row.start * buffer.type.bytes)
+                for buffer, row in rows.items()
+            }
+            steps += [
+                plan.Copy(self.place(each), row, _bytes(each))
+                for each, row in places.items()
+                if each not in whole.fills
+            ]
+            steps.append(plan.Launch(number, tuple(map(self.place, kernel.parameters))))
+            written = walk.written(whole) if rows else ()
+            steps += [
+                plan.Copy(places[each], self.place(each), _bytes(each)) for each in rows if each in written
+            ]
+        return tuple(steps)
 
     def _step(
         self, graph: Graph, group: Group, buffers: Mapping[Instruction, ir.Buffer], dying: set[Instruction],

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import re
 
+from inbounds.analysis.hlo import parser
 from inbounds.analysis.hlo.limits import MAX_CHARACTERS
+from inbounds.analysis.hlo.module import Module
 from inbounds.indexing.errors import LimitError, ParseError, Source, Span, UnsupportedError
 
 _START = re.compile(r'(?:[\s\ufeff]|//.*)*+(?:[#!]\w+\s*=|module\b|func\.func\s|"builtin\.module")')
 _DIAGNOSTIC = re.compile(r"(?:-:(\d+):(\d+): )?error: (.*)")
+
+
+def parse_hlo(text: str | Source) -> Module:
+    """Parse and verify an HLO or StableHLO module. Bad input raises an `InboundsError` that says where."""
+    source = Source(text) if isinstance(text, str) else text
+    return parser.parse_hlo(to_hlo(source) if isinstance(source, Source) else source)
 
 
 def to_hlo(source: Source) -> Source:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from inbounds.analysis.kernel import ir
 
@@ -19,6 +20,18 @@ def blocks(statement: ir.Statement) -> tuple[ir.Block, ...]:
         case ir.Dot():
             return statement.left, statement.right
     return ()
+
+
+def with_blocks(statement: ir.Statement, rewrite: Callable[[ir.Block], ir.Block]) -> ir.Statement:
+    """The statement, with each block directly inside it rewritten."""
+    match statement:
+        case ir.If():
+            return replace(statement, then=rewrite(statement.then), otherwise=rewrite(statement.otherwise))
+        case ir.For() | ir.CompareAndSwap():
+            return replace(statement, body=rewrite(statement.body))
+        case ir.Dot():
+            return replace(statement, left=rewrite(statement.left), right=rewrite(statement.right))
+    return statement
 
 
 def statements(block: ir.Block) -> Iterator[ir.Statement]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Instruction, post_order
 from inbounds.analysis.hlo.types import ElementType, leaves
+from inbounds.analysis.kernel.device import Device
 from inbounds.analysis.tiling import Dataflow, DotFusion, fuse_dot
 from inbounds.emitters.elements.arithmetic import scalar
 from inbounds.emitters.fusion.flatten import Graph
@@ -15,6 +16,7 @@ from inbounds.emitters.fusion.group import Group, Kind
 from inbounds.emitters.triton.operations import can_print
 
 _F16, _BF16, _F32 = ElementType.F16, ElementType.BF16, ElementType.F32
+_OLDEST_FOR_INTEGERS = 80
 
 
 class TiledDot(NamedTuple):
@@ -61,26 +63,31 @@ def factor_type(dot: Instruction) -> ElementType | None:
     return asked or (wide.pop() if len(wide) == 1 else _F32)
 
 
-def fusions(graph: Graph) -> list[TiledDot]:
-    candidates = [node for node in graph.nodes if node.opcode == "dot" and node not in graph.opaque]
-    candidates = [dot for dot in candidates if not _obstacle(dot)]
-    if not candidates:
-        return []
-    flow, found = Dataflow(graph.nodes), []
+def decisions(graph: Graph, device: Device) -> Iterator[tuple[Instruction, DotFusion | str]]:
+    """Each dot with its fusion, or with the reason why it gets no tiles."""
+    dots = [node for node in graph.nodes if node.opcode == "dot"]
+    if not dots:
+        return
+    flow, stored = Dataflow(graph.nodes), {*graph.results, *graph.given_roots}
     outside = {node for node in graph.nodes if node in graph.opaque or _is_named(node) or not can_print(node)}
-    stored = {*graph.results, *graph.given_roots}
-    for dot in candidates:
+    for dot in dots:
+        if reason := graph.opaque.get(dot) or _obstacle(dot, device):
+            yield dot, reason
+            continue
         fusion = fuse_dot(dot, flow, outside, results=stored)
-        found.append(_tiled(fusion))
+        yield dot, fusion
         outside |= fusion.consumers
-        stored.update(found[-1].reads)
-    return found
+        stored.update(_tiled(fusion).reads)
 
 
-def why_plain(group: Group, triton: bool) -> Iterator[str]:
+def fusions(graph: Graph, device: Device) -> list[TiledDot]:
+    return [_tiled(fusion) for _, fusion in decisions(graph, device) if not isinstance(fusion, str)]
+
+
+def why_plain(group: Group, device: Device, triton: bool) -> Iterator[str]:
     for node in group.members:
         if node.opcode == "dot" and group.kind is not Kind.DOT:
-            cause = _obstacle(node) if triton else "tiles need the cuda backend and the triton extra"
+            cause = _obstacle(node, device) if triton else "tiles need the cuda backend and the triton extra"
             yield f"{node.name} runs as a plain reduction: {cause}"
 
 
@@ -89,12 +96,14 @@ def _is_named(node: Instruction) -> bool:
     return node.opcode == "get-dimension-size" or any(array.is_named for array in arrays)
 
 
-def _obstacle(dot: Instruction) -> str | None:
+def _obstacle(dot: Instruction, device: Device) -> str | None:
     if _is_named(dot):
         return "tiles need constant dimensions"
     lhs, rhs = DotAxes.of(dot, 0), DotAxes.of(dot, 1)
     if not dot.array.size or min(lhs.count(lhs.free), rhs.count(rhs.free), lhs.count(lhs.contracted)) < 2:
         return "it is not a product of two matrices"
+    if factor_type(dot) is ElementType.S8 and device.capability < _OLDEST_FOR_INTEGERS:
+        return f"Triton cannot multiply integers on {device.arch}"
     return None if factor_type(dot) else "tensor cores do not take its types"
 
 

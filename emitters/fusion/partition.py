@@ -31,6 +31,7 @@ _DEEPEST = 24
 _MOST_ATOMS = 48
 _FREE_NODES = 3  # a producer this small is never worth a kernel
 _MOST_ROOTS = 32
+_MOST_INPUTS = 400  # with its roots and scratch, a kernel then stays under CUDA's limit of 512 arguments
 _SIBLING_WINDOW = 8
 _GIVEN_FUSION_BIAS = 8  # a fusion of the input is cut only if that is this many times cheaper
 _ELEMENT, _IN_ROW = "element_0", "column_0"  # no size has such a name
@@ -47,7 +48,13 @@ class _Open:
     element: tuple[Dimension, Expr] | None = None  # with the size of the arrays that it indexes
     row: tuple[Dimension, Expr] | None = None
     nodes: int = 0
+    wanted: set[Instruction] = field(default_factory=set)  # what it reads, or has yet to fuse
     sources: set[Instruction] = field(default_factory=set)
+
+    def is_short_of_arguments(self, node: Instruction) -> bool:
+        """Whether fusing the node could make it read more arrays than it may."""
+        added = len(set(node.operands) - self.wanted) - (node in self.wanted)
+        return added > 0 and len(self.wanted) + added > _MOST_INPUTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,6 +182,8 @@ class _Partitioner:
 
     def _why_cut(self, node: Instruction, uses: dict[_Use, _Demand]) -> str | None:
         cost, users = self.costs[node], {use.user for use in uses}
+        if any(user.is_short_of_arguments(node) for user in users):
+            return "the kernel that reads it would have too many arguments"
         if cost.nodes > _FREE_NODES:
             if len(uses) > _MOST_INDICES:
                 return f"it is read at {len(uses)} different indices"
@@ -214,7 +223,7 @@ class _Partitioner:
         self, host: _Open, node: Instruction, uses: dict[_Use, _Demand], shape: FoldShape | None
     ) -> bool:
         group, array = host.group, leaves(node.shape)[0]
-        if host.nodes > _MOST_NODES or len(group.roots) >= _MOST_ROOTS:
+        if host.nodes > _MOST_NODES or len(group.roots) >= _MOST_ROOTS or host.is_short_of_arguments(node):
             return False
         own = [(use.index, demand) for use, demand in uses.items() if use.user is host]
         if any(not isinstance(index, tuple) or demand.depth > _DEEPEST for index, demand in own):
@@ -289,6 +298,7 @@ class _Partitioner:
         for use, demand in uses.items():
             use.user.nodes += 1 + len(node.operands) // 2
             use.user.group.members[node] = None
+            use.user.wanted.discard(node)
             depth = demand.depth + (node.opcode not in ELEMENTWISE)
             for number, operand in enumerate(node.operands):
                 evaluations = demand.evaluations * costs.reads_per_element(node, number)
@@ -304,6 +314,7 @@ class _Partitioner:
         return object()
 
     def _want(self, node: Instruction, use: _Use, evaluations: float, depth: int) -> None:
+        use.user.wanted.add(node)
         demand = self.uses[node].setdefault(use, _Demand())
         demand.evaluations, demand.depth = max(demand.evaluations, evaluations), max(demand.depth, depth)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from inbounds.analysis.kernel.device import H100, Device, typical_device
-from inbounds.indexing.errors import BackendError
+from inbounds.indexing.errors import ArgumentError, BackendError
 from inbounds.runtime import gpus, triton
 
 if TYPE_CHECKING:
@@ -19,14 +19,31 @@ def add_planning_arguments(parser: argparse.ArgumentParser, *, arch: bool = True
     parser.add_argument("--deterministic", action="store_true", help="give the same bits on every run")
     parser.add_argument("--schedule", metavar="NAME", help="force this schedule on every scatter")
     if arch:
+        add_arch_argument(parser)
         parser.add_argument(
-            "--arch", help="plan for a GPU such as sm_80 (default: this machine's, or an H100)"
+            "--size",
+            action="append",
+            default=[],
+            type=_size,
+            metavar="NAME=N",
+            help="plan for the calls like one with this named size (default: for wide ranges)",
         )
         parser.add_argument(
             "--triton",
             action=argparse.BooleanOptionalAction,
             help="give dots kernels of tiles (default: if Triton is installed)",
         )
+
+
+def add_arch_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--arch", help="plan for a GPU such as sm_80 (default: this machine's, or an H100)")
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.partition("=")
+    if not value.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a name and a number, as in n=1000, not {text!r}")
+    return name, int(value)
 
 
 def device_from(options: argparse.Namespace) -> Device:
@@ -39,8 +56,12 @@ def device_from(options: argparse.Namespace) -> Device:
 
 def plan_from(options: argparse.Namespace, module: Module) -> Plan:
     """What `compile` would run with these options."""
+    from inbounds.analysis.hlo.size_classes import SizeClasses
     from inbounds.emitters.planner import plan_module
 
     tiles = triton.installed() is not None if options.triton is None else options.triton
     settings = {"deterministic": options.deterministic, "schedule": options.schedule, "triton": tiles}
-    return plan_module(module, device_from(options), **settings)
+    classes, values = SizeClasses(module), dict(getattr(options, "size", ()))
+    for name in values.keys() - set(classes.names):
+        raise ArgumentError(f"the program has no size named {name!r}")
+    return plan_module(module, device_from(options), sizes=classes.of(values) if values else None, **settings)

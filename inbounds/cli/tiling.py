@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from inbounds.analysis.hlo.module import Computation, Instruction, Module, post_order
 from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.analysis.tiling import Dataflow, DotFusion, Fragment, fuse_dot
+from inbounds.cli.planning import add_arch_argument, device_from
 from inbounds.cli.streams import console, print_json, read_file
+from inbounds.emitters.fusion import dots
+from inbounds.emitters.fusion.flatten import CONTROL_FLOW, flatten
 from inbounds.indexing.errors import ArgumentError, UnsupportedError
 
 Record = dict[str, Any]
@@ -19,6 +22,7 @@ Record = dict[str, Any]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="an HLO module, or - for standard input")
     parser.add_argument("--computation", metavar="NAME", help="only the dots of this computation")
+    add_arch_argument(parser)
     parser.add_argument(
         "--split-k",
         type=int,
@@ -30,10 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     module = parse_hlo(read_file(options.file))
-    reports = [
-        _report(computation, dot, fusion)
-        for computation, dot, fusion in _fusions(module, options.computation, options.split_k)
-    ]
+    reports = [_report(computation, dot, fusion) for computation, dot, fusion in _fusions(module, options)]
     if options.json:
         print_json({key: [row for report in reports for row in report[key]] for key in _SECTIONS})
         return 0
@@ -43,25 +44,45 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _fusions(
-    module: Module, name: str | None, split_k: int
+    module: Module, options: argparse.Namespace
 ) -> Iterator[tuple[Computation, Instruction, DotFusion | str]]:
-    """Each dot with its fusion, or with the reason why it has none."""
-    callers = (op for computation in module.computations for op in computation.instructions)
+    """Each dot with its fusion, or with the reason why it has none.
+
+    That is what the planner decides, with calls inlined. But a fusion that is asked for by name, or that the
+    planner never reaches, is traced as it is formed, and so is a dot that is already split.
+    """
+    chosen = _chosen(module, options.computation)
+    callers = [op for computation in module.computations for op in computation.instructions]
     formed = {body for op in callers if op.opcode in ("fusion", "custom-call") for body in op.called}
-    for computation in _chosen(module, name):
-        live = post_order([computation.root], lambda op: op.operands)
-        claimed: set[Instruction] = set()
-        stored: set[Instruction] = set()
-        flow, weigh = Dataflow(live), computation not in formed
-        for dot in (op for op in live if op.opcode == "dot"):
-            try:
-                fusion = fuse_dot(dot, flow, claimed, results=stored, split_k=split_k, weigh_traffic=weigh)
-            except UnsupportedError as error:
-                yield computation, dot, error.message
-            else:
-                claimed |= fusion.consumers
-                stored.update(read.instruction for read in fusion.reads)
-                yield computation, dot, fusion
+    planned = defaultdict(list)
+    if options.split_k == 1 and not (options.computation and formed.issuperset(chosen)):
+        bodies = [body for op in callers if op.opcode in CONTROL_FLOW for body in op.called]
+        graphs = [flatten(module.entry, is_entry=True), *map(flatten, dict.fromkeys(bodies))]
+        device = device_from(options)
+        for dot, fusion in (decision for graph in graphs for decision in dots.decisions(graph, device)):
+            planned[dot.name, dot.span].append((dot, fusion))
+    for computation in chosen:
+        found = [each for op in computation.instructions for each in planned.get((op.name, op.span), ())]
+        for dot, fusion in found or _traced(computation, options.split_k, computation not in formed):
+            yield computation, dot, fusion
+
+
+def _traced(
+    computation: Computation, split_k: int, weigh: bool
+) -> Iterator[tuple[Instruction, DotFusion | str]]:
+    live = post_order([computation.root], lambda op: op.operands)
+    claimed: set[Instruction] = set()
+    stored: set[Instruction] = set()
+    flow = Dataflow(live)
+    for dot in (op for op in live if op.opcode == "dot"):
+        try:
+            fusion = fuse_dot(dot, flow, claimed, results=stored, split_k=split_k, weigh_traffic=weigh)
+        except UnsupportedError as error:
+            yield dot, error.message
+        else:
+            claimed |= fusion.consumers
+            stored.update(read.instruction for read in fusion.reads)
+            yield dot, fusion
 
 
 def _chosen(module: Module, name: str | None) -> list[Computation]:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import inbounds
+from inbounds import stablehlo
 from inbounds.analysis.hlo import limits
 from inbounds.analysis.hlo.printer import print_hlo
 from tests import hlo
@@ -58,3 +59,9 @@ def test_printed_text_is_a_fixed_point():
 def test_bad_text_names_its_fault(text, error, message):
     with pytest.raises(error, match=message):
         inbounds.parse_hlo(text)
+
+
+def test_it_takes_stablehlo():
+    jax = pytest.importorskip("jax")
+    text = jax.jit(lambda x: -x).lower(jax.numpy.ones(3)).as_text()
+    assert stablehlo.parse_hlo(text).entry.root.opcode == "negate"

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
+from inbounds.analysis.kernel.device import typical_device
 from inbounds.cli import main
+from tests import hlo
 
 CONTRACT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 BODY = f"""body {{
@@ -52,7 +54,26 @@ def test_two_dots_never_compute_one_consumer(tiling):
 
 def test_a_dot_without_tiles_gets_a_reason(tiling):
     text = "e { x = f32[4] parameter(0)  d = dot(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0} }"
-    assert tiling(text) == (0, "d in e: a dot with a scalar or an empty operand or result has no tiles\n")
+    assert tiling(text) == (0, "d in e: it is not a product of two matrices\n")
+
+
+def test_it_reports_the_fusion_that_is_emitted(tiling):
+    """Tiles reach into calls, and stop at what Triton cannot compute."""
+    text = f"""scaled {{ p = f32[32,32] parameter(0)  half = multiply(p, p) }}
+      e {{ x = f32[32,32] parameter(0)  q = call(x), to_apply=scaled  d = dot(q, x), {CONTRACT}
+           s = call(d), to_apply=scaled  r = reduce-precision(s), exponent_bits=5, mantissa_bits=3 }}"""
+    report = tiling(text, "--json")[1]
+    (emitted,) = (each for each in hlo.planned(text, triton=True).fusions if each.schedule == "dot")
+    assert {each["instruction"] for each in report["decisions"] if each["fused"]} == set(emitted.instructions)
+    assert (report["dots"][0]["root"],) == emitted.roots == ("half",)
+
+
+def test_a_dot_that_triton_cannot_compile_gets_no_tiles(tiling):
+    text = f"e {{ x = s8[32,32] parameter(0)  d = s32[32,32] dot(x, x), {CONTRACT} }}"
+    assert "cannot multiply integers on sm_75" in tiling(text, "--arch", "sm_75")[1]
+    for arch, has_tiles in ("sm_75", False), ("sm_80", True):
+        (kernel,) = hlo.planned(text, triton=True, device=typical_device(arch)).kernels
+        assert bool(kernel.tiles) is has_tiles
 
 
 def test_bad_options_name_the_cause(tiling):
