@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from inbounds.analysis.kernel.device import H100, Device, typical_device
 from inbounds.analysis.llvm import ir
@@ -170,12 +170,13 @@ class CudaFile:
         listing = f"no kernel of {self.source.name} has a contract. {self._offer(self.chosen)}"
         return f"{listing}\n{advice}\n--kernel picks another."
 
-    def translate(self, subject: Subject, is_wide: bool = False) -> Translation:
+    def translate(self, subject: Subject, **options: Any) -> Translation:
+        """`options` are the last fields of a `Job`."""
         symbol, contract = subject
-        memory = self.request.memory
-        return translate(
-            Job(self.module, symbol, self.name(symbol), contract, self.places, memory, self.device, is_wide)
+        job = Job(
+            self.module, symbol, self.name(symbol), contract, self.places, self.request.memory, self.device
         )
+        return translate(replace(job, **options))
 
     # Sources
 

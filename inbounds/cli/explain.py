@@ -19,7 +19,7 @@ from inbounds.proving import prove_map
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_subject_arguments(parser, "picture it, with all four claims")
+    add_subject_arguments(parser, "picture it, with all four claims", sizes=False)
     parser.add_argument(
         "-o",
         "--output",

@@ -13,37 +13,72 @@ from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.analysis.hlo.types import leaves
 from inbounds.analysis.op_maps.queries import input_to_output, output_to_input
 from inbounds.analysis.progress import tracked
+from inbounds.analysis.proofs.report.text import printable
 from inbounds.analysis.thread_maps import AccessMap, WarpCost, kernel_maps, thread_of, warp_cost
+from inbounds.cli import prove_cuda
 from inbounds.cli.mapping import add_subject_arguments, map_and_shape, sizes_from
 from inbounds.cli.planning import add_planning_arguments, plan_from
 from inbounds.cli.streams import print_json, read_file
 from inbounds.copying import element_named, read_map
-from inbounds.indexing.errors import ArgumentError, Source, UnsupportedError
+from inbounds.indexing.errors import ArgumentError, Source, Span, UnsupportedError
 
 Document = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_subject_arguments(parser, "print what a warp's request through it costs")
+    add_subject_arguments(parser, "print what a warp's request through it costs", sizes=False)
     parser.add_argument("--thread", metavar="NAME", help="the map's dimension that numbers threads")
     parser.add_argument("--instruction", metavar="NAME", help="print only this instruction's maps")
-    parser.add_argument("--kernel", metavar="NAME", help="print only the kernels whose names hold this text")
+    parser.add_argument(
+        "--kernel",
+        metavar="NAME",
+        help="print only the kernels whose names hold this text, or for a .cu file this one",
+    )
     parser.add_argument(
         "--physical", action="store_true", help="order an instruction's axes by their layouts"
     )
     add_planning_arguments(parser)
+    prove_cuda.add_reading_arguments(parser, kernel=False)
 
 
 def run(options: argparse.Namespace) -> int:
-    subject = map_and_shape(options)
-    document = (
-        _of_map(*subject, options) if subject else _of_program(parse_hlo(read_file(options.file)), options)
-    )
+    if prove_cuda.is_cuda(options):
+        document, lines = _of_cuda(options), _program_lines
+    elif subject := map_and_shape(options):
+        document, lines = _of_map(*subject, options), _map_lines
+    else:
+        document, lines = _of_program(parse_hlo(read_file(options.file)), options), _program_lines
     if options.json:
         print_json(document)
     else:
-        print("\n".join(_map_lines(document) if subject else _program_lines(document)).strip())
+        print("\n".join(lines(document)).strip())
     return 0
+
+
+def _of_cuda(options: argparse.Namespace) -> Document:
+    from inbounds.clang.mapping import mapped_kernels
+
+    def place(span: Span | None) -> Document | None:
+        return span and {
+            "file": span.source.name,
+            "line": span.line,
+            "column": span.column,
+            "text": span.text,
+        }
+
+    kernels = [
+        {
+            "name": each.kernel.name,
+            "launch": each.launch,
+            "sizes": each.sizes,
+            "accesses": [_of_access(access) | {"source": place(access.span)} for access in each.accesses],
+            "unmapped": [
+                {"buffer": access.buffer.name, "source": place(access.span)} for access in each.unmapped
+            ],
+        }
+        for each in mapped_kernels(prove_cuda.cuda_file(options), sizes_from(options))
+    ]
+    return {"instructions": [], "kernels": kernels, "opaque": []}
 
 
 def _of_map(text: Source, shape: Source, options: argparse.Namespace) -> Document:
@@ -138,12 +173,22 @@ def _program_lines(document: Document) -> Iterator[str]:
             for output, maps in enumerate(by_output):
                 yield from (f"  {name} reaches output {output}:\n    {text}" for text in maps)
     for kernel in document["kernels"]:
-        yield f"\nkernel {kernel['name']}"
+        yield f"\nkernel {kernel['name']}" + (f": {kernel['launch']}" if "launch" in kernel else "")
         for access in kernel["accesses"]:
-            yield "  {kind} of {bytes} bytes, {buffer} in {space} memory:".format_map(access)
+            yield (
+                "  {kind} of {bytes} bytes, {buffer} in {space} memory".format_map(access) + f"{_at(access)}:"
+            )
             yield f"    {access['map']}"
             if access["cost"]:
                 proviso = ", if the warp's threads read the same indices" * access["depends_on_data"]
                 yield f"    {WarpCost(**access['cost']).described(access['space'])}{proviso}"
+        for access in kernel.get("unmapped", ()):
+            yield f"  the access to {access['buffer']}{_at(access)} has no map, or never runs at these sizes"
     for step in document["opaque"]:
         yield f"\n{step['instruction']} is opaque: {step['reason']}"
+
+
+def _at(access: Document) -> str:
+    return (
+        printable(", `{text}` at {file}:{line}".format_map(access["source"])) if access.get("source") else ""
+    )

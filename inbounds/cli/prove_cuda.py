@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from inbounds.cli.streams import read_argument
 from inbounds.indexing.errors import ArgumentError
+from inbounds.proving import CUDA_SUFFIXES
 
 if TYPE_CHECKING:
     from inbounds.analysis.proofs.verdict import Report
@@ -27,6 +28,25 @@ def add_arguments(parser: argparse._ActionsContainer, *, kernel: bool = True) ->
         "-p", dest="database", metavar="DIR", help="take the flags from compile_commands.json there"
     )
     parser.add_argument("--memory", metavar="BYTES", help="what all buffers together fit (default: 80e9)")
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser, *, kernel: bool) -> None:
+    """For a subcommand other than `prove`."""
+    parser.add_argument(
+        "arguments", nargs="*", metavar="FLAG", help="for a .cu file, after --, the compiler's flags"
+    )
+    add_arguments(parser.add_argument_group("CUDA C++"), kernel=kernel)
+
+
+def is_cuda(options: argparse.Namespace) -> bool:
+    """Whether the subject is a CUDA file. If not, the options for one are an error."""
+    if options.map is None and (options.file or "").endswith(CUDA_SUFFIXES):
+        return True
+    if options.arguments or any(
+        each is not None for each in (options.contract, options.database, options.memory)
+    ):
+        raise ArgumentError("--contract, -p, --memory and the compiler's flags go with a .cu file")
+    return False
 
 
 def prove(options: argparse.Namespace) -> Report:

@@ -44,7 +44,11 @@ ORIGINALS = {
     ),
     "strided": Original(
         "min(cdiv(rows * cols, 32), 3), 32",
-        {"x": ("float", "in", "rows * cols"), "b": ("float", "in", "cols"), "y": ("float", "out", "rows * cols")},
+        {
+            "x": ("float", "in", "rows * cols"),
+            "b": ("float", "in", "cols"),
+            "y": ("float", "out", "rows * cols"),
+        },
         "rows * cols <= 1000000",
         grid(rows=[1, 3, 40], cols=[1, 5, 33]),
         """for (int i = blockIdx.x * 32 + threadIdx.x; i < rows * cols; i += gridDim.x * 32) {
@@ -179,7 +183,8 @@ _OPERATORS = {
     "<": ["<=", ">"], ">": [">="], ">=": [">"], "==": ["!=", ">="], "+": ["-", "*"], "-": ["+"], "*": ["+"],
     "/": ["%", "*"], "%": ["/"], "&&": ["||"], "&": ["|"], "^": ["+"], ">>": ["<<"], "SYNC": [""],
     "return": [""], "break": ["continue", ""],
-    "threadIdx.x": ["blockIdx.x"], "blockIdx.x": ["threadIdx.x", "0"], "blockDim.x": ["gridDim.x"], "gridDim.x": ["1"],
+    "threadIdx.x": ["blockIdx.x"], "blockIdx.x": ["threadIdx.x", "0"],
+    "blockDim.x": ["gridDim.x"], "gridDim.x": ["1"],
 }  # fmt: skip
 _TOKEN = re.compile(r"\w+\.\w+|\w+|>>=|[-+*/|<>=!]=|&&|>>|\+\+|\S")
 
@@ -191,7 +196,7 @@ class Mutant(NamedTuple):
 
 
 def mutations(original):
-    """Every body that differs in one token. A name may turn into another integer that is in scope everywhere."""
+    """Every body that differs in one token. A size may turn into another."""
     body, sizes = original.body, list(original.runs[0])
     for token in _TOKEN.finditer(body):
         text, line = token[0], body[body.rfind("\n", 0, token.start()) + 1 :].partition("\n")[0]
@@ -232,7 +237,9 @@ def cuda_source(all_mutants):
         ]
         parameters = [f"{type}* {array}" for array, (type, *_) in original.arrays.items()]
         parameters += [f"int {size}" for size in original.runs[0]]
-        pieces.append(f"// inbounds: <<<{original.launch}>>>; {'; '.join(extents)}; require {original.requirement}")
+        pieces.append(
+            f"// inbounds: <<<{original.launch}>>>; {'; '.join(extents)}; require {original.requirement}"
+        )
         pieces.append(f'extern "C" __global__ void {name}({", ".join(parameters)}) {{\n{body}\n}}')
     return "\n".join(pieces)
 
@@ -262,18 +269,19 @@ template <class T> struct Pointer {
 };
 template <class T> Pointer<T> array(int slot, const char* name, long long count, bool written, int limit) {
   T* data = (T*)host::zeros(count, sizeof(T));
-  for (long long k = 0; k < count; ++k) data[k] = limit ? T(k % 2 ? 0 : limit - 1) : T(int(host::Order::draw() * 2));
+  for (long long k = 0; k < count; ++k) data[k] = limit ? (k % 2 ? 0 : limit - 1) : int(host::Order::draw());
   host::regions[slot] = {name, (char*)data, count, sizeof(T), host::GLOBAL, written};
   return {slot, 0};
 }
 static void require_filled(int slot) {
   const host::Region& region = host::regions[slot];
   for (long long k = 0; k < region.elements; ++k) {
-    if (!region.histories[host::WRITE] || !region.histories[host::WRITE][k].last.line) FAULT("%s is not filled", region.name);
+    const host::History* writes = region.histories[host::WRITE];
+    if (!writes || !writes[k].last.line) FAULT("%s is not filled", region.name);
   }
 }
 #define SHARED(type, name, count) static type name##_cells[count]; \
-  host::declare(8, #name, name##_cells, count, sizeof(type), host::SHARED_SPACE); const Pointer<type> name{8, 0}
+  host::declare(8, #name, name##_cells, count, sizeof(type), host::SHARED); const Pointer<type> name{8, 0}
 #define SYNC (host::line = __LINE__, __syncthreads())
 #define SHUFFLE(value, distance) (host::line = __LINE__, __shfl_xor_sync(0xffffffff, value, distance))
 #define ADD(array, index, value) (array[index].at(host::ATOMIC_WRITE) += unsigned(value))
@@ -285,13 +293,15 @@ _STACK_BYTES = 1 << 16
 def host_source(all_mutants):
     """Each mutant runs in a process of its own. A loop that does not end shows nothing."""
     headers = "".join(map(library.read, ("host.h", "checked.h", "fibers.h")))
-    pieces = ["#define CHECKED", headers, "namespace host { constexpr Space SHARED_SPACE = SHARED; }", _FOR_HOST]
+    pieces = ["#define CHECKED", headers, _FOR_HOST]
     for name, original, body in all_mutants:
         sizes = ", ".join(f"int {size}" for size in original.runs[0])
         made, filled = [], []
         for slot, (array, (type, direction, extent, *limit)) in enumerate(original.arrays.items()):
             written = int(direction != "in")
-            made.append(f'auto {array} = array<{type}>({slot}, "{array}", {extent}, {written}, {[*limit, 0][0]});')
+            made.append(
+                f'auto {array} = array<{type}>({slot}, "{array}", {extent}, {written}, {[*limit, 0][0]});'
+            )
             filled += [f"require_filled({slot});"] * (direction == "out")
         blocks, _, threads = original.launch.rpartition(", ")
         pieces.append(
@@ -304,7 +314,9 @@ def host_source(all_mutants):
     pieces.append("int main() { int status;")
     for name, original, _ in all_mutants:
         calls = " ".join(f"run_{name}({', '.join(map(str, run.values()))});" for run in original.runs)
-        pieces.append(f'if (!fork()) {{ dprintf(2, "\\n@{name} "); {calls} _exit(0); }} waitpid(-1, &status, 0);')
+        pieces.append(
+            f'if (!fork()) {{ dprintf(2, "\\n@{name} "); {calls} _exit(0); }} waitpid(-1, &status, 0);'
+        )
         pieces.append('if (status & 127) dprintf(2, "signal %d", status & 127);')
     return "\n".join([*pieces, "}"])
 

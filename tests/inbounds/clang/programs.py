@@ -4,7 +4,21 @@ import random
 
 TYPES = ["int", "unsigned", "long long", "unsigned long long", "short", "unsigned char", "bool"]
 MODULUS = 1_000_003
-_CONSTANTS = ["0", "1", "2", "3", "7", "31", "-1", "-32", "255u", "1000", "0x7fffffff", "0x80000000u", "5000000000ll"]
+_CONSTANTS = [
+    "0",
+    "1",
+    "2",
+    "3",
+    "7",
+    "31",
+    "-1",
+    "-32",
+    "255u",
+    "1000",
+    "0x7fffffff",
+    "0x80000000u",
+    "5000000000ll",
+]
 
 # `DEVICE` and `SHOW` are each compiler's own.
 PRELUDE = """
@@ -14,7 +28,11 @@ template <class T> DEVICE const T& lesser(const T& a, const T& b) { return b < a
 template <class T> DEVICE void exchange(T& a, T& b) { T t = a; a = b; b = t; }
 DEVICE Pair swapped(Pair p) { exchange(p.rest[0], p.rest[1]); p.second ^= 5; return p; }
 DEVICE int search(const int* table, int wanted, int count) {
-  for (int k = 0; k < count; ++k) { if (table[k] == wanted) return k; if (table[k] < 0) continue; wanted ^= 1; }
+  for (int k = 0; k < count; ++k) {
+    if (table[k] == wanted) return k;
+    if (table[k] < 0) continue;
+    wanted ^= 1;
+  }
   return -1;
 }
 struct Counted { int* count; DEVICE ~Counted() { *count ^= 9; } };
@@ -45,7 +63,9 @@ class Writer:
                 f"table[{draw.randrange(4)}]",
                 f"halves.bytes[{x} & 7]",
                 f"halves.half[{draw.randrange(2)}]",
-                draw.choice(["pair.first", "pair.second", f"pair.rest[{x} & 1]", "(*chosen)", "halves.whole"]),
+                draw.choice(
+                    ["pair.first", "pair.second", f"pair.rest[{x} & 1]", "(*chosen)", "halves.whole"]
+                ),
                 f"lesser<long long>({x}, {y})",
                 f"search(table, {x}, {y} & 3)",
                 f"{draw.choice(['min', 'max'])}(({(type := draw.choice(TYPES[:4]))}){x}, ({type}){y})",
@@ -87,12 +107,18 @@ class Writer:
         if kind <= 2:
             return draw.choice(simple) + f" SHOW({target});"
         if kind == 3:
-            return f"if ({x}) {self.statements(depth - 1, in_loop)} else {self.statements(depth - 1, in_loop)}"
+            return (
+                f"if ({x}) {self.statements(depth - 1, in_loop)} else {self.statements(depth - 1, in_loop)}"
+            )
         if kind == 4:
-            arms = (f"case {k}: {self.statements(depth - 1, in_loop)} {draw.choice(['break;', ''])}" for k in range(2))
+            arms = (
+                f"case {k}: {self.statements(depth - 1, in_loop)} {draw.choice(['break;', ''])}"
+                for k in range(2)
+            )
             return f"switch ({x} & 3) {{ {' '.join(arms)} default: {self.statements(0, in_loop)} }}"
         if kind == 5:
-            return f"{{ Counted scope{{table}}; if ({x}) goto end_{name}; {self.statements(depth - 1, in_loop)} }} end_{name}:;"
+            skipped = self.statements(depth - 1, in_loop)
+            return f"{{ Counted scope{{table}}; if ({x}) goto end_{name}; {skipped} }} end_{name}:;"
         counter = f"k{name}"
         self.names.append(counter)
         body = self.statements(depth - 1, in_loop=True)
@@ -130,7 +156,7 @@ def arguments(seed):
 def cuda_source(seeds):
     kernels = (
         f"// inbounds: <<<1, 1>>>; out: inout[{MODULUS}]; a, c >= -2**63; b >= 0\n"
-        f'extern "C" __global__ void program{seed}(char* out, int a, unsigned b, long long c) {{ {body(seed)} }}\n'
+        f"__global__ void program{seed}(char* out, int a, unsigned b, long long c) {{ {body(seed)} }}\n"
         for seed in seeds
     )
     show = f"out[(unsigned long long)(x) % {MODULUS}] = 0"
@@ -157,5 +183,7 @@ float __int_as_float(int x) {{ float f; memcpy(&f, &x, 4); return f; }}
 def host_source(seeds):
     """It prints a line for each program and each of its arguments."""
     functions = (f"void program{seed}(int a, unsigned b, long long c) {{ {body(seed)} }}\n" for seed in seeds)
-    calls = (f'program{seed}({a}, {b}u, {c}ll); printf("\\n");' for seed in seeds for a, b, c in arguments(seed))
+    calls = (
+        f'program{seed}({a}, {b}u, {c}ll); printf("\\n");' for seed in seeds for a, b, c in arguments(seed)
+    )
     return f"{_FOR_HOST}{PRELUDE}{''.join(functions)}int main() {{ {' '.join(calls)} }}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from inbounds.analysis.proofs.frontends.contract.expressions import Evaluator
@@ -22,6 +22,7 @@ from inbounds.analysis.proofs.model.terms import (
     Term,
     any_of,
     as_condition,
+    constant,
     equal,
     variable,
     within,
@@ -46,10 +47,10 @@ class Target:
 
 
 class Host:
-    """What the host guarantees to one kernel."""
+    """What the host guarantees to one kernel. `fixed` has values to put in the place of parameters."""
 
     def __init__(
-        self, contract: Contract, arguments: Sequence[Argument], memory: int = DEFAULT_MEMORY
+        self, contract: Contract, arguments: Sequence[Argument], memory: int, fixed: Mapping[str, int]
     ) -> None:
         self.span = contract.span
         self.ranges = Ranges()
@@ -58,7 +59,7 @@ class Host:
         self.requirements: list[Require] = []
         self.defaults: dict[str, str] = {}  # each parameter that is at least 1 only by default, in words
         self.targets: dict[str, Target] = {}
-        self.memory = memory
+        self.memory, self._fixed = memory, fixed
         self._arguments = {argument.name: argument for argument in arguments}
         self._sizes = _by_name((name, name) for name in contract.sizes)
         self._definitions = _by_name(contract.definitions)
@@ -102,7 +103,7 @@ class Host:
         self.ranges.declare(
             variable(name), -math.inf if low is None else low, math.inf if high is None else high
         )
-        return variable(name)
+        return constant(self._fixed[name]) if name in self._fixed else variable(name)
 
     def holds_integers(self, pointer: str) -> bool:
         element = self._arguments[pointer].element

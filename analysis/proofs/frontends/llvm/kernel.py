@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from inbounds.analysis.kernel.device import H100, MAX_BLOCKS, MAX_THREADS, Device
 from inbounds.analysis.llvm.debug import place_of
@@ -15,11 +15,12 @@ from inbounds.analysis.proofs.frontends.llvm import arguments
 from inbounds.analysis.proofs.frontends.llvm.control import Control
 from inbounds.analysis.proofs.frontends.llvm.places import Places
 from inbounds.analysis.proofs.frontends.llvm.slicing import Slice
+from inbounds.analysis.proofs.frontends.llvm.symbols import Symbols
 from inbounds.analysis.proofs.frontends.llvm.thread import Thread
 from inbounds.analysis.proofs.frontends.llvm.values import NotModelled
 from inbounds.analysis.proofs.model.buffers import Buffer
 from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS, Kernel
-from inbounds.analysis.proofs.model.statements import Unmodelled
+from inbounds.analysis.proofs.model.statements import Access, Unmodelled
 from inbounds.analysis.proofs.model.terms import Term
 from inbounds.indexing.errors import LimitError, Span
 
@@ -44,6 +45,7 @@ class Job:
     memory: int = DEFAULT_MEMORY
     device: Device = H100
     is_wide: bool = False
+    fixed: Mapping[str, int] = field(default_factory=dict)  # the values of some parameters
 
 
 def translate(job: Job) -> Translation:
@@ -57,7 +59,9 @@ def translate(job: Job) -> Translation:
 def _translate(job: Job, span: Span | None) -> Translation:
     module, symbol, places = job.module, job.symbol, job.places
     passed = arguments.signature(module, symbol, places)
-    host = Host(job.contract, [argument for each in passed for _, argument in each.scalars], job.memory)
+    host = Host(
+        job.contract, [argument for each in passed for _, argument in each.scalars], job.memory, job.fixed
+    )
     named_by_contract = set(host.parameters)
     _grant_launch(host)
     thread = Thread(module, host, places, job.is_wide)
@@ -67,12 +71,15 @@ def _translate(job: Job, span: Span | None) -> Translation:
         thread.draft.emit(Unmodelled(str(unknown), span=span))
 
     kept = Slice(thread.draft.statements)
-    renewed = _placed(thread.symbols.static_shared)
-    used = named_by_contract | kept.variables
+    renewed = _placed(thread.symbols.static_shared) | _typed(thread.symbols, kept.accesses)
+    used = (named_by_contract | kept.variables) - job.fixed.keys()
     kernel = Kernel(
         job.name,
         tuple(parameter for parameter in host.parameters.values() if parameter.name in used),
-        tuple(renewed.get(each, each) for each in dict.fromkeys([*host.buffers, *kept.buffers])),
+        tuple(
+            renewed.get(each, each)
+            for each in dict.fromkeys([*host.buffers, *(each.buffer for each in kept.accesses)])
+        ),
         kept.body(renewed),
         host.grid,
         host.block,
@@ -107,3 +114,14 @@ def _placed(arrays: Sequence[Buffer]) -> dict[Buffer, Buffer]:
         granule = math.gcd(_WIDEST_ACCESS, *(_bytes(other) for other in arrays if other is not array))
         renewed[array] = replace(array, alignment=max(array.alignment, granule))
     return renewed
+
+
+def _typed(symbols: Symbols, accesses: Sequence[Access]) -> dict[Buffer, Buffer]:
+    """Dynamic shared memory is bytes, but reports read better with the kernel's own elements and name."""
+    own = [each for each in accesses if each.buffer is symbols.dynamic_shared]
+    element = math.gcd(8, *(each.width for each in own), *(each.alignment for each in own))
+    name = symbols.dynamic_names[0] if len(symbols.dynamic_names) == 1 else symbols.dynamic_shared.name
+    shape = (symbols.dynamic_shared.length // element,)
+    return {
+        symbols.dynamic_shared: replace(symbols.dynamic_shared, name=name, shape=shape, element_bytes=element)
+    }

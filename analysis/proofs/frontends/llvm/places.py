@@ -13,7 +13,10 @@ from inbounds.indexing.errors import Source, Span
 
 SourceReader = Callable[[str], Source | None]  # from a path; None for a header of the compiler or of CUDA
 
-_TOKEN = re.compile(r"//.*|/\*.*?\*/|\w+|->|::|\+\+|--|&&|\|\||(?:<<|>>|[-+*/%&|^<>=!])=?|\S")
+_TEMPLATE_CALL = r"\w+<[\w\s,:*&]+>(?=\()"
+_TOKEN = re.compile(
+    rf"//.*|/\*.*?\*/|{_TEMPLATE_CALL}|\w+|->|::|\+\+|--|&&|\|\||(?:<<|>>|[-+*/%&|^<>=!])=?|\S"
+)
 _LEVELS = (
     "; , { } return else", "= += -= *= /= %= &= |= ^= <<= >>= ? :", "||", "&&", "|", "^", "&", "== !=",
     "< <= > >=", "<< >>", "+ -", "* / %",

@@ -50,8 +50,8 @@ class Slice:
         )
 
     @property
-    def buffers(self) -> list[Buffer]:
-        return list(dict.fromkeys(each.buffer for each in self._parent if isinstance(each, Access)))
+    def accesses(self) -> list[Access]:
+        return [each for each in self._parent if isinstance(each, Access)]
 
     def body(self, renewed: Mapping[Buffer, Buffer]) -> Body:
         """`renewed` has buffers to put in the place of others."""

@@ -25,10 +25,11 @@ class Symbols:
         self._module, self._contents = module, contents
         self._regions: dict[str, Region] = {}
         self.static_shared: list[Buffer] = []
-        shared = Buffer(
+        self.dynamic_names: list[str] = []
+        self.dynamic_shared = Buffer(
             "dynamic shared memory", (dynamic_bytes,), 1, Space.SHARED, alignment=DYNAMIC_SHARED_ALIGNMENT
         )
-        self._dynamic = Memory(shared, S32)  # all `extern __shared__` arrays start at one address
+        self._dynamic = Memory(self.dynamic_shared, S32)  # all `extern __shared__` arrays start together
 
     def region(self, symbol: str) -> Region:
         if symbol not in self._regions:
@@ -41,6 +42,7 @@ class Symbols:
     def _of(self, variable: ir.Variable) -> Region:
         is_shared = variable.address_space == _SHARED
         if is_shared and variable.initializer is None:
+            self.dynamic_names += [] if variable.name.startswith("_Z") else [variable.name]
             return self._dynamic
         declared = source_variable(self._module, variable.debug)
         name = declared.name if declared and declared.name else variable.name
