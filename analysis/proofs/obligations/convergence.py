@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from inbounds.analysis.proofs.model.statements import WARP_SIZE, Group
-from inbounds.analysis.proofs.model.terms import FALSE, Term, any_of, equal, power_of_two, within
+from inbounds.analysis.proofs.model.terms import FALSE, Term, any_of, equal, power_of_two, walk, within
 from inbounds.analysis.proofs.obligations.pairs import neighbour, same_cells
 from inbounds.analysis.proofs.obligations.paths import Path, Role
 from inbounds.analysis.proofs.obligations.questions import Always
@@ -40,6 +40,8 @@ def _follows(
             or not (step.iteration or step.role is Role.BRANCH)
             or threads.isdisjoint(test.variables)
         ):
+            continue
+        if is_warp and all(part not in trace.threads for part in walk(test, skip={trace.warp})):
             continue
         second = neighbour(trace, step.parent.scope)
         scope = second.beside(path.scope)

@@ -114,7 +114,7 @@ class _Executor:
     def _access(self, access: s.Access, state: State) -> State:
         buffer = access.buffer
         path = state.path.mentioning(*[lane.variable for lane in access.lanes])
-        predicate = self.trace.decided(path, as_condition(self.used(access.predicate, state, access, path)))
+        predicate = self.trace.decided(path, self.used(as_condition(access.predicate), state, access, path))
         inside = State(path.branch(predicate), state.values)
         offset = None if access.offset is None else self.used(access.offset, inside, access)
         point = access.coordinates and tuple(self.used(each, inside, access) for each in access.coordinates)
@@ -135,7 +135,7 @@ class _Executor:
         return state
 
     def _if(self, statement: s.If, state: State) -> State | None:
-        condition = as_condition(self.used(statement.condition, state, statement))
+        condition = self.used(as_condition(statement.condition), state, statement)
         condition = self.trace.decided(state.path, condition)
         if condition is TRUE or condition is FALSE:
             return self.run(statement.then if condition is TRUE else statement.otherwise, state)
@@ -181,12 +181,12 @@ class _Executor:
         return state
 
     def _require(self, statement: s.Require, state: State) -> State:
-        condition = as_condition(self.trace.plain(self.values.of(statement.condition, state)))
+        condition = self.trace.plain(self.values.of(as_condition(statement.condition), state))
         self.trace.events.append(Required(statement, state.path.mentioning(condition), condition))
         return state
 
     def _assume(self, statement: s.Assume, state: State) -> State:
-        condition = as_condition(self.used(statement.condition, state, statement))
+        condition = self.used(as_condition(statement.condition), state, statement)
         state.path = state.path.given(condition, statement.reason)
         return state
 

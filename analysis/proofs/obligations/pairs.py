@@ -20,6 +20,8 @@ from inbounds.analysis.proofs.obligations.paths import Path
 from inbounds.analysis.proofs.obligations.questions import Range, Scope
 from inbounds.analysis.proofs.obligations.trace import Trace, applications
 
+_MOST_COMPARED = 8  # loads of one version; leaving out a fact is safe
+
 
 def primed(name: Term) -> Term:
     return variable(f"{name.label}'")
@@ -72,6 +74,6 @@ def same_cells(trace: Trace, *terms: Term) -> Iterator[Term]:
         if (origin := trace.origins.get(each.label)) and origin.version is not None:
             loads[origin.version].append(each)
     for group in loads.values():
-        for one, other in combinations(group, 2):
+        for one, other in combinations(group[-_MOST_COMPARED:], 2):
             if one.label is not other.label:
                 yield implies(all_of(*map(equal, one.operands, other.operands)), equal(one, other))
