@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,9 +25,7 @@ from inbounds.indexing.expr import (
     atoms_of,
     variable,
 )
-
-if TYPE_CHECKING:
-    from inbounds.indexing.map import IndexingMap
+from inbounds.indexing.form import MapForm
 
 Array = NDArray[Any]
 
@@ -78,22 +76,20 @@ def contains(domain: Domain, point: Mapping[str, ArrayLike], sizes: Iterable[str
 
 
 def evaluate_map(
-    m: IndexingMap, positional: Sequence[ArrayLike], named: Mapping[str, ArrayLike]
+    m: MapForm, positional: Sequence[ArrayLike], named: Mapping[str, ArrayLike]
 ) -> tuple[Any, ...]:
     return tuple(
         each if each.ndim else each.item() for each in evaluate(m.results, _bound(m, positional, named))
     )
 
 
-def map_contains(
-    m: IndexingMap, positional: Sequence[ArrayLike], named: Mapping[str, ArrayLike]
-) -> bool | Array:
+def map_contains(m: MapForm, positional: Sequence[ArrayLike], named: Mapping[str, ArrayLike]) -> bool | Array:
     inside = contains(m.domain, _bound(m, positional, named), m.sizes)
     return inside if inside.ndim else bool(inside)
 
 
 def _bound(
-    m: IndexingMap, positional: Sequence[ArrayLike], named: Mapping[str, ArrayLike]
+    m: MapForm, positional: Sequence[ArrayLike], named: Mapping[str, ArrayLike]
 ) -> dict[str, ArrayLike]:
     if len(positional) > len(m.dimensions):
         raise ArgumentError(f"{len(positional)} coordinates are given, and the map takes {len(m.dimensions)}")

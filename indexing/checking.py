@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING
 
 from inbounds.indexing.domain import Domain, Guard, Interval
 from inbounds.indexing.errors import MapError, Span
 from inbounds.indexing.expr import ONE, Division, Expr, atoms_of, maximum, variable
+from inbounds.indexing.form import MapForm
 from inbounds.indexing.syntax import DIVISIONS, NAME, Condition, MapSyntax, Node
-
-if TYPE_CHECKING:
-    from inbounds.indexing.map import IndexingMap
 
 
 def domain_of(syntax: MapSyntax) -> Domain:
@@ -31,7 +28,7 @@ def domain_of(syntax: MapSyntax) -> Domain:
     return domain
 
 
-def checked_domain(m: IndexingMap) -> Domain:
+def checked_domain(m: MapForm) -> Domain:
     """The domain that a map built in Python is to have."""
     check_variables(m.variables, m.domain.ranges, {})
     if strays := [name for name in m.sources if name not in m.runtime_variables]:

@@ -5,25 +5,23 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from inbounds.indexing.domain import Domain, Guard
 from inbounds.indexing.errors import ArgumentError, MapError
 from inbounds.indexing.expr import ZERO, Atom, Expr, Variable, substitute_all, variable
-
-if TYPE_CHECKING:
-    from inbounds.indexing.map import IndexingMap
+from inbounds.indexing.form import Map, MapForm
 
 
 class Step(NamedTuple):
     """The last map of a composition, and the results that were fed to it."""
 
-    map: IndexingMap
+    map: MapForm
     fed: tuple[Expr, ...]
     earlier: Step | None
 
 
-def compose(first: IndexingMap, second: IndexingMap, last: Step | None) -> tuple[IndexingMap, Step | None]:
+def compose(first: Map, second: MapForm, last: Step | None) -> tuple[Map, Step | None]:
     """The composition and its steps. A map that undoes the last step cancels it, however tangled."""
     _check(first, second)
     if last and _undoes(last.map, second):
@@ -31,7 +29,7 @@ def compose(first: IndexingMap, second: IndexingMap, last: Step | None) -> tuple
     return _composed(first, second), Step(second, first.results, last)
 
 
-def _undoes(step: IndexingMap, then: IndexingMap) -> bool:
+def _undoes(step: MapForm, then: MapForm) -> bool:
     if len(then.results) != len(step.dimensions):
         return False
     for result, name in zip(then.results, step.dimensions, strict=True):
@@ -47,7 +45,7 @@ def _undoes(step: IndexingMap, then: IndexingMap) -> bool:
     ]
 
 
-def _composed(first: IndexingMap, second: IndexingMap) -> IndexingMap:
+def _composed(first: Map, second: MapForm) -> Map:
     fed = tuple(map(first.domain.simplify, first.results))
     if _takes_all(second, first.domain, fed):
         atoms: dict[Atom, Expr] = dict(zip(map(Variable, second.dimensions), fed, strict=True))
@@ -74,7 +72,7 @@ def _composed(first: IndexingMap, second: IndexingMap) -> IndexingMap:
     )
 
 
-def _takes_all(m: IndexingMap, domain: Domain, fed: tuple[Expr, ...]) -> bool:
+def _takes_all(m: MapForm, domain: Domain, fed: tuple[Expr, ...]) -> bool:
     """Whether `m` is on a plain box that holds whatever it is fed, and so adds nothing to `domain`."""
     if m.domain.guards or len(m.domain.ranges) > len(fed) or domain.known_empty:
         return False
@@ -85,7 +83,7 @@ def _takes_all(m: IndexingMap, domain: Domain, fed: tuple[Expr, ...]) -> bool:
     return True
 
 
-def _with_results(m: IndexingMap, results: tuple[Expr, ...]) -> IndexingMap:
+def _with_results(m: Map, results: tuple[Expr, ...]) -> Map:
     """Results that are defined all over the domain, so that the constructor has nothing to check."""
     made = object.__new__(type(m))
     vars(made).update(
@@ -107,7 +105,7 @@ def fresh_name(name: str, taken: Collection[str]) -> str:
     return next(f"{stem}{k}" for k in count(int(stem == name)) if f"{stem}{k}" not in taken)
 
 
-def _check(first: IndexingMap, second: IndexingMap) -> None:
+def _check(first: MapForm, second: MapForm) -> None:
     if not isinstance(second, type(first)):
         raise ArgumentError(f"expected an IndexingMap to compose with, got {type(second).__name__}")
     given, taken = len(first.results), len(second.dimensions)
@@ -123,7 +121,7 @@ def _check(first: IndexingMap, second: IndexingMap) -> None:
             )
 
 
-def _new_names(first: IndexingMap, second: IndexingMap) -> dict[str, str]:
+def _new_names(first: MapForm, second: MapForm) -> dict[str, str]:
     names: dict[str, str] = {}
     if inner := second.range_variables + second.runtime_variables:
         taken = {*first.variables, *first.sizes, *second.sizes}
@@ -133,7 +131,7 @@ def _new_names(first: IndexingMap, second: IndexingMap) -> dict[str, str]:
     return names
 
 
-def _narrowed(domain: Domain, second: IndexingMap, names: dict[str, str], values: dict[str, Expr]) -> Domain:
+def _narrowed(domain: Domain, second: MapForm, names: dict[str, str], values: dict[str, Expr]) -> Domain:
     """The first map's domain with the second's inner variables, where the second's conditions hold."""
     conditions = []
     for name, (low, high) in second.domain.ranges.items():

@@ -6,16 +6,14 @@ Trying them costs far less than a proof that does not succeed. That they pass sa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 from inbounds.indexing.bounds import is_finite
+from inbounds.indexing.conditions import Guard, Interval
 from inbounds.indexing.expr import Expr, variable
+from inbounds.indexing.facts import Facts
 from inbounds.indexing.values import Values
-
-if TYPE_CHECKING:
-    from inbounds.indexing.domain import Domain
 
 _HUGE = 1 << 80  # stands for no bound. It overflows 64 bits even when it is divided into blocks.
 _MOST_WORK = 1 << 13  # names times terms. A larger domain has no corners, as no timeout is checked here.
@@ -44,19 +42,22 @@ def last_nonnegative(margin: Callable[[int], int], good: int, bad: int) -> int:
 
 
 class Corners:
-    def __init__(self, domain: Domain) -> None:
-        self._facts, self._ranges = domain.facts, domain.ranges
-        self._names = [*sorted(domain.names - domain.ranges.keys()), *domain.ranges]
-        dependent = [c for c in domain.conditions[: len(domain.ranges)] if len(c.variables) > 1]
+    def __init__(
+        self, facts: Facts, names: frozenset[str], ranges: Mapping[str, Interval], conditions: Sequence[Guard]
+    ) -> None:
+        """`conditions` are the ranges, as guards, and then the guards."""
+        self._facts, self._ranges = facts, ranges
+        self._names = [*sorted(names - ranges.keys()), *ranges]
+        dependent = [c for c in conditions[: len(ranges)] if len(c.variables) > 1]
         # The box stands for the ends of ranges that are numbers.
         self._lines = [slack for guard in dependent for slack in guard.slacks if len(slack.variables) > 1]
-        self._lines += [slack for guard in domain.guards for slack in guard.slacks]
+        self._lines += [slack for guard in conditions[len(ranges) :] for slack in guard.slacks]
         in_ends = {
             name for _, low, high in dependent if low and high for name in low.variables | high.variables
         }
         # A variable that a range depends on is chosen first too, and counts as a size here.
-        self._sizes = [name for name in self._names if name in in_ends or name not in domain.ranges]
-        self._box = {name: domain.bounds(variable(name)) for name in self._names}
+        self._sizes = [name for name in self._names if name in in_ends or name not in ranges]
+        self._box = {name: facts.bounds(variable(name)) for name in self._names}
         self._is_too_large = len(self._names) * sum(len(line.terms) for line in self._lines) > _MOST_WORK
         self._adding: dict[Expr, frozenset[str]] = {}
         self._low: dict[object, Values | None] = {}

@@ -14,6 +14,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+from inbounds.indexing import printing
 from inbounds.indexing.bounds import UNBOUNDED, Bounds
 from inbounds.indexing.errors import ArgumentError, LimitError, MapError
 from inbounds.indexing.interning import Interned
@@ -126,16 +127,12 @@ class Expr:
         return _from_pickle, _flattened(self)
 
     def __str__(self) -> str:
-        from inbounds.indexing.printing import text
-
-        return text(self)
+        return printing.text(self)
 
     __repr__ = __str__
 
     def _repr_latex_(self) -> str:
-        from inbounds.indexing.printing import latex
-
-        return f"${latex(self)}$"
+        return f"${printing.latex(self)}$"
 
 
 class Atom:
@@ -154,6 +151,7 @@ class Atom:
     )
 
     rank: ClassVar[int]
+    symbol: ClassVar[str] = ""
     compute: ClassVar[staticmethod[..., int]]  # the operation on integers
     build: ClassVar[staticmethod[..., Expr]]  # and on expressions
     expr: Expr
@@ -213,7 +211,7 @@ class Product(Atom):
     """Two or more atoms multiplied, none of them a product."""
 
     __slots__ = __match_args__ = ("factors",)
-    rank = 1
+    rank, symbol = 1, "*"
     factors: tuple[Atom, ...]
 
     def __new__(cls, factors: tuple[Atom, ...]) -> Self:
@@ -252,13 +250,13 @@ class Division(Atom):
 
 class Quotient(Division):
     __slots__ = ()
-    rank = 2
+    rank, symbol = 2, "/"
     compute = build = staticmethod(operator.floordiv)
 
 
 class Remainder(Division):
     __slots__ = ()
-    rank = 3
+    rank, symbol = 3, "mod"
     compute = build = staticmethod(operator.mod)
 
 
@@ -288,14 +286,14 @@ class Extremum(Atom):
 
 class Minimum(Extremum):
     __slots__ = ()
-    rank = 4
+    rank, symbol = 4, "min"
     compute = staticmethod(min)
     build = staticmethod(lambda left, right: Minimum.of(left, right))
 
 
 class Maximum(Extremum):
     __slots__ = ()
-    rank = 5
+    rank, symbol = 5, "max"
     compute = staticmethod(max)
     build = staticmethod(lambda left, right: Maximum.of(left, right))
 

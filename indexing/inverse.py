@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from inbounds.indexing import equations, points
 from inbounds.indexing.bounds import is_finite
@@ -28,10 +28,9 @@ from inbounds.indexing.expr import (
     variable,
     weighted_sum,
 )
+from inbounds.indexing.form import Map, MapForm
 from inbounds.indexing.guards import NEVER
-
-if TYPE_CHECKING:
-    from inbounds.indexing.map import IndexingMap
+from inbounds.indexing.simplification import simplified
 
 
 class Collision(NamedTuple):
@@ -55,14 +54,14 @@ class NotInvertibleError(MapError):
         return NotInvertibleError, (self.collision,)
 
 
-def collision(m: IndexingMap, seconds: float) -> Collision | None:
-    m = m.simplify(seconds=0)
+def collision(m: MapForm, seconds: float) -> Collision | None:
+    m = simplified(m, seconds=0)
     return _collision(m, _solved(m, _fresh_names("d", len(m.results), m.variables + m.sizes)), seconds)
 
 
-def invert(m: IndexingMap, seconds: float) -> IndexingMap:
+def invert(m: Map, seconds: float) -> Map:
     """A variable with no closed form becomes a range variable that the guards pin down."""
-    m = m.simplify(seconds=0)
+    m = simplified(m, seconds=0)
     # The old variables and the new ones share names, so the new ones get theirs last.
     targets = _fresh_names("d", len(m.results), m.variables + m.sizes)
     values = _solved(m, targets)
@@ -90,16 +89,16 @@ def invert(m: IndexingMap, seconds: float) -> IndexingMap:
     results = substitute_all(map(variable, m.dimensions), values)
     sources = {n: replace(s, coordinates=substitute_all(s.coordinates, values)) for n, s in m.sources.items()}
     inverse = type(m)(dimensions, results, Domain(ranges, guards), inner, m.runtime_variables, sources)
-    return inverse.simplify()
+    return simplified(inverse)
 
 
-def _solved(m: IndexingMap, targets: list[str]) -> dict[str, Expr]:
+def _solved(m: MapForm, targets: list[str]) -> dict[str, Expr]:
     known = [*zip(m.results, map(variable, targets), strict=True)]
     known += [(expr - low, ZERO) for expr, low, high in m.domain.guards if low and low is high]
     return equations.solve(m.domain, known, m.dimensions + m.range_variables)
 
 
-def _collision(m: IndexingMap, solved: Collection[str], seconds: float) -> Collision | None:
+def _collision(m: MapForm, solved: Collection[str], seconds: float) -> Collision | None:
     free = [name for name in m.dimensions + m.range_variables if name not in solved]
     twins = {name: variable(f"{name}'") for name in free}  # a solved variable is the same at both points
     conditions = [guard.substitute(twins) for guard in m.domain.conditions]
@@ -122,7 +121,7 @@ def _fresh_names(stem: str, count: int, taken: Collection[str]) -> list[str]:
     return names
 
 
-def _hull(m: IndexingMap, expr: Expr) -> Interval:
+def _hull(m: MapForm, expr: Expr) -> Interval:
     """Ends for an expression of the map's variables, as expressions of its sizes."""
     if not m.sizes:
         return Interval(*map(as_expr, m.domain.bounds(expr)))
@@ -144,7 +143,7 @@ def _hull(m: IndexingMap, expr: Expr) -> Interval:
     return of_sum(expr)
 
 
-def _atom_hull(m: IndexingMap, atom: Atom, operands: list[Interval]) -> Interval:
+def _atom_hull(m: MapForm, atom: Atom, operands: list[Interval]) -> Interval:
     if atom.variables.isdisjoint(m.variables):
         return Interval(atom.expr, atom.expr)
     lows, highs = zip(*operands, strict=True)

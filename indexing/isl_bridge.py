@@ -11,13 +11,10 @@ from typing import Any
 
 from inbounds.indexing import worker
 from inbounds.indexing.bounds import INFINITY, End
-from inbounds.indexing.domain import Domain
+from inbounds.indexing.domain import Domain, Graph, Point
 from inbounds.indexing.expr import Expr
 
 DEFAULT_SECONDS = 10.0
-
-Point = dict[str, int]
-Graph = tuple[Domain, Sequence[Expr]]  # results on a domain
 
 
 def find_point(

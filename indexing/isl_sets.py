@@ -14,7 +14,7 @@ from typing import Any
 import islpy
 
 from inbounds.indexing.bounds import is_finite
-from inbounds.indexing.domain import Domain
+from inbounds.indexing.domain import Domain, Graph, Point
 from inbounds.indexing.errors import UnsupportedError
 from inbounds.indexing.expr import (
     Atom,
@@ -28,8 +28,7 @@ from inbounds.indexing.expr import (
     atoms_of,
     substitute_all,
 )
-from inbounds.indexing.isl_bridge import Graph, Point
-from inbounds.indexing.points import probes
+from inbounds.indexing.probes import probes
 
 _SET = islpy.dim_type.set
 

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from inbounds.indexing import checking, composition, guards, map_text, points, variables
+from inbounds.indexing import checking, composition, map_text, points, variables
 from inbounds.indexing.bounds import Bounds
-from inbounds.indexing.domain import Domain
-from inbounds.indexing.errors import ArgumentError, Source, Span
+from inbounds.indexing.errors import ArgumentError, Source
 from inbounds.indexing.expr import Expr, ExprLike, as_expr, variable
+from inbounds.indexing.form import MapForm, RuntimeSource
 from inbounds.indexing.isl_bridge import DEFAULT_SECONDS
-from inbounds.indexing.simplifier import Simplifier
+from inbounds.indexing.simplification import SIMPLIFY_SECONDS, simplified
 from inbounds.indexing.syntax import MapSyntax, parse_conditions, parse_map
 
 if TYPE_CHECKING:
@@ -25,16 +24,7 @@ if TYPE_CHECKING:
     from inbounds.indexing.relations import Difference
     from inbounds.indexing.sympy_bridge import SympyMap
 
-SIMPLIFY_SECONDS = 2.0
-
-
-@dataclass(frozen=True, slots=True)
-class RuntimeSource:
-    """The element that a runtime variable is read from."""
-
-    operand: int | str  # an operand's number, or the name of the instruction in a fusion that computes it
-    coordinates: tuple[Expr, ...]  # over the map's variables
-    clamp: tuple[int, int] | None = None  # None: a value outside the variable's range is outside the domain
+__all__ = ["IndexingMap", "RuntimeSource", "Simplification"]
 
 
 class Simplification(NamedTuple):
@@ -43,37 +33,14 @@ class Simplification(NamedTuple):
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class IndexingMap:
+class IndexingMap(MapForm):
     """Results as expressions of dimensions, range variables, runtime variables and sizes, on a domain.
 
     `==` compares how two maps are written, and `equals` what they mean. A method that takes `seconds` may
     ask isl, and raises `LimitError` rather than guess if that time runs out.
     """
 
-    dimensions: tuple[str, ...]
-    results: tuple[Expr, ...]
-    domain: Domain
-    range_variables: tuple[str, ...]
-    runtime_variables: tuple[str, ...]
-    sources: Mapping[str, RuntimeSource] = field(hash=False)
-
-    def __init__(
-        self,
-        dimensions: Iterable[str],
-        results: Iterable[ExprLike],
-        domain: Domain | Mapping[str, tuple[ExprLike, ExprLike]],
-        range_variables: Iterable[str] = (),
-        runtime_variables: Iterable[str] = (),
-        sources: Mapping[str, RuntimeSource] = MappingProxyType({}),
-    ) -> None:
-        vars(self).update(
-            dimensions=tuple(dimensions),
-            results=tuple(map(as_expr, results)),
-            domain=domain if isinstance(domain, Domain) else Domain(domain),
-            range_variables=tuple(range_variables),
-            runtime_variables=tuple(runtime_variables),
-            sources=MappingProxyType(dict(sources)),
-        )
+    def _check(self) -> None:
         vars(self).update(domain=checking.checked_domain(self))
 
     @classmethod
@@ -123,34 +90,13 @@ class IndexingMap:
         from inbounds.indexing.sympy_bridge import SympyMap, map_from_sympy
 
         return map_from_sympy(
-            SympyMap(dimensions, results, ranges, guards, range_variables, runtime_variables)
+            cls, SympyMap(dimensions, results, ranges, guards, range_variables, runtime_variables)
         )
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return self.dimensions + self.range_variables + self.runtime_variables
-
-    @cached_property
-    def sizes(self) -> tuple[str, ...]:
-        """The names that the map mentions and does not declare, sorted."""
-        names = self.domain.names.union(*[expr.variables for expr in self.exprs])
-        return tuple(sorted(names.difference(self.variables)))
-
-    @property
-    def exprs(self) -> tuple[Expr, ...]:
-        """The results, and the coordinates that runtime variables are read at."""
-        return (*self.results, *[each for source in self.sources.values() for each in source.coordinates])
 
     @cached_property
     def _steps(self) -> composition.Step | None:
         """How `then` made this map. It lets a later inverse cancel, and is no part of the map's meaning."""
         return None
-
-    @cached_property
-    def head(self) -> Span:
-        """Where the dimensions are declared: in the text that was parsed, or in one made for errors."""
-        text = map_text.head(self)
-        return Span(Source(f"{text} -> ...", "<map>"), 0, len(text))
 
     def then(self, other: IndexingMap) -> IndexingMap:
         """The map that feeds this one's results to `other`'s dimensions, wherever they are in its domain.
@@ -253,29 +199,13 @@ class IndexingMap:
 
         return to_isl(self, seconds)
 
-    def rebuilt(self, domain: Domain, rewrite: Callable[[Sequence[Expr]], Iterable[Expr]]) -> IndexingMap:
-        """The same variables on another domain, with `rewrite` applied to `exprs`."""
-        sources = {n: replace(s, coordinates=(*rewrite(s.coordinates),)) for n, s in self.sources.items()}
-        results = tuple(rewrite(self.results))
-        if domain is self.domain and results == self.results and sources == self.sources:
-            return self
-        return replace(self, results=results, domain=domain, sources=sources)
-
     def _simplified(
         self, applied: list[str] | None, drop: bool, rescale: bool, seconds: float
     ) -> IndexingMap:
-        log = [] if applied is None else applied
-        made = variables.with_size_ranges(self.rebuilt(guards.simplified(self.domain, log), tuple), log)
-        if rescale:
-            made = variables.rescaled(made, log)
-        # Results go first, while every guard can still inform them.
-        if not made.domain.known_empty:
-            simplifier = made.domain.simplifier if applied is None else Simplifier(made.domain.facts, applied)
-            domain = guards.minimized(made.domain, log, seconds)
-            made = made.rebuilt(domain, lambda exprs: map(simplifier.simplify, exprs))
+        made = simplified(self, applied, drop, rescale, seconds)
         if not (drop or rescale):
             vars(made).update(_steps=self._steps)
-        return variables.without_unused(made, log, seconds) if drop else made
+        return made
 
     def __str__(self) -> str:
         return map_text.text(self)

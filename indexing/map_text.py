@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from inbounds.indexing import printing
 from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.domain import Guard
 from inbounds.indexing.expr import Expr, as_expr, variable
-
-if TYPE_CHECKING:
-    from inbounds.indexing.map import IndexingMap
+from inbounds.indexing.form import MapForm, head_text
 
 
-def head(m: IndexingMap) -> str:
-    inner = (("[{}]", m.range_variables), ("{{{}}}", m.runtime_variables))
-    return f"({', '.join(m.dimensions)})" + "".join(
-        form.format(", ".join(names)) for form, names in inner if names
-    )
-
-
-def text(m: IndexingMap) -> str:
+def text(m: MapForm) -> str:
     if m.domain.known_empty:
         return "KNOWN EMPTY"
     lines = ", ".join("{} in [{}, {}]".format(*line) for line in conditions(m))
-    return f"{head(m)} -> ({', '.join(map(str, m.results))})" + (f", domain: {lines}" if lines else "")
+    return f"{head_text(m)} -> ({', '.join(map(str, m.results))})" + (f", domain: {lines}" if lines else "")
 
 
-def conditions(m: IndexingMap) -> list[tuple[Expr, Expr, Expr]]:
+def conditions(m: MapForm) -> list[tuple[Expr, Expr, Expr]]:
     """The variables' ranges in the head's order, the sizes' ranges, and the guards, each with two ends."""
     lines = []
     for expr, low, high in _ordered(m):
@@ -41,7 +30,7 @@ def conditions(m: IndexingMap) -> list[tuple[Expr, Expr, Expr]]:
     return lines
 
 
-def latex(m: IndexingMap) -> str:
+def latex(m: MapForm) -> str:
     if m.domain.known_empty:
         return r"$\varnothing$"
     groups = (("(", m.dimensions, ")"), ("[", m.range_variables, "]"), (r"\{", m.runtime_variables, r"\}"))
@@ -57,7 +46,7 @@ def latex(m: IndexingMap) -> str:
     return r"$\displaystyle \begin{array}{l} " + r" \\ ".join(rows) + r" \end{array}$"
 
 
-def _ordered(m: IndexingMap) -> list[Guard]:
+def _ordered(m: MapForm) -> list[Guard]:
     ranges = m.domain.ranges
     names = [*m.variables, *[size for size in m.sizes if size in ranges]]
     return [

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from inbounds.indexing import isl_bridge, points
 from inbounds.indexing.bounds import Bounds
-from inbounds.indexing.domain import Domain, Guard
+from inbounds.indexing.domain import Domain, Guard, Point
 from inbounds.indexing.errors import ArgumentError, MapError
 from inbounds.indexing.expr import Expr, substitute_all, variable
-from inbounds.indexing.isl_bridge import Point
-
-if TYPE_CHECKING:
-    from inbounds.indexing.map import IndexingMap
+from inbounds.indexing.form import MapForm
+from inbounds.indexing.simplification import simplified
 
 
 class Difference(NamedTuple):
@@ -33,7 +31,7 @@ class _Graph(NamedTuple):
     inner: int
 
     @classmethod
-    def of(cls, m: IndexingMap) -> _Graph:
+    def of(cls, m: MapForm) -> _Graph:
         inner = m.range_variables + m.runtime_variables
         names = dict(
             zip(m.dimensions + inner, _numbered("d", m.dimensions) + _numbered("s", inner), strict=True)
@@ -47,12 +45,12 @@ class _Graph(NamedTuple):
         return cls(domain, substitute_all(m.results, values), len(inner))
 
 
-def difference(first: IndexingMap, second: IndexingMap, seconds: float) -> Difference | None:
+def difference(first: MapForm, second: MapForm, seconds: float) -> Difference | None:
     if not isinstance(second, type(first)):
         raise ArgumentError(f"expected an IndexingMap to compare with, got {type(second).__name__}")
     ours, theirs = (f"{len(m.dimensions)} dimensions and {len(m.results)} results" for m in (first, second))
     if ours != theirs:
-        if first.is_empty(seconds=seconds) and second.is_empty(seconds=seconds):
+        if all(points.find_point(m.domain, seconds=seconds) is None for m in (first, second)):
             return None  # KNOWN EMPTY has no ranks
         raise MapError(f"cannot compare a map of {ours} with this one, of {theirs}", second.head)
     if clash := set(first.dimensions) & set(second.sizes):
@@ -62,7 +60,7 @@ def difference(first: IndexingMap, second: IndexingMap, seconds: float) -> Diffe
     deadline = time.monotonic() + seconds
     sizes = sorted({*first.sizes, *second.sizes})
     dimensions = _numbered("d", first.dimensions)
-    graphs = [_Graph.of(m.simplify(drop_unused=True, seconds=0)) for m in (first, second)]
+    graphs = [_Graph.of(simplified(m, drop=True, seconds=0)) for m in (first, second)]
     for in_first, (graph, other) in ((True, graphs), (False, graphs[::-1])):
         if found := _only_in(graph, other, [*dimensions, *sizes], deadline):
             at, result = found
@@ -71,9 +69,9 @@ def difference(first: IndexingMap, second: IndexingMap, seconds: float) -> Diffe
     return None
 
 
-def result_ranges(m: IndexingMap, seconds: float) -> tuple[Bounds, ...]:
+def result_ranges(m: MapForm, seconds: float) -> tuple[Bounds, ...]:
     deadline = time.monotonic() + seconds
-    m = m.simplify(seconds=0)
+    m = simplified(m, seconds=0)
     if points.find_point(m.domain, seconds=seconds) is None:
         raise MapError("an empty map's results have no range")
 
@@ -86,7 +84,7 @@ def result_ranges(m: IndexingMap, seconds: float) -> tuple[Bounds, ...]:
     return tuple(Bounds(-greatest(-result), greatest(result)) for result in m.results)
 
 
-def to_isl(m: IndexingMap, seconds: float) -> Any:
+def to_isl(m: MapForm, seconds: float) -> Any:
     return isl_bridge.to_map(
         (m.domain, m.results), m.sizes + m.runtime_variables, m.dimensions, seconds=seconds
     )

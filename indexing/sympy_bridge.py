@@ -20,7 +20,7 @@ from inbounds.indexing import printing
 from inbounds.indexing.domain import Domain, Guard
 from inbounds.indexing.errors import ArgumentError, LimitError, MapError
 from inbounds.indexing.expr import Atom, Expr, Variable, as_expr, atoms_of, variable
-from inbounds.indexing.map import IndexingMap
+from inbounds.indexing.form import Map, MapForm
 
 __all__ = ["FloorDiv", "Max", "Min", "Mod", "from_sympy", "to_sympy"]
 
@@ -48,7 +48,7 @@ class _Inert(sympy.Function):  # type: ignore[misc]
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         operands = [printer._print(operand) for operand in self.args]
-        written = printing.latex_operation(self.kind_of_atom, *operands)
+        written = printing.latex_operation(self.kind_of_atom.symbol, *operands)
         return written if exp is None else rf"\left({written}\right)^{{{exp}}}"
 
 
@@ -126,7 +126,7 @@ def from_sympy(expression: Any) -> Expr:
     return _read(expression, {}, 0)
 
 
-def map_to_sympy(m: IndexingMap) -> SympyMap:
+def map_to_sympy(m: MapForm) -> SympyMap:
     def symbols(names: Iterable[str]) -> tuple[Any, ...]:
         return tuple(to_sympy(variable(name)) for name in names)
 
@@ -142,14 +142,14 @@ def map_to_sympy(m: IndexingMap) -> SympyMap:
     return SympyMap(symbols(m.dimensions), tuple(map(to_sympy, m.results)), ranges, tuple(guards), *inner)
 
 
-def map_from_sympy(given: SympyMap) -> IndexingMap:
+def map_from_sympy(kind: type[Map], given: SympyMap) -> Map:
     ranges = {
         _name(symbol): (from_sympy(low), from_sympy(high)) for symbol, (low, high) in given.ranges.items()
     }
     relations = [
         part for guard in given.guards for part in (guard.args if isinstance(guard, sympy.And) else [guard])
     ]
-    return IndexingMap(
+    return kind(
         map(_name, given.dimensions),
         map(from_sympy, given.results),
         Domain(ranges, map(_guard, relations)),

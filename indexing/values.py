@@ -4,10 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from operator import index
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from inbounds.indexing.expr import Expr
+
+class Sum(Protocol):
+    """An expression, as the modules below `expr` see it: a constant, and atoms with their coefficients."""
+
+    @property
+    def constant(self) -> int: ...
+
+    @property
+    def terms(self) -> tuple[tuple[Any, int], ...]: ...
 
 
 class Values:
@@ -19,9 +26,8 @@ class Values:
         self.point = point
         self._known: dict[object, int] = {}
 
-    def of(self, expr: Expr) -> int:
+    def of(self, expr: Sum) -> int:
         total = expr.constant
-        atom: Any
         for atom, k in expr.terms:
             if not atom.operands:
                 value = index(self.point[atom.name])

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from inbounds.indexing import checking, guards, points
 from inbounds.indexing.domain import Domain, Guard, Interval
 from inbounds.indexing.errors import ArgumentError
 from inbounds.indexing.expr import ONE, ZERO, Expr, ExprLike, Variable, ceildiv, substitute_all, variable
+from inbounds.indexing.form import Map, MapForm
 from inbounds.indexing.syntax import Condition, reached
 from inbounds.indexing.worker import OutOfTimeError
 
-if TYPE_CHECKING:
-    from inbounds.indexing.map import IndexingMap
-
 
 def restricted(
-    m: IndexingMap,
+    m: Map,
     conditions: Sequence[Condition] | Mapping[str | Expr, tuple[ExprLike | None, ExprLike | None]],
-) -> IndexingMap:
+) -> Map:
     if not isinstance(conditions, Mapping):
         return replace(m, domain=checking.guarded(m.domain, conditions))
     domain = m.domain
@@ -31,7 +28,7 @@ def restricted(
     return replace(m, domain=domain)
 
 
-def with_sizes(m: IndexingMap, values: Mapping[str, Expr]) -> IndexingMap:
+def with_sizes(m: Map, values: Mapping[str, Expr]) -> Map:
     for name, value in values.items():
         if name not in m.sizes:
             raise ArgumentError(f"the map has no size named {name!r}; its sizes are {list(m.sizes)}")
@@ -46,7 +43,7 @@ def with_sizes(m: IndexingMap, values: Mapping[str, Expr]) -> IndexingMap:
     return m.rebuilt(domain, lambda exprs: substitute_all(exprs, values))
 
 
-def with_size_ranges(m: IndexingMap, applied: list[str]) -> IndexingMap:
+def with_size_ranges(m: Map, applied: list[str]) -> Map:
     """A guard that bounds a size by other sizes becomes its range, if it has none, as it would in text."""
     ranges, kept = dict(m.domain.ranges), []
     for guard in m.domain.guards:
@@ -63,7 +60,7 @@ def with_size_ranges(m: IndexingMap, applied: list[str]) -> IndexingMap:
     return m if len(kept) == len(m.domain.guards) else replace(m, domain=Domain(ranges, kept))
 
 
-def rescaled(m: IndexingMap, applied: list[str]) -> IndexingMap:
+def rescaled(m: Map, applied: list[str]) -> Map:
     """A range variable `s` that the guards keep at `s mod n = r` becomes `s * n + r`."""
     ranges, values = dict(m.domain.ranges), {}
     strides = {name: m.domain.facts.congruence(variable(name)) for name in m.range_variables}
@@ -84,7 +81,7 @@ def rescaled(m: IndexingMap, applied: list[str]) -> IndexingMap:
     return m.rebuilt(guards.simplified(domain, applied), lambda exprs: substitute_all(exprs, values))
 
 
-def without_unused(m: IndexingMap, applied: list[str], seconds: float) -> IndexingMap:
+def without_unused(m: Map, applied: list[str], seconds: float) -> Map:
     """Drop the range and runtime variables that neither a result nor the others' domain depends on."""
     inner = m.range_variables + m.runtime_variables
     if m.domain.known_empty:
@@ -112,7 +109,7 @@ def without_unused(m: IndexingMap, applied: list[str], seconds: float) -> Indexi
     )
 
 
-def _needed(m: IndexingMap) -> set[str]:
+def _needed(m: MapForm) -> set[str]:
     """The names that are tied to a result, a dimension or a size by a chain of conditions and sources."""
     needed = {*m.dimensions, *m.sizes}.union(*[result.variables for result in m.results])
     ties = [guard.variables for guard in m.domain.guards]
@@ -130,7 +127,7 @@ def _needed(m: IndexingMap) -> set[str]:
         needed.update(*reached)
 
 
-def _is_never_empty(m: IndexingMap, name: str) -> bool:
+def _is_never_empty(m: MapForm, name: str) -> bool:
     """Whether a range over sizes has a value whatever they are, and no guard ties it to them."""
     low, high = m.domain.ranges[name]
     sizes = Domain({size: ends for size, ends in m.domain.ranges.items() if size in m.sizes})

@@ -12,7 +12,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from itertools import accumulate
 from math import gcd
-from typing import TYPE_CHECKING
 
 from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.expr import (
@@ -27,16 +26,13 @@ from inbounds.indexing.expr import (
     plus_multiple,
 )
 from inbounds.indexing.facts import major_first
-from inbounds.indexing.rules import sizes
-
-if TYPE_CHECKING:
-    from inbounds.indexing.simplifier import Simplifier
+from inbounds.indexing.rules import Rewriter, sizes
 
 # Most rules restate `x = n * q + r` and so serve both operations: `wraps` is true for the remainder.
-DivisionRule = Callable[["Simplifier", Expr, int, bool], Expr | None]
+DivisionRule = Callable[[Rewriter, Expr, int, bool], Expr | None]
 
 
-def constant_quotient(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+def constant_quotient(s: Rewriter, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`x / n = q` and `x mod n = x - q*n`, if `x` stays between `q*n` and `q*n + n - 1`."""
     low, high = s.bounds(x)
     if low // n != high // n:
@@ -44,7 +40,7 @@ def constant_quotient(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | Non
     return x - low // n * n if wraps else as_expr(low // n)
 
 
-def known_residue(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+def known_residue(s: Rewriter, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`x mod n = r`, if the guards put `x` in one residue class."""
     if not s.facts.congruences:
         return None
@@ -52,7 +48,7 @@ def known_residue(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     return None if modulus % n else as_expr(residue % n)
 
 
-def pull_multiples(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+def pull_multiples(s: Rewriter, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(a*n + b) / n = a + b / n` and `(a*n + b) mod n = b mod n`."""
     for _, k in x.terms:
         if not k % n:
@@ -69,7 +65,7 @@ def pull_multiples(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     return plus_multiple((x.constant - rest.constant) // n, multiples, s.quotient(rest, n), 1)
 
 
-def drop_low_digits(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+def drop_low_digits(s: Rewriter, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(a*g + b) / (g*m) = a / m` and `(a*g + b) mod (g*m) = (a mod m) * g + b`, if `0 <= b < g`."""
     for g in common_factors(x, n) if s.facts.sums else digit_weights(x, n):
         high_digits, low_digits = split(x, g)
@@ -82,7 +78,7 @@ def drop_low_digits(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     return None
 
 
-def drop_low_residue(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+def drop_low_residue(s: Rewriter, x: Expr, n: int, wraps: bool) -> Expr | None:
     """The last rule, for a lowest digit `b` that is in `a` too, so that its coefficient is `j*g + 1`."""
     for atom, k in x.terms:
         if k in (1, -1) or gcd(n, k * k - 1) == 1:  # `g` is to divide both
@@ -98,7 +94,7 @@ def drop_low_residue(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None
     return None
 
 
-def negate_numerator(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+def negate_numerator(s: Rewriter, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(-x) / n = -((x + n - 1) / n)` and `(-x) mod n = n - 1 - (x + n - 1) mod n`."""
     for _, k in x.terms:
         if k < 0:
@@ -113,7 +109,7 @@ def negate_numerator(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None
     return n - 1 - s.remainder(mirrored, n) if wraps else (mirrored + x) // n - s.quotient(mirrored, n)
 
 
-def small_residues(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+def small_residues(s: Rewriter, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(a*k) mod n = a * (k mod n)`, and the quotient is linear too, if that sum never wraps."""
     spread, residues = 0, []
     for atom, k in x.terms:
@@ -132,7 +128,7 @@ def small_residues(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     return left_over if wraps or left_over is None else (x - left_over) // n
 
 
-def drop_inner_remainder(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+def drop_inner_remainder(s: Rewriter, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`((y mod m) * k + b) mod n = (y*k + b) mod n`, if `n` divides `k*m`."""
     for atom, k in x.terms:
         if type(atom) is Remainder and atom.radix and not k * atom.radix % n:
@@ -140,7 +136,7 @@ def drop_inner_remainder(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | 
     return None
 
 
-def lift_remainder(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+def lift_remainder(s: Rewriter, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`((y mod m) * k + b) / n = ((y*k + b) / n) mod (k*m / n)`, if `n` divides `k*m` and `0 <= b < k`."""
     for atom, k in x.terms:
         if type(atom) is Remainder and atom.radix and not k * atom.radix % n:
@@ -152,13 +148,13 @@ def lift_remainder(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
     return None
 
 
-def merge_quotients(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+def merge_quotients(s: Rewriter, x: Expr, n: int, wraps: bool) -> Expr | None:
     """`(y / m + b) / n = (y + b*m) / (m*n)`, also where the inner quotient stands under a remainder."""
     opened = as_quotient(s, x)
     return s.quotient(opened[0], opened[1] * n) if opened else None
 
 
-def open_size_division(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | None:
+def open_size_division(s: Rewriter, x: Expr, n: int, wraps: bool) -> Expr | None:
     """The last three rules, where the inner division is by an expression."""
     for atom, _ in x.terms:
         if atom.is_nonlinear and isinstance(atom, Division):
@@ -166,7 +162,7 @@ def open_size_division(s: Simplifier, x: Expr, n: int, wraps: bool) -> Expr | No
     return None
 
 
-def as_quotient(s: Simplifier, x: Expr) -> tuple[Expr, int] | None:
+def as_quotient(s: Rewriter, x: Expr) -> tuple[Expr, int] | None:
     """`(y, m)` with `x = y / m`, if the lowest digit of `x` comes from a quotient."""
     for atom, k in reversed(x.terms):
         if k in (1, -1) and (opened := _atom_as_quotient(s, atom)):
@@ -178,7 +174,7 @@ def as_quotient(s: Simplifier, x: Expr) -> tuple[Expr, int] | None:
     return None
 
 
-def keeping_sign(s: Simplifier, old: Expr, new: Expr, n: int) -> Expr:
+def keeping_sign(s: Rewriter, old: Expr, new: Expr, n: int) -> Expr:
     """`new` plus a multiple of `n`, nonnegative if `old` is: then C needs no floor correction."""
     low = s.bounds(new).low
     return new - low // n * n if low < 0 <= s.bounds(old).low and is_finite(low) else new
@@ -219,7 +215,7 @@ def split(x: Expr, g: int) -> tuple[Terms, Terms]:
     return tuple(multiples), tuple(others)
 
 
-def _atom_as_quotient(s: Simplifier, atom: Atom) -> tuple[Expr, int] | None:
+def _atom_as_quotient(s: Rewriter, atom: Atom) -> tuple[Expr, int] | None:
     if type(atom) is Quotient and atom.radix:
         return atom.numerator, atom.radix
     # Rewriting a remainder that a guard narrows would hide it from that guard.
@@ -229,7 +225,7 @@ def _atom_as_quotient(s: Simplifier, atom: Atom) -> tuple[Expr, int] | None:
     return None
 
 
-def _unwrapped(s: Simplifier, x: Expr, remainder: Remainder, k: int, offset: int) -> Expr:
+def _unwrapped(s: Rewriter, x: Expr, remainder: Remainder, k: int, offset: int) -> Expr:
     if remainder.expr is x:
         return remainder.numerator + offset
     at = x.terms.index((remainder, k))

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from inbounds.indexing.expr import Expr, Extremum, Minimum
+from inbounds.indexing.rules import Rewriter
 
-if TYPE_CHECKING:
-    from inbounds.indexing.simplifier import Simplifier
-
-ExtremumRule = Callable[["Simplifier", type[Extremum], Expr, Expr], Expr | None]
+ExtremumRule = Callable[[Rewriter, type[Extremum], Expr, Expr], Expr | None]
 
 
-def ordered_operands(s: Simplifier, kind: type[Extremum], a: Expr, b: Expr) -> Expr | None:
+def ordered_operands(s: Rewriter, kind: type[Extremum], a: Expr, b: Expr) -> Expr | None:
     """`min(a, b) = a`, if `a <= b`."""
     return a if _wins(s, kind, a, b) else b if _wins(s, kind, b, a) else None
 
 
-def drop_inner_extremum(s: Simplifier, kind: type[Extremum], a: Expr, b: Expr) -> Expr | None:
+def drop_inner_extremum(s: Rewriter, kind: type[Extremum], a: Expr, b: Expr) -> Expr | None:
     """`min(min(a, b) + c, d) = min(a + c, d)`, if `d <= b + c`."""
     for outer, other in ((a, b), (b, a)):
         for atom, k in outer.terms:
@@ -30,7 +27,7 @@ def drop_inner_extremum(s: Simplifier, kind: type[Extremum], a: Expr, b: Expr) -
     return None
 
 
-def _wins(s: Simplifier, kind: type[Extremum], a: Expr, b: Expr) -> bool:
+def _wins(s: Rewriter, kind: type[Extremum], a: Expr, b: Expr) -> bool:
     ours, theirs = (s.bounds(a), s.bounds(b)) if kind is Minimum else (s.bounds(b), s.bounds(a))
     return ours.high <= theirs.low or s.is_nonnegative(b - a if kind is Minimum else a - b)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from itertools import combinations
 from math import gcd, prod
-from typing import TYPE_CHECKING
 
 from inbounds.indexing import polynomials
 from inbounds.indexing.expr import (
@@ -22,17 +21,15 @@ from inbounds.indexing.expr import (
     factors_of,
     product_of,
 )
+from inbounds.indexing.rules import Rewriter
 
-if TYPE_CHECKING:
-    from inbounds.indexing.simplifier import Simplifier
-
-SizeRule = Callable[["Simplifier", Expr, Expr, bool], Expr | None]
-SizeSumRule = Callable[["Simplifier", Expr, Division, Expr], Expr | None]
+SizeRule = Callable[[Rewriter, Expr, Expr, bool], Expr | None]
+SizeSumRule = Callable[[Rewriter, Expr, Division, Expr], Expr | None]
 
 _MOST_FACTORS = 6  # every subset of a divisor's factors is tried
 
 
-def bounded_by_divisor(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | None:
+def bounded_by_divisor(s: Rewriter, x: Expr, d: Expr, wraps: bool) -> Expr | None:
     """`x / d = q` and `x mod d = x - q*d`, if `q*d <= x < (q + 1) * d`, for `q` of 0, 1 or -1."""
     for q in (0, 1, -1):
         if _is_digit(s, x - d * q, d):
@@ -40,27 +37,27 @@ def bounded_by_divisor(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | N
     return None
 
 
-def pull_size_multiples(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | None:
+def pull_size_multiples(s: Rewriter, x: Expr, d: Expr, wraps: bool) -> Expr | None:
     """`(a*d + b) / d = a + b / d` and `(a*d + b) mod d = b mod d`, for a divisor of one term."""
     return _pulled(s, x, d, wraps) if polynomials.is_monomial(d) else None
 
 
-def sympy_cancel(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | None:
+def sympy_cancel(s: Rewriter, x: Expr, d: Expr, wraps: bool) -> Expr | None:
     """`(a*d + b) / d = a + b / d` and `(a*d + b) mod d = b mod d`, by polynomial division."""
     return None if polynomials.is_monomial(d) else _pulled(s, x, d, wraps)
 
 
-def drop_low_size_digits(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | None:
+def drop_low_size_digits(s: Rewriter, x: Expr, d: Expr, wraps: bool) -> Expr | None:
     """`(a*g + b) / (g*m) = a / m`, and likewise `mod`, if `0 <= b < g`, for a divisor of one term."""
     return _split(s, x, d, wraps) if polynomials.is_monomial(d) else None
 
 
-def sympy_factor(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | None:
+def sympy_factor(s: Rewriter, x: Expr, d: Expr, wraps: bool) -> Expr | None:
     """`(a*g + b) / (g*m) = a / m`, and likewise `mod`, if `0 <= b < g`, by factoring the divisor."""
     return None if polynomials.is_monomial(d) else _split(s, x, d, wraps)
 
 
-def open_size_division(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | None:
+def open_size_division(s: Rewriter, x: Expr, d: Expr, wraps: bool) -> Expr | None:
     """`(y / m + b) / d = (y + b*m) / (m*d)`; `(y mod (m*d)) / d = (y / d) mod m`;
     `y mod (m*d) mod d = y mod d`."""
     for atom, k in reversed(x.terms):
@@ -82,7 +79,7 @@ def open_size_division(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | N
     return None
 
 
-def join_size_digits(s: Simplifier, total: Expr, atom: Division, weight: Expr) -> Expr | None:
+def join_size_digits(s: Rewriter, total: Expr, atom: Division, weight: Expr) -> Expr | None:
     """`(x / d) * d + x mod d = x`, and `((x / d) mod m) * d + x mod d = x mod (m*d)`."""
     if not isinstance(atom, Remainder):
         return None
@@ -100,7 +97,7 @@ def join_size_digits(s: Simplifier, total: Expr, atom: Division, weight: Expr) -
     return None
 
 
-def subtract_size_quotient(s: Simplifier, total: Expr, atom: Division, weight: Expr) -> Expr | None:
+def subtract_size_quotient(s: Rewriter, total: Expr, atom: Division, weight: Expr) -> Expr | None:
     """`x - (x / d) * d = x mod d`."""
     if not isinstance(atom, Quotient) or not atom.divisor.terms:
         return None
@@ -123,7 +120,7 @@ def weighted_divisions(total: Expr) -> Iterator[tuple[Division, Expr]]:
     return iter(weights.items())
 
 
-def _is_digit(s: Simplifier, x: Expr, d: Expr) -> bool:
+def _is_digit(s: Rewriter, x: Expr, d: Expr) -> bool:
     return s.is_nonnegative(x) and s.is_nonnegative(d - 1 - x)
 
 
@@ -132,14 +129,14 @@ def _holds(total: Expr, part: Expr) -> bool:
     return bool(part.terms) and all(terms.get(atom) == k for atom, k in part.terms)
 
 
-def _pulled(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | None:
+def _pulled(s: Rewriter, x: Expr, d: Expr, wraps: bool) -> Expr | None:
     a, b = polynomials.divide(x, d)
     if len(b.terms) >= len(x.terms):
         return None
     return s.divide(b, d, True) if wraps else a + s.divide(b, d, False)
 
 
-def _split(s: Simplifier, x: Expr, d: Expr, wraps: bool) -> Expr | None:
+def _split(s: Rewriter, x: Expr, d: Expr, wraps: bool) -> Expr | None:
     content, factors = polynomials.factor(d)
     if len(factors) > _MOST_FACTORS:
         return None

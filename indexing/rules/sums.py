@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 from inbounds.indexing.expr import Atom, Expr, Quotient, Remainder, weighted_sum
+from inbounds.indexing.rules import Rewriter
 from inbounds.indexing.rules.division import keeping_sign
 
-if TYPE_CHECKING:
-    from inbounds.indexing.simplifier import Simplifier
-
 # A rule looks at one term, `k * atom`, of a sum whose coefficients it is given.
-SumRule = Callable[["Simplifier", Expr, Mapping[Atom, int], Atom, int], Expr | None]
+SumRule = Callable[[Rewriter, Expr, Mapping[Atom, int], Atom, int], Expr | None]
 
 
-def join_digits(s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int) -> Expr | None:
+def join_digits(s: Rewriter, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int) -> Expr | None:
     """`(x / n) * n + x mod n = x`, and `((x / n) mod m) * n + x mod n = x mod (m*n)`."""
     k, x, neighbours = terms[atom], atom.operands[0], []
     weight = abs(k) * n
@@ -40,7 +37,7 @@ def join_digits(s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Ato
 
 
 def subtract_remainder(
-    s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int
+    s: Rewriter, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int
 ) -> Expr | None:
     """`x - x mod n = (x / n) * n`."""
     k = terms[atom]
@@ -50,9 +47,7 @@ def subtract_remainder(
     return None
 
 
-def subtract_quotient(
-    s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int
-) -> Expr | None:
+def subtract_quotient(s: Rewriter, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int) -> Expr | None:
     """`x - (x / n) * n = x mod n`."""
     k = terms[atom]
     candidates = [(atom.operands[0], -k // n, n)] if type(atom) is Quotient and not k % n else []
@@ -67,7 +62,7 @@ def subtract_quotient(
     return None
 
 
-def exact_quotient(s: Simplifier, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int) -> Expr | None:
+def exact_quotient(s: Rewriter, total: Expr, terms: Mapping[Atom, int], atom: Atom, n: int) -> Expr | None:
     """`(x / n) * n = x - r`, if the guards say that `x mod n` is `r`."""
     if not s.facts.congruences or terms[atom] % n:
         return None
