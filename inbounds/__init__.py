@@ -3,16 +3,22 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from inbounds.analysis.hlo.parser import parse_hlo
+from inbounds.arrays import torch_library
 from inbounds.arrays.functions import (
+    aggregate,
     bincount,
+    gather,
     index_add,
+    index_add_,
     scatter,
     segment_max,
     segment_mean,
     segment_min,
+    segment_softmax,
     segment_sum,
 )
+from inbounds.arrays.segments import Segments
+from inbounds.imports import when_imported
 from inbounds.indexing.errors import (
     ArgumentError,
     BackendError,
@@ -26,6 +32,7 @@ from inbounds.indexing.errors import (
 )
 from inbounds.indexing.map import IndexingMap
 from inbounds.program import Program, compile
+from inbounds.stablehlo import parse_hlo
 from inbounds.tracing import jit
 
 if TYPE_CHECKING:
@@ -42,12 +49,16 @@ __all__ = [
     "ParseError",
     "Program",
     "ProofError",
+    "Segments",
     "ShapeError",
     "UnsupportedError",
+    "aggregate",
     "bincount",
     "compile",
     "compile_map",
+    "gather",
     "index_add",
+    "index_add_",
     "jit",
     "parse_hlo",
     "prove",
@@ -55,11 +66,15 @@ __all__ = [
     "segment_max",
     "segment_mean",
     "segment_min",
+    "segment_softmax",
     "segment_sum",
 ]
 
 # These load the prover, which a program from the cache does without.
 _HOMES = {"compile_map": "copying", "prove": "proving"}
+
+# An exported program names our operators, and must load before any array function has been called.
+when_imported("torch", torch_library.register)
 
 
 def __getattr__(name: str) -> object:

@@ -2,38 +2,38 @@
 
 from __future__ import annotations
 
-import os
 import pickle
+import re
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache as once
 from functools import cached_property, partial
 from typing import Any
 
-from inbounds.analysis.hlo.opcodes import require_runnable
 from inbounds.analysis.hlo.parser import parse_hlo
+from inbounds.analysis.hlo.size_classes import SizeClasses
 from inbounds.analysis.kernel.device import H100, Device
 from inbounds.analysis.kernel.plan import Plan
-from inbounds.analysis.progress import working
-from inbounds.indexing.errors import ArgumentError, BackendError, Source, UnsupportedError
-from inbounds.runtime import cache, launcher
-from inbounds.runtime.backend import Backend, Build, Executable, Rebuild, Run
+from inbounds.building import Family, Options, build, cached_executable
+from inbounds.indexing.errors import ArgumentError, BackendError, Source
+from inbounds.runtime.backend import Backend, CompiledExecutable, Executable, Run
 from inbounds.runtime.call import as_arrays, check_arguments, prepare
 from inbounds.runtime.cuda import CudaBackend
-from inbounds.runtime.frameworks import framework_of
+from inbounds.runtime.frameworks import Torch, framework_of
 from inbounds.runtime.host import HostBackend
-from inbounds.runtime.memory import scratch_bytes
+from inbounds.runtime.memory import donations_of, scratch_bytes
 from inbounds.runtime.signature import described
-from inbounds.runtime.triton import TritonFailure
 from inbounds.stablehlo import to_hlo
 
 BACKENDS = ("auto", "cuda", "host", "reference")
+# Text that fails this is static, and is not parsed if the cache has it.
+_MAY_NAME_SIZES = re.compile(r"\b(?:pred|bf16|[sufc]\d\w*)\[[^]A-Za-z]*[A-Za-z]")
 
 
 class Program:
     """A compiled program. Call it with one array for each parameter, from any thread.
 
-    It takes NumPy, PyTorch, JAX or CuPy arrays, leaves them as they were, and returns the same kind.
+    It takes NumPy, PyTorch, JAX or CuPy arrays, and returns the same kind. It writes only those donated.
     """
 
     def __init__(self, backend: str, executable: Executable, get_plan: Callable[[], Plan]) -> None:
@@ -49,13 +49,26 @@ class Program:
             inputs = tuple(as_arrays(self._signature, arguments))
             kinds = _kinds(inputs, sizes)
             if latest is None or kinds is None or latest[0] != kinds:
-                self._latest = latest = kinds or [], prepare(self._executable, inputs, sizes or {})
+                self._latest = latest = kinds or [], self._prepared(inputs, sizes or {})
         return self._signature.nest(latest[1](inputs))
+
+    def _prepared(self, inputs: Sequence[Any], given: Mapping[str, int]) -> Run:
+        sizes = check_arguments(self._signature, inputs, given)
+        executable = self._executable.at(sizes)
+        run = prepare(executable, inputs, sizes)
+        if any(isinstance(framework_of(each), Torch) for each in inputs):
+            from inbounds.runtime.autograd import refusing_derivatives
+
+            return refusing_derivatives(run, executable.donations)
+        return run
 
     def benchmark(self, *arguments: Any, sizes: Mapping[str, int] | None = None) -> float:
         """The median seconds that a call takes. On a GPU, that is with all its memory there already."""
         inputs = [framework_of(each).to_numpy(each) for each in as_arrays(self._signature, arguments)]
-        return self._executable.benchmark(inputs, check_arguments(self._signature, inputs, sizes or {}))
+        values = check_arguments(self._signature, inputs, sizes or {})
+        executable = self._executable.at(values)
+        donated = executable.donations.values()
+        return executable.benchmark([x.copy() if k in donated else x for k, x in enumerate(inputs)], values)
 
     @cached_property
     def plan(self) -> Plan:
@@ -96,6 +109,7 @@ def compile(
     schedule: str | None = None,
     checked: bool = False,
     compiler: str | None = None,
+    donate_argnums: int | Sequence[int] = (),
 ) -> Program:
     """Plan, prove and compile an HLO or StableHLO module, or fetch it from the disk cache.
 
@@ -103,17 +117,25 @@ def compile(
     `deterministic` asks for the same bits on every run. `schedule` forces one on every scatter.
     `checked` runs on the host, and raises at the first bad access, data race or undefined behaviour.
     `compiler` is `nvrtc` or `nvcc`, for the cuda backend; the default is the first of those that works here.
+    `donate_argnums` numbers the input arrays to update in place, each with an output of its type and shape.
     """
     if not isinstance(text, str | Source):
         raise ArgumentError(f"compile takes HLO as a str, not as {type(text).__name__}")
     source = Source(text) if isinstance(text, str) else text
-    make_plan = partial(_plan, source, bool(deterministic), schedule)
-    chosen = choose_backend(backend, checked, compiler)
+    donated = (donate_argnums,) if isinstance(donate_argnums, int) else tuple(sorted(set(donate_argnums)))
+    options = Options(bool(deterministic), schedule, donated)
+    chosen, module = choose_backend(backend, checked, compiler), once(lambda: parse_hlo(to_hlo(source)))
     if chosen is None:
         from inbounds.runtime.reference import Evaluation
 
-        return Program("reference", Evaluation(parse_hlo(to_hlo(source))), partial(make_plan, H100, False))
-    return load_cached((source.text, bool(deterministic), schedule), make_plan, chosen)
+        get_plan = once(lambda: options.plan(module(), None, H100, False))
+        return Program(
+            "reference", Evaluation(module(), donations_of(get_plan()) if donated else {}), get_plan
+        )
+    if _MAY_NAME_SIZES.search(source.text) and SizeClasses(module()).names:
+        general = partial(options.plan, module(), None, chosen.device, chosen.has_triton)
+        return Program(chosen.name, Family(module(), source.text, options, chosen), general)
+    return load_cached((source.text, options), lambda *target: options.plan(module(), None, *target), chosen)
 
 
 def load(plan: Plan, backend: str = "auto", *, checked: bool = False, prove: bool = True) -> Program:
@@ -121,26 +143,17 @@ def load(plan: Plan, backend: str = "auto", *, checked: bool = False, prove: boo
     chosen = choose_backend(backend, checked)
     if chosen is None:
         raise BackendError("a plan runs on the cuda or host backend: the reference backend takes only HLO")
-    return _program(_build(plan, chosen, prove), chosen, None)
+    return _program(chosen, chosen.load(build(plan, chosen, prove), None))
 
 
 def load_cached(
     key: tuple[object, ...], make_plan: Callable[[Device, bool], Plan], backend: Backend
 ) -> Program:
-    """Plan only if the cache has nothing for `key`, whose `repr` must say all that the plan depends on."""
+    return _program(backend, cached_executable(key, make_plan, backend))
 
-    def planned_and_built(target: Backend) -> bytes:
-        try:
-            return pickle.dumps(_build(make_plan(target.device, target.has_triton), target, True))
-        except TritonFailure:
-            return pickle.dumps(_build(make_plan(target.device, False), target, True))
 
-    def build_for(target: Backend) -> Build:
-        whole_key = (key, target.device, target.toolchain, cache.source_digest())
-        build: Build = pickle.loads(cache.remembered(whole_key, partial(planned_and_built, target)))
-        return build
-
-    return _program(build_for(backend), backend, build_for)
+def _program(backend: Backend, executable: CompiledExecutable) -> Program:
+    return Program(backend.name, executable, partial(pickle.loads, executable.build.pickled_plan))
 
 
 def choose_backend(name: str, checked: bool = False, compiler: str | None = None) -> Backend | None:
@@ -160,43 +173,3 @@ def choose_backend(name: str, checked: bool = False, compiler: str | None = None
             with suppress(BackendError):
                 return make()
     return None
-
-
-def require_ready(plan: Plan) -> None:
-    """Refuse a plan with an op that has no kernel, or a kernel that is not proved safe."""
-    from inbounds.analysis.proofs.kernel import require_safe
-
-    _require_kernels(plan)
-    require_safe(plan)
-
-
-def _require_kernels(plan: Plan) -> None:
-    for step in plan.opaque:
-        raise UnsupportedError(f"cannot run {step.opcode}: {step.reason}", instruction=step.instruction)
-
-
-def _plan(source: Source, deterministic: bool, schedule: str | None, device: Device, triton: bool) -> Plan:
-    from inbounds.emitters.planner import plan_module
-
-    module = parse_hlo(to_hlo(source))
-    require_runnable(module.entry)
-    return plan_module(module, device, deterministic=deterministic, schedule=schedule, triton=triton)
-
-
-def _build(plan: Plan, backend: Backend, prove: bool) -> Build:
-    """The proofs run while the compilers do. Nothing is launched or kept until they hold."""
-    _require_kernels(plan)
-    pool = ThreadPoolExecutor((os.cpu_count() or 1) + 1)
-    try:
-        pool.submit(launcher.binary)
-        finish = backend.start(plan, pool)
-        if prove:
-            require_ready(plan)
-        with working("compiling"):
-            return finish()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _program(build: Build, backend: Backend, rebuild: Rebuild | None) -> Program:
-    return Program(backend.name, backend.load(build, rebuild), partial(pickle.loads, build.pickled_plan))

@@ -3,6 +3,7 @@
 import pytest
 
 from inbounds import BackendError
+from inbounds.clang import toolchain
 from inbounds.runtime.compilers import find_nvcc
 from inbounds.runtime.cuda import CudaBackend
 
@@ -10,9 +11,10 @@ from inbounds.runtime.cuda import CudaBackend
 def pytest_runtest_setup(item):
     if item.get_closest_marker("nvcc") and find_nvcc() is None:
         pytest.skip("needs nvcc")
-    if item.get_closest_marker("gpu"):
+    for marker, find in ("gpu", CudaBackend), ("clang", toolchain.find):
         try:
-            CudaBackend()
+            if item.get_closest_marker(marker):
+                find()
         except BackendError as error:
             pytest.skip(str(error))
 

@@ -1,21 +1,21 @@
-"""The array functions. Each returns the kind of array that it is given, and drops indices that are outside.
+"""The array functions. Each returns the kind of array that it is given, and takes a `Segments` for ids.
 
-`deterministic` asks for the same bits on every run. `indices_are_sorted` and `unique_indices` are promises:
-breaking one may give wrong values, but never a stray access.
+An index that is outside is dropped; with `check_indices` it is an `IndexError`, at the cost of a wait for
+the device. `deterministic` asks for the same bits on every run, in derivatives too. `indices_are_sorted` and
+`unique_indices` are promises: breaking one may give wrong values, but never a stray access.
 """
 
 from __future__ import annotations
 
-import operator
-import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from numbers import Integral, Number
 from typing import Any
 
-from inbounds.arrays import form
-from inbounds.arrays.form import DimensionNumbers, Form
+from inbounds.arrays import checks, scatters
+from inbounds.arrays.kinds import as_arrays, call, cast, dtype_of, is_jax, is_torch
+from inbounds.arrays.scatters import Settings, as_rows
+from inbounds.arrays.segments import Segments, arrays_of, count_of, flattened, unheld
 from inbounds.indexing.errors import ArgumentError
-from inbounds.runtime.frameworks import NUMPY, framework_of
 
 Array = Any
 _OTHER_NAMES = {"sum": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
@@ -23,268 +23,280 @@ _OTHER_NAMES = {"sum": "add", "prod": "mul", "multiply": "mul", "amax": "max", "
 
 def segment_sum(
     data: Array, segment_ids: Array, num_segments: int | None = None, indices_are_sorted: bool = False,
-    unique_indices: bool = False, *, deterministic: bool = False,
+    unique_indices: bool = False, *, deterministic: bool = False, check_indices: bool = False,
 ) -> Array:  # fmt: skip
     """Row `k` is the sum of the rows of `data` whose id is `k`. Without `num_segments`, the ids give it."""
-    return _segments(
-        "add",
-        data,
-        segment_ids,
-        _count(segment_ids, num_segments),
-        (indices_are_sorted, unique_indices, deterministic),
-    )
+    settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
+    return _segments("add", data, segment_ids, count_of(segment_ids, num_segments), settings)
 
 
 def segment_max(
     data: Array, segment_ids: Array, num_segments: int | None = None, indices_are_sorted: bool = False,
-    unique_indices: bool = False, *, deterministic: bool = False,
+    unique_indices: bool = False, *, deterministic: bool = False, check_indices: bool = False,
 ) -> Array:  # fmt: skip
     """Like `segment_sum`. An empty segment has the type's least value, and a NaN wins."""
-    return _segments(
-        "max",
-        data,
-        segment_ids,
-        _count(segment_ids, num_segments),
-        (indices_are_sorted, unique_indices, deterministic),
-    )
+    settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
+    return _segments("max", data, segment_ids, count_of(segment_ids, num_segments), settings)
 
 
 def segment_min(
     data: Array, segment_ids: Array, num_segments: int | None = None, indices_are_sorted: bool = False,
-    unique_indices: bool = False, *, deterministic: bool = False,
+    unique_indices: bool = False, *, deterministic: bool = False, check_indices: bool = False,
 ) -> Array:  # fmt: skip
     """Like `segment_sum`. An empty segment has the type's greatest value, and a NaN wins."""
-    return _segments(
-        "min",
-        data,
-        segment_ids,
-        _count(segment_ids, num_segments),
-        (indices_are_sorted, unique_indices, deterministic),
-    )
+    settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
+    return _segments("min", data, segment_ids, count_of(segment_ids, num_segments), settings)
 
 
 def segment_mean(
     data: Array, segment_ids: Array, num_segments: int | None = None, indices_are_sorted: bool = False,
-    unique_indices: bool = False, *, deterministic: bool = False,
+    unique_indices: bool = False, *, deterministic: bool = False, check_indices: bool = False,
 ) -> Array:  # fmt: skip
     """Like `segment_sum`. An empty segment is 0, and the mean of integers is a float32."""
-    count = _count(segment_ids, num_segments)
-    data, ids = _as_arrays(data, segment_ids)
-    given = _dtype(data)
-    wide = given if given in ("float64", "complex64", "complex128") else "float32"
-    flags = (indices_are_sorted, unique_indices, deterministic)
-    sums = _segments("add", data, ids, count, flags, wide)
-    counts = _segments("add", None, ids, count, flags, "int32")
-    means = sums / _cast(counts + (counts == 0), wide).reshape(sums.shape[0], *[1] * (sums.ndim - 1))
-    return _cast(means, given if "float" in given else wide)
+    settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
+    return _segments("mean", data, segment_ids, count_of(segment_ids, num_segments), settings)
+
+
+def segment_softmax(
+    data: Array, segment_ids: Array, num_segments: int | None = None, indices_are_sorted: bool = False, *,
+    deterministic: bool = False, check_indices: bool = False,
+) -> Array:  # fmt: skip
+    """The softmax over the rows of `data` that share an id. A row whose id is outside gives 0."""
+    rows = count_of(segment_ids, num_segments)
+    data, ids, *sorting = as_arrays(data, *arrays_of(segment_ids))
+    if "float" not in dtype_of(data):
+        raise ArgumentError(f"a softmax takes floats, but data is {dtype_of(data)}")
+    ids, flat = as_rows("data", _ids("segment_ids", ids, rows, check_indices), data)
+    options = (1 + len(sorting), bool(indices_are_sorted))
+    (shares,) = call(
+        "softmax", options, [flat, ids, *sorting], unheld(rows, [ids, *sorting]), bool(deterministic)
+    )
+    return shares if flat is data else shares.reshape(data.shape)
+
+
+def gather(
+    x: Array, ids: Array, *, indices_are_sorted: bool = False, unique_indices: bool = False,
+    deterministic: bool = False, check_indices: bool = False,
+) -> Array:  # fmt: skip
+    """`x[ids]`, with 0 where an id is outside. The options are for its gradient, which is our scatter."""
+    x, plain, *sorting = as_arrays(x, *arrays_of(ids))
+    rows = _rows_of(x, ids)
+    arrays = [x, flattened(_ids("ids", plain, rows, check_indices)), *sorting]
+    options = (1 + len(sorting), bool(indices_are_sorted), bool(unique_indices))
+    (taken,) = call("gather", options, arrays, (), bool(deterministic))
+    return taken if plain.ndim == 1 else taken.reshape((*plain.shape, *x.shape[1:]))
+
+
+def aggregate(
+    x: Array, source: Array, target: Array, num_segments: int | None = None, weights: Array | None = None,
+    reduce: str = "sum", *, indices_are_sorted: bool = False, deterministic: bool = False,
+    check_indices: bool = False,
+) -> Array:  # fmt: skip
+    """Row `t` combines `weights[e] * x[source[e]]` over the edges whose `target[e]` is `t`.
+
+    `reduce` is sum, mean, max or min. A row with no edges is 0, and an edge with an end outside is dropped.
+    An edge may have a weight for each of a row's leading axes, such as heads. The promise is about targets.
+    """
+    reduce, rows = _reduce(reduce, ("add", "mean", "max", "min")), count_of(target, num_segments)
+    split = len(arrays_of(source))
+    x, weights, *ends = as_arrays(x, weights, *arrays_of(source), *arrays_of(target))
+    sources, targets = ends[:split], ends[split:]
+    if sources[0].ndim != 1 or sources[0].shape != targets[0].shape:
+        shapes = f"{list(sources[0].shape)} and {list(targets[0].shape)}"
+        raise ArgumentError(f"source and target must be vectors of one length, but their shapes are {shapes}")
+    sources[0] = _ids("source", sources[0], _rows_of(x, source), check_indices)
+    targets[0] = _ids("target", targets[0], rows, check_indices)
+    arrays = [x] if weights is None else [x, _weights(weights, x, sources[0].shape[0])]
+    options = (reduce, weights is not None, len(sources), len(targets), bool(indices_are_sorted))
+    return call(
+        "aggregate", options, [*arrays, *sources, *targets], unheld(rows, targets), bool(deterministic)
+    )[0]
 
 
 def bincount(
     x: Array, weights: Array | None = None, minlength: int = 0, *, length: int | None = None,
     indices_are_sorted: bool = False, unique_indices: bool = False, deterministic: bool = False,
+    check_indices: bool = False,
 ) -> Array:  # fmt: skip
     """How often each integer occurs, or the sum of its weights. `jax.jit` needs a `length`."""
-    count = _count(x, length, _length("minlength", minlength))
-    x, weights = _as_arrays(x, weights)
-    if weights is not None and tuple(weights.shape) != tuple(x.shape):
-        raise ArgumentError(f"the weights have shape {list(weights.shape)}, but x has {list(x.shape)}")
-    flags, is_jax = (indices_are_sorted, unique_indices, deterministic), _is_from("jax", "Array", x)
+    rows = count_of(x, length, checks.length("minlength", minlength))
+    settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
+    ids, weights = as_arrays(arrays_of(x)[0], weights)
+    widest = "int32" if is_jax(ids) else "int64"
     if weights is None:
-        counts = _segments("add", None, x, count, flags, "int32")
-        return counts if is_jax else _cast(counts, "int64")
-    given = _dtype(weights)
-    is_narrow_integer = given.removeprefix("u") in ("bool", "int8", "int16", *["int32"] * (not is_jax))
-    return _segments(
-        "add", weights, x, count, flags, ("int32" if is_jax else "int64") if is_narrow_integer else given
-    )
+        return cast(_segments("add", None, x, rows, settings, "int32", "x"), widest)
+    if weights.shape != ids.shape:
+        raise ArgumentError(f"the weights have shape {list(weights.shape)}, but x has {list(ids.shape)}")
+    narrow = ["bool", "int8", "int16"]
+    if widest == "int64":
+        narrow.append("int32")
+    dtype = widest if dtype_of(weights).removeprefix("u") in narrow else dtype_of(weights)
+    return _segments("add", weights, x, rows, settings, dtype, "x")
 
 
 def index_add(
     input: Array, dim: int, index: Array, source: Array, *, alpha: float = 1,
-    indices_are_sorted: bool = False,
-    unique_indices: bool = False, deterministic: bool = False,
+    indices_are_sorted: bool = False, unique_indices: bool = False, deterministic: bool = False,
+    check_indices: bool = False,
 ) -> Array:  # fmt: skip
     """`input`, with `alpha` times slice `k` of `source` added to its slice `index[k]` along `dim`."""
-    input, index, source = _as_arrays(input, index, source)
-    axis = _axis(dim, input)
-    wanted = (*input.shape[:axis], index.shape[0] if index.ndim else 1, *input.shape[axis + 1 :])
-    if index.ndim > 1 or tuple(source.shape) != wanted:
-        shapes = f"index has shape {list(index.shape)} and source {list(source.shape)}"
-        raise ArgumentError(f"index must be a vector and source of shape {list(wanted)}, but {shapes}")
-    numbers = DimensionNumbers([k for k in range(input.ndim) if k != axis], [axis], [axis])
-    if isinstance(alpha, float) and not alpha.is_integer() and "int" in _dtype(source):
-        raise ArgumentError(f"alpha is {alpha}, but the source holds integers")
-    if not isinstance(alpha, int | float) or alpha != 1:
-        source = _cast(source * alpha, _dtype(source))
-    return scatter(
-        input, index if index.ndim else index[None], source, numbers, reduce="add",
-        indices_are_sorted=indices_are_sorted, unique_indices=unique_indices, deterministic=deterministic,
-    )  # fmt: skip
+    settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
+    return _index_add(input, dim, index, source, alpha, settings, in_place=False)
+
+
+def index_add_(
+    input: Array, dim: int, index: Array, source: Array, *, alpha: float = 1,
+    indices_are_sorted: bool = False, unique_indices: bool = False, deterministic: bool = False,
+    check_indices: bool = False,
+) -> Array:  # fmt: skip
+    """`index_add` in place. It returns `input`; JAX's is deleted, and a new array gets its memory."""
+    settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
+    return _index_add(input, dim, index, source, alpha, settings, in_place=True)
 
 
 def scatter(
-    operand: Array, indices: Array, updates: Array, dimension_numbers: Any = None, *, reduce: str = "set",
-    indices_are_sorted: bool = False, unique_indices: bool = False, deterministic: bool = False,
+    operand: Array = None, indices: Array = None, updates: Array = None, dimension_numbers: Any = None,
+    reduce: str = "set", *, indices_are_sorted: bool = False, unique_indices: bool = False,
+    deterministic: bool = False, check_indices: bool = False, input: Array = None, dim: int | None = None,
+    index: Array = None, src: Array = None, value: complex | None = None,
 ) -> Array:  # fmt: skip
     """A copy of `operand` with updates combined into it: `reduce` is set, add, mul, min or max.
 
-    It takes `jax.lax.scatter`'s arguments; without dimension numbers, the indices name rows. If the second
-    argument is an integer, it takes those of `torch.scatter`: `(input, dim, index, src)`.
+    It takes `jax.lax.scatter`'s arguments; without dimension numbers, the indices name rows. It also takes
+    those of `torch.scatter`, `(input, dim, index, src)`, by position or by name.
     """
-    flags = (indices_are_sorted, unique_indices, deterministic)
-    if isinstance(indices, int) and dimension_numbers is not None:
-        return _along_axis(indices, reduce, flags, *_as_arrays(operand, updates, dimension_numbers))
-    operand, indices, updates = _as_arrays(operand, indices, updates)
-    if dimension_numbers is None:
-        indices, updates = _as_rows(indices, updates)
-        dimension_numbers = DimensionNumbers(range(1, updates.ndim), [0], [0])
-    return _into(operand, indices, updates, dimension_numbers, reduce, flags)
-
-
-def _into(
-    operand: Array, indices: Array, updates: Array, numbers: Any, reduce: str, flags: Sequence[bool]
-) -> Array:
-    if _dtype(updates) != _dtype(operand):
-        raise ArgumentError(f"the updates are {_dtype(updates)}, but what they update is {_dtype(operand)}")
-    reduce = _OTHER_NAMES.get(reduce, reduce)
-    if reduce not in form.OPCODES:
-        raise ArgumentError(f"unknown reduce {reduce!r}; choose from {', '.join(form.OPCODES)}")
-    return _scatter(tuple(operand.shape), _dtype(operand), numbers, reduce, flags, operand, indices, updates)
-
-
-def _along_axis(
-    dim: int, reduce: str, flags: Sequence[bool], input: Array, index: Array, src: Array
-) -> Array:
-    axis = _axis(dim, input)
-    others = [k for k in range(input.ndim) if k != axis]
-    if not index.ndim == src.ndim == input.ndim or any(index.shape[k] > input.shape[k] for k in others):
-        raise ArgumentError(f"index has shape {list(index.shape)}, which does not fit {list(input.shape)}")
-    ends = [slice(size) for size in index.shape]
-    corner = input[(*ends[:axis], slice(None), *ends[axis + 1 :])]
-    numbers = DimensionNumbers([], [axis], [axis], others, others)
-    result = _into(corner, index, src[tuple(ends)], numbers, reduce, flags)
-    if tuple(corner.shape) == tuple(input.shape):
-        return result
-    return _into(
-        input, index.reshape(-1)[:0], result, (range(input.ndim), [], []), "set", (False, True, False)
-    )
-
-
-def _as_rows(ids: Array, data: Array | None) -> tuple[Array, Array]:
-    """With one axis for all those of the ids."""
-    if data is not None and tuple(data.shape[: ids.ndim]) != tuple(ids.shape):
-        raise ArgumentError(
-            f"the data's shape {list(data.shape)} must start with the indices', {list(ids.shape)}"
+    settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
+    reduce, operand = _reduce(reduce, ("set", "add", "mul", "min", "max")), _one_of("operand", operand, input)
+    has_source = dimension_numbers is not None or src is not None or value is not None
+    if dim is not None or (isinstance(indices, Integral) and has_source):
+        dim, index = _one_of("dim", indices, dim), _one_of("index", updates, index)
+        return _like_torch(
+            operand, dim, index, _one_of("src", dimension_numbers, src, value), reduce, settings
         )
-    if ids.ndim == 1:
-        return ids, data
-    flat = ids.reshape(-1)
-    return flat, data if data is None else data.reshape(flat.shape[0], *data.shape[ids.ndim :])
-
-
-def _count(ids: Array, given: int | None, least: int = 0) -> tuple[int, int]:
-    """The number of segments, and how many to compute, so that changing data seldom recompiles."""
-    if given is not None:
-        return (_length("the number of segments", given),) * 2
-    if _is_from("jax.core", "Tracer", ids):
-        raise ArgumentError("under jax.jit the ids have no values yet, so the result's length must be given")
-    with sys.modules["jax"].ensure_compile_time_eval() if _is_from("jax", "Array", ids) else nullcontext():
-        (ids,) = _as_arrays(ids)
-        rows = max(least, int(ids.max()) + 1 if all(ids.shape) else 0)
-    return rows, 1 << max(0, rows - 1).bit_length()
+    operand, updates, *ids = as_arrays(
+        operand, _one_of("updates", updates), *arrays_of(_one_of("indices", indices))
+    )
+    _require_alike(operand, updates)
+    checks.integers("indices", ids[0])
+    if isinstance(indices, Segments) and dimension_numbers is not None:
+        raise ArgumentError("a Segments names rows, so it takes no dimension numbers")
+    if dimension_numbers is None:
+        _rows_of(operand, indices)
+        ids[0], updates = as_rows("updates", ids[0], updates)
+        dimension_numbers = (range(1, updates.ndim), [0], [0])
+    return scatters.general(
+        operand, ids, updates, operand.shape, dtype_of(operand), dimension_numbers, reduce, settings
+    )
 
 
 def _segments(
-    reduce: str, data: Array | None, ids: Array, count: tuple[int, int], flags: Sequence[bool],
-    dtype: str | None = None,
+    reduce: str, data: Array | None, segment_ids: Array, rows: int, settings: Settings,
+    dtype: str | None = None, name: str = "segment_ids",
 ) -> Array:  # fmt: skip
-    data, ids = _as_arrays(data, ids)
-    (ids, data), (rows, room) = _as_rows(ids, data), count
-    shape = (room, *(() if data is None else data.shape[1:]))
-    numbers = DimensionNumbers(range(1, len(shape)), [0], [0])
-    result = _scatter(shape, dtype or _dtype(data), numbers, reduce, flags, None, ids, data)
-    return result if rows == room else result[:rows]
+    data, ids, *sorting = as_arrays(data, *arrays_of(segment_ids))
+    ids, data = as_rows("data", _ids(name, ids, rows, settings.check_indices), data)
+    return scatters.into_slices(
+        None, 0, (ids, *sorting), data, rows, reduce, dtype or dtype_of(data), settings
+    )
 
 
-def _scatter(
-    shape: tuple[int, ...],
-    dtype: str,
-    numbers: Any,
-    reduce: str,
-    flags: Sequence[bool],
-    *arrays: Array | None,
+def _index_add(
+    input: Array, dim: int, index: Array, source: Array, alpha: float, settings: Settings, *, in_place: bool
 ) -> Array:
-    if not isinstance(numbers, tuple):
-        raise ArgumentError(f"dimension numbers are a tuple of lists of axes, not {type(numbers).__name__}")
-    axes = DimensionNumbers(*[tuple([operator.index(axis) for axis in each]) for each in numbers])
-    whole = Form(shape, dtype, axes, reduce, bool(flags[0]), bool(flags[1]), bool(flags[2]))
-    if _is_from("torch", "Tensor", arrays[1]):
-        from inbounds.arrays import torch_ops
+    target, source, ids, *sorting = as_arrays(input, source, *arrays_of(index))
+    if in_place and target is not input and not is_jax(target) and getattr(target, "base", None) is not input:
+        raise ArgumentError(
+            f"input is updated in place, so it must be like the others, not {type(input).__name__}"
+        )
+    axis = checks.axis_of(dim, target)
+    rows = count_of(index, target.shape[axis])
+    wanted = (*target.shape[:axis], ids.shape[0] if ids.ndim else 1, *target.shape[axis + 1 :])
+    if ids.ndim > 1 or source.shape != wanted:
+        shapes = f"index has shape {list(ids.shape)} and source {list(source.shape)}"
+        raise ArgumentError(f"index must be a vector and source of shape {list(wanted)}, but {shapes}")
+    dtype = _require_alike(target, source)
+    if isinstance(alpha, float) and "int" in dtype:
+        if not alpha.is_integer():
+            raise ArgumentError(f"alpha is {alpha}, but the source holds integers")
+        alpha = int(alpha)
+    if not isinstance(alpha, int | float) or alpha != 1:
+        source = cast(source * alpha, dtype)
+    ids = flattened(_ids("index", ids, rows, settings.check_indices))
+    return scatters.into_slices(target, axis, (ids, *sorting), source, rows, "add", dtype, settings, in_place)
 
-        return torch_ops.scatter(whole, *arrays)
-    if _is_from("jax", "Array", arrays[1]):
-        from inbounds.arrays import jax_ops
 
-        return jax_ops.scatter(whole, *arrays)
-    operand, indices, updates = arrays
-    return form.run(
-        whole, operand, indices, updates, "cuda" if _is_from("cupy", "ndarray", indices) else "host"
+def _like_torch(input: Array, dim: int, index: Array, src: Array, reduce: str, settings: Settings) -> Array:
+    if isinstance(src, Number):
+        input, index = as_arrays(input, index)
+        if is_torch(input):
+            src = input.new_full(index.shape, src)
+        else:
+            src = as_arrays(input, src)[1].astype(input.dtype).repeat(index.size).reshape(index.shape)
+    input, index, src = as_arrays(input, index, src)
+    axis = checks.axis_of(dim, input)
+    dtype = _require_alike(input, src)
+    if index.ndim != input.ndim or any(
+        index.shape[k] > input.shape[k] for k in range(input.ndim) if k != axis
+    ):
+        raise ArgumentError(f"index has shape {list(index.shape)}, which does not fit {list(input.shape)}")
+    if index.ndim != src.ndim or any(index.shape[k] > src.shape[k] for k in range(src.ndim)):
+        raise ArgumentError(
+            f"index has shape {list(index.shape)}, which does not fit src's {list(src.shape)}"
+        )
+    index = _ids("index", index, input.shape[axis], settings.check_indices)
+    ends = [slice(size) for size in index.shape]
+    corner = input[(*ends[:axis], slice(None), *ends[axis + 1 :])]
+    result = scatters.along_axis(corner, axis, index, src[tuple(ends)], input.shape[axis], reduce, settings)
+    if corner.shape == input.shape:
+        return result
+    at_origin, whole = (flattened(index)[:0],), (range(input.ndim), [], [])
+    return scatters.general(
+        input, at_origin, result, input.shape, dtype, whole, "set", Settings(unique_indices=True)
     )
 
 
-def _as_arrays(*arrays: Array | None) -> list[Array]:
-    """Lists and NumPy's arrays become the kind that the others are."""
-    for each in arrays:
-        if each is not None and _is_from("torch", "Tensor", each):
-            convert, device = sys.modules["torch"].as_tensor, each.device
-            return [
-                a if a is None or _is_from("torch", "Tensor", a) else convert(a, device=device)
-                for a in arrays
-            ]
-    home = next((each for each in arrays if framework_of(each) is not NUMPY), None)
-    import numpy as np
-
-    is_jax = _is_from("jax", "Array", home)
-    namespace = np if home is None else sys.modules["jax.numpy" if is_jax else "cupy"]
-
-    def converted(array: Array) -> Array:
-        if is_jax and framework_of(array) is NUMPY and (array := np.asarray(array)).dtype.kind in "iu":
-            limits = np.iinfo(sys.modules["jax"].dtypes.canonicalize_dtype(array.dtype))
-            array = array.clip(limits.min, limits.max)  # JAX would wrap an index that is far outside
-        return namespace.asarray(array)
-
-    return [a if a is None or (home is not None and type(a) is type(home)) else converted(a) for a in arrays]
+def _ids(name: str, ids: Array, rows: int, is_checked: bool) -> Array:
+    checks.integers(name, ids)
+    return checks.checked_ids(ids, [rows], name) if is_checked else ids
 
 
-def _is_from(module: str, name: str, array: object) -> bool:
-    return module in sys.modules and isinstance(array, getattr(sys.modules[module], name))
+def _rows_of(table: Array, ids: Array) -> int:
+    if table.ndim == 0:
+        raise ArgumentError("an array that is indexed must have an axis")
+    return count_of(ids, table.shape[0])
 
 
-def _dtype(array: Array) -> str:
-    return (
-        str(array.dtype).replace("torch.", "")
-        if _is_from("torch", "Tensor", array)
-        else str(array.dtype.name)
-    )
+def _weights(weights: Array, x: Array, edges: int) -> Array:
+    """Without the last axes of length 1, which only made them broadcast."""
+    while weights.ndim > 1 and weights.shape[-1] == 1:
+        weights = weights[..., 0]
+    if not 0 < weights.ndim <= x.ndim or weights.shape != (edges, *x.shape[1 : weights.ndim]):
+        raise ArgumentError(f"the weights' shape {list(weights.shape)} must start {[edges, *x.shape[1:]]}")
+    for kind in "complex", "float":
+        if kind in dtype_of(x):
+            break
+        if kind in dtype_of(weights):
+            raise ArgumentError(f"the weights are {dtype_of(weights)}, which x's {dtype_of(x)} cannot hold")
+    return weights
 
 
-def _cast(array: Array, dtype: str) -> Array:
-    if _dtype(array) == dtype:
-        return array
-    return (
-        array.to(getattr(sys.modules["torch"], dtype))
-        if _is_from("torch", "Tensor", array)
-        else array.astype(dtype)
-    )
+def _reduce(name: str, known: Sequence[str]) -> str:
+    if _OTHER_NAMES.get(name, name) not in known:
+        raise ArgumentError(f"unknown reduce {name!r}; choose from {', '.join(known)}")
+    return _OTHER_NAMES.get(name, name)
 
 
-def _axis(dim: int, array: Array) -> int:
-    if not -array.ndim <= dim < array.ndim:
-        raise ArgumentError(f"there is no axis {dim} in an array of shape {list(array.shape)}")
-    return int(dim % array.ndim)
+def _require_alike(operand: Array, updates: Array) -> str:
+    if updates.dtype != operand.dtype:
+        raise ArgumentError(
+            f"the updates are {dtype_of(updates)}, but what they update is {dtype_of(operand)}"
+        )
+    return dtype_of(operand)
 
 
-def _length(what: str, value: int) -> int:
-    if isinstance(value, float) or value < 0:
-        raise ArgumentError(f"{what} must be a whole number that is not negative, but is {value}")
-    return int(value) if hasattr(value, "dtype") else value  # torch.compile's symbolic integers stay
+def _one_of(name: str, *candidates: Any) -> Any:
+    """An argument that has several spellings."""
+    given = [each for each in candidates if each is not None]
+    if len(given) != 1:
+        raise ArgumentError(f"scatter needs its {name} once, but got it {len(given)} times")
+    return given[0]

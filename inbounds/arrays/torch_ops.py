@@ -1,165 +1,198 @@
-"""The scatter as a PyTorch operator, `torch.ops.inbounds.scatter`, with its gradients."""
+"""Graphs on PyTorch's tensors: a short path for an eager call, and derivatives and batches for others."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from inbounds.arrays import form as forms
-from inbounds.arrays.form import DimensionNumbers, Form
+from inbounds.arrays import running, torch_library
+from inbounds.arrays.checks import require_inside
+from inbounds.arrays.derivatives import is_differentiable
+from inbounds.arrays.recipes import Recipe, derived, graph_of
+from inbounds.runtime.autograd import may_need_derivatives
 
 Tensor = Any
-_LINEAR = ("add", "set")
-_SCHEMA = (
-    "(Tensor? operand, Tensor indices, Tensor? updates, SymInt[] shape, str dtype, int[] update_window_dims,"
-    " int[] inserted_window_dims, int[] scatter_dims_to_operand_dims, int[] operand_batching_dims,"
-    " int[] scatter_indices_batching_dims, str reduce, bool indices_are_sorted, bool unique_indices,"
-    " bool deterministic) -> Tensor"
-)
+_PLAIN = {torch.Tensor, torch.nn.Parameter}
+_modes, _is_transforming = torch._C._len_torch_dispatch_stack, torch._C._are_functorch_transforms_active
+
+torch_library.register()
 
 
-def scatter(form: Form, *arrays: Tensor | None) -> Tensor:
+def call(
+    name: str, options: tuple[Any, ...], tensors: Sequence[Tensor], given: tuple[int, ...],
+    deterministic: bool, in_place: bool,
+) -> Sequence[Tensor]:  # fmt: skip
     if torch.compiler.is_compiling():
-        return _call_operator(form, *arrays)
-    return _Transformable.apply(*arrays, _Whole(form))
+        from inbounds.arrays import torch_tracing
+
+        return torch_tracing.call(name, options, tensors, given, deterministic, in_place)
+    if may_need_derivatives(tensors) or not _is_plain(tensors):
+        return call_visibly(name, options, tensors, given, deterministic, in_place)
+    deterministic = deterministic or torch._C._get_deterministic_algorithms()
+    key = (name, options, given, deterministic, in_place, *[(t.dtype, t.shape, t.device) for t in tensors])
+    run = running.RUNS.get(key)
+    if run is None:
+        graph = graph_of(_recipe(name, options, tensors))
+        run = running.remember(key, graph, tensors, given, deterministic, (0,) * in_place)
+    return run(tensors)
 
 
-class _Whole:
-    """Keeps `torch.func` from taking a form apart."""
-
-    def __init__(self, form: Form) -> None:
-        self.form = form
-
-
-def _call_operator(form: Form, *arrays: Tensor | None) -> Tensor:
-    shape, dtype, numbers, *rest = form
-    return _operator(*arrays, list(shape), dtype, *[list(axes) for axes in numbers], *rest)
-
-
-def _form(shape: Sequence[int], dtype: str, *rest: Any) -> Form:
-    return Form(tuple(shape), dtype, DimensionNumbers(*map(tuple, rest[:5])), *rest[5:])
-
-
-def _run(operand: Tensor | None, indices: Tensor, updates: Tensor | None, *settings: Any) -> Tensor:
-    form = _form(*settings)
-    form = form._replace(deterministic=form.deterministic or torch.are_deterministic_algorithms_enabled())
-    on_gpu = any(each is not None and each.is_cuda for each in (operand, indices, updates))
-    return forms.run(form, operand, indices, updates, "cuda" if on_gpu else "host")
+def call_visibly(
+    name: str, options: tuple[Any, ...], tensors: Sequence[Tensor], given: tuple[int, ...],
+    deterministic: bool, in_place: bool,
+) -> Sequence[Tensor]:  # fmt: skip
+    """So that autograd, `torch.func` and tracers see it."""
+    whole = Call(_recipe(name, options, tensors), tuple(given), deterministic)
+    if not in_place:
+        return applied(whole, tensors)
+    target = tensors[0]
+    if _is_transforming() or torch.autograd.forward_ad._current_level >= 0:
+        return [target.copy_(applied(whole, tensors)[0])]
+    if not may_need_derivatives(tensors):
+        torch.ops.inbounds.update_(target, tensors[1:], json.dumps(whole.recipe), given, deterministic)
+        return [target]
+    if _is_plain(tensors) and not (
+        target.requires_grad and (target._base if target._is_view() else target).is_leaf
+    ):
+        return applied(whole._replace(in_place=True), tensors)
+    return [target.copy_(applied(whole, tensors)[0])]  # which PyTorch refuses for a leaf, before it writes
 
 
-def _fake(
-    operand: Tensor | None, indices: Tensor, updates: Tensor | None, shape: Any, dtype: str, *_: Any
-) -> Tensor:
-    return (indices if updates is None else updates).new_empty(shape, dtype=getattr(torch, dtype))
+def checked_ids(ids: Tensor, limits: Sequence[int], name: str) -> Tensor:
+    if not torch.compiler.is_compiling() and _is_plain([ids]):
+        return require_inside(ids, limits, name)
+    return torch.ops.inbounds.checked_ids(ids, limits, name)
 
 
-def _save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-    operand, indices, updates, *settings = inputs
-    ctx.form, ctx.settings = settings[0].form if len(settings) == 1 else _form(*settings), len(settings)
-    ctx.updates = (indices.shape, output.dtype) if updates is None else (updates.shape, updates.dtype)
-    saved = (indices,) if ctx.form.reduce in _LINEAR else (indices, operand, updates, output)
+def _recipe(name: str, options: tuple[Any, ...], tensors: Sequence[Tensor]) -> Recipe:
+    return name, options, tuple([(str(each.dtype).removeprefix("torch."), each.ndim) for each in tensors])
+
+
+def _is_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether the tensors hold data, and nothing is watching what is done with them."""
+    for each in tensors:
+        if type(each) not in _PLAIN or each.is_meta:
+            return False
+    return not (_modes() or _is_transforming() or torch._C._is_tracing())
+
+
+class Call(NamedTuple):
+    """All of a call but its tensors."""
+
+    recipe: Recipe
+    given: tuple[int, ...]
+    deterministic: bool
+    in_place: bool = False
+
+    def run(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        deterministic = self.deterministic or torch.are_deterministic_algorithms_enabled()
+        return running.run(graph_of(self.recipe), tensors, self.given, deterministic, (0,) * self.in_place)
+
+    def of(self, recipe: Recipe, sizes: dict[str, int]) -> Call:
+        """The call of a graph that is derived from this one's."""
+        return Call(recipe, graph_of(recipe).given(sizes), self.deterministic)
+
+    def sizes(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
+        return graph_of(self.recipe).sizes(shapes, self.given)
+
+
+def applied(whole: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    function = _Transformable if _is_transforming() else _Differentiable
+    outputs: Sequence[Tensor] = function.apply(_Leaf(whole), *tensors)
+    return outputs
+
+
+class _Leaf:
+    """Keeps `torch.func` from taking a call apart."""
+
+    def __init__(self, whole: Call) -> None:
+        self.call = whole
+
+
+def _forward(leaf: _Leaf, *tensors: Tensor) -> tuple[Tensor, ...]:
+    whole = leaf.call
+    if _is_plain(tensors) and all(map(torch._C._has_storage, tensors)):
+        return tuple(whole.run(tensors))
+    with torch._C._AutoDispatchBelowAutograd():
+        return tuple(
+            torch.ops.inbounds.call(tensors, json.dumps(whole.recipe), whole.given, whole.deterministic)
+        )
+
+
+def _save(ctx: Any, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+    """Only what the tangent reads is kept."""
+    leaf, *tensors = arguments
+    ctx.call, ctx.sizes = leaf.call, leaf.call.sizes([each.shape for each in tensors])
+    inexact = tuple([is_differentiable(each.type) for each in graph_of(leaf.call.recipe).inputs])
+    known = (*tensors, *outputs)
+    needed = derived(("tangent", leaf.call.recipe, inexact)).taken
+    saved = [each if number in needed else None for number, each in enumerate(known)]
     ctx.save_for_backward(*saved)
     ctx.save_for_forward(*saved)
-
-
-def _slopes(
-    form: Form, indices: Tensor, operand: Tensor, updates: Tensor, output: Tensor
-) -> tuple[Tensor, Tensor]:
-    """How the result changes with each element of the operand and the updates. Equal extremes share."""
-    taken = partial(_taken, form, indices, updates.shape)
-
-    def total(flags: Tensor) -> Tensor:
-        return scatter(form._replace(reduce="add", dtype="int32"), None, indices, flags.int())
-
-    if form.reduce == "mul":
-        is_zero = updates == 0
-        nonzero = torch.where(is_zero, 1, updates)
-        others = taken(scatter(form, operand, indices, nonzero)) / nonzero
-        products = scatter(form, torch.ones_like(operand), indices, updates)
-        return products, torch.where(taken(total(is_zero)) > is_zero.int(), 0, others)
-    wins, keeps = updates == taken(output), False if operand is None else operand == output
-    share = (total(wins) + keeps).clamp(min=1).to(output.dtype).reciprocal()
-    return share * keeps, taken(share) * wins
-
-
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    """As in PyTorch, all the duplicates of a `set` get the gradient."""
-    form, (shape, dtype), indices = ctx.form, ctx.updates, ctx.saved_tensors[0]
-    for_operand, for_updates = gradient, _taken(form, indices, shape, gradient)
-    if form.reduce == "set":
-        for_operand = scatter(form, gradient, indices, gradient.new_zeros(shape))
-    elif form.reduce not in _LINEAR:
-        slopes = _slopes(form, *ctx.saved_tensors)
-        for_operand, for_updates = for_operand * slopes[0].conj(), for_updates * slopes[1].conj()
-    wanted = ctx.needs_input_grad
-    gradients = for_operand if wanted[0] else None, None, for_updates.to(dtype) if wanted[2] else None
-    return *gradients, *[None] * ctx.settings
-
-
-class _Transformable(torch.autograd.Function):  # type: ignore[misc]
-    """An operator's own gradient serves neither `torch.func` nor forward mode, which would get zeros."""
-
-    generate_vmap_rule = True
-    setup_context, backward = staticmethod(_save), staticmethod(_backward)
-
-    @staticmethod
-    def forward(operand: Tensor | None, indices: Tensor, updates: Tensor | None, whole: _Whole) -> Tensor:
-        return _call_operator(whole.form, operand, indices, updates)
-
-    @staticmethod
-    def jvp(ctx: Any, of_operand: Tensor | None, _: None, of_updates: Tensor, *settings: None) -> Tensor:
-        form, indices = ctx.form, ctx.saved_tensors[0]
-        if form.reduce not in _LINEAR:
-            slopes, form = _slopes(form, *ctx.saved_tensors), form._replace(reduce="add")
-            of_operand, of_updates = (
-                None if of_operand is None else of_operand * slopes[0],
-                of_updates * slopes[1],
-            )
-        return scatter(form, of_operand, indices, of_updates)
-
-
-def _taken(form: Form, indices: Tensor, shape: Sequence[int], array: Tensor) -> Tensor:
-    """For each element of updates of this shape, that of `array` on which it lands; 0 if it is dropped."""
-    numbers, batch = form.numbers, form.batch_axes(len(shape))
-    if not array.numel():
-        return array.new_zeros(shape)
-    skipped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
-    spanned = dict(
-        zip([a for a in range(array.ndim) if a not in skipped], numbers.update_window_dims, strict=True)
+    ctx.mark_non_differentiable(
+        *[each for each in outputs if not (each.is_floating_point() or each.is_complex())]
     )
-    spread = [size if axis in batch else 1 for axis, size in enumerate(shape)]
-    starts, inside = {}, indices.new_ones(spread, dtype=torch.bool)
-    for component, axis in enumerate(numbers.scatter_dims_to_operand_dims):
-        start = (indices[..., component] if indices.ndim > len(batch) else indices).long().reshape(spread)
-        starts[axis] = start.clamp(0, array.shape[axis] - (shape[spanned[axis]] if axis in spanned else 1))
-        inside = inside & (starts[axis] == start)
-    if (
-        list(starts) == batch == list(skipped)
-        and len(batch) == 1
-        and _others_match(array.shape, shape, batch[0])
-    ):
-        return torch.where(inside, array.index_select(batch[0], starts[batch[0]].flatten()), 0)
-    pairs = zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
-    along = spanned | {axis: batch[paired] for axis, paired in pairs}
-    places = [
-        starts.get(axis, 0) + _positions(shape, along.get(axis), array.device) for axis in range(array.ndim)
-    ]
-    return torch.where(inside, array[tuple(places)], 0).expand(shape)
+    if leaf.call.in_place:
+        ctx.mark_dirty(tensors[0])
 
 
-def _others_match(first: Sequence[int], second: Sequence[int], axis: int) -> bool:
-    return all(a == b for k, (a, b) in enumerate(zip(first, second, strict=True)) if k != axis)
+def _derive(ctx: Any, recipe: Recipe, offered: Sequence[Tensor]) -> Sequence[Tensor]:
+    return applied(ctx.call.of(recipe, ctx.sizes), [offered[number] for number in derived(recipe).taken])
 
 
-def _positions(shape: Sequence[int], axis: int | None, device: Any) -> Tensor:
-    """The coordinate along one axis of `shape`, or 0, as a tensor that broadcasts to it."""
-    extents = [size if each == axis else 1 for each, size in enumerate(shape)]
-    return torch.arange(1 if axis is None else shape[axis], device=device).reshape(extents)
+class _Derivatives(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor, ...]:
+        inputs = graph_of(ctx.call.recipe).inputs
+        perturbed = tuple(
+            [t is not None and is_differentiable(x.type) for t, x in zip(tangents, inputs, strict=True)]
+        )
+        offered = [
+            *ctx.saved_tensors,
+            *(each for each, flag in zip(tangents, perturbed, strict=True) if flag),
+        ]
+        return tuple(_derive(ctx, ("tangent", ctx.call.recipe, perturbed), offered))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        wanted, known = tuple(ctx.needs_input_grad[1:]), ctx.saved_tensors
+        forward = ("tangent", ctx.call.recipe, wanted)
+        taken = derived(forward).taken
+        # PyTorch's gradient is the transpose, between two conjugations.
+        offered = [
+            *(known[k] if k < len(known) else None for k in taken),
+            *(each.conj() for each in gradients),
+        ]
+        is_tangent = tuple([k >= len(known) for k in taken])
+        shares = _derive(ctx, ("transpose", forward, is_tangent), offered) if any(is_tangent) else ()
+        by_tangent = dict(zip([k - len(known) for k in taken if k >= len(known)], shares, strict=True))
+        perturbed = [number for number, flag in enumerate(wanted) if flag]
+        by_input = {perturbed[k]: share.conj() for k, share in by_tangent.items()}
+        return None, *[by_input.get(number) for number in range(len(wanted))]
 
 
-_operator = torch.library.custom_op("inbounds::scatter", _run, mutates_args=(), schema=_SCHEMA)
-_operator.register_fake(_fake)
-_operator.register_autograd(_backward, setup_context=_save)
+class _Differentiable(_Derivatives):
+    """This form of a function is much quicker to apply, but `torch.func` does not take it."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        outputs = _forward(*arguments)
+        _save(ctx, arguments, outputs)
+        return outputs
+
+
+class _Transformable(_Derivatives):
+    forward, setup_context = staticmethod(_forward), staticmethod(_save)
+
+    @staticmethod
+    def vmap(info: Any, dims: Sequence[int | None], leaf: _Leaf, *tensors: Tensor) -> tuple[Any, int]:
+        return tuple(applied(*batched(leaf.call, tensors, dims[1:]))), 0
+
+
+def batched(whole: Call, tensors: Sequence[Tensor], dims: Sequence[int | None]) -> tuple[Call, list[Tensor]]:
+    recipe = ("batch", whole.recipe, tuple([dim is not None for dim in dims]))
+    moved = [each if dim is None else each.movedim(dim, 0) for each, dim in zip(tensors, dims, strict=True)]
+    return whole._replace(recipe=recipe), moved

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from inbounds.clang import toolchain
 from inbounds.cli.streams import print_json
 from inbounds.indexing.errors import BackendError
 from inbounds.program import choose_backend, compile
 from inbounds.runtime import cache, triton
-from inbounds.runtime.compilers import CudaCompiler, Nvcc, Nvrtc
+from inbounds.runtime.compilers import Nvcc, Nvrtc
 
 _PROBE = "main { x = f32[4] parameter(0) ROOT doubled = add(x, x) }"
 _TRIALS = {
@@ -23,7 +24,11 @@ _TRIALS = {
     "checked": ("host", True),
     "reference": ("reference", False),
 }
-_COMPILERS: dict[str, Callable[[], CudaCompiler]] = {"nvrtc": Nvrtc, "nvcc": Nvcc}
+_COMPILERS: dict[str, Callable[[], object]] = {
+    "nvrtc": Nvrtc,
+    "nvcc": Nvcc,
+    "clang": lambda: toolchain.find().describe(),
+}
 _EXTRAS = {"torch": "inbounds[torch]", "jax": "inbounds[jax]", "triton": "inbounds[triton]"}
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from inbounds.analysis.hlo.opcodes import require_runnable
 from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.analysis.kernel.plan import Plan
+from inbounds.building import require_ready
 from inbounds.cli.mapping import add_subject_arguments, map_and_shape
 from inbounds.cli.planning import add_planning_arguments, device_from, plan_from
 from inbounds.cli.streams import print_json, read_file
@@ -19,7 +20,6 @@ from inbounds.emitters.cuda.names import kernel_symbols
 from inbounds.emitters.cuda.spelling import comment
 from inbounds.emitters.source import print_sources
 from inbounds.indexing.errors import ArgumentError
-from inbounds.program import require_ready
 from inbounds.runtime.memory import scratch_bytes
 
 

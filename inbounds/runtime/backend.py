@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import pickle
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
@@ -18,6 +18,7 @@ from inbounds.runtime.memory import (
     MOST_BYTES,
     Homes,
     Layout,
+    donations_of,
     from_bytes,
     no_room,
     packed,
@@ -58,6 +59,11 @@ class Executable:
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
+        self.donations: Mapping[int, int] = {}  # for an output, the input whose memory it is computed in
+
+    def at(self, sizes: Sizes) -> Executable:
+        """What runs a call of these sizes."""
+        return self
 
     def run(self, inputs: Sequence[NDArray[Any]], sizes: Sizes) -> list[NDArray[Any]]:
         raise NotImplementedError
@@ -77,7 +83,9 @@ class CompiledExecutable(Executable):
         super().__init__(Signature(self.outline.parameters, self.outline.result, self.outline.sizes))
         self.results = results_of(self.outline)
         numbers = {array.allocation: number for number, array in enumerate(self.results)}
-        self._order = [numbers[array.allocation] for array in self.signature.outputs]
+        self.order = [numbers[array.allocation] for array in self.signature.outputs]
+        self.donations = donations_of(self.outline)
+        self.in_place = {self.order[output]: given for output, given in self.donations.items()}  # by result
         self._size_names = [size.variable.name for size in self.outline.sizes]
         wanted: list[Word] = [Homes.of(self.outline).scratch_bytes]
 
@@ -109,11 +117,16 @@ class CompiledExecutable(Executable):
         )
 
     def as_bytes(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-        return [to_bytes(values, array) for values, array in zip(inputs, self.signature.inputs, strict=True)]
+        """A donated array is written, so one that must not be is copied."""
+        donated = self.donations.values()
+        return [
+            to_bytes(values.copy() if number in donated and not values.flags.writeable else values, array)
+            for number, (values, array) in enumerate(zip(inputs, self.signature.inputs, strict=True))
+        ]
 
     def in_order(self, results: Sequence[Any]) -> list[Any]:
         """For each output, what stands for its allocation in `results`."""
-        return [results[number] for number in self._order]
+        return [results[number] for number in self.order]
 
     def run(self, inputs: Sequence[NDArray[Any]], sizes: Sizes) -> list[NDArray[Any]]:
         results = self.run_on_bytes(self.as_bytes(inputs), self.layout(sizes))
@@ -121,7 +134,7 @@ class CompiledExecutable(Executable):
         return [from_bytes(data, array, shape_of(array, sizes)) for data, array in pairs]
 
     def run_on_bytes(self, inputs: Sequence[NDArray[Any]], layout: Layout) -> list[NDArray[Any]]:
-        """The bytes of each array in `results`."""
+        """The bytes of each array in `results`. Those of a donated input may be written."""
         raise NotImplementedError
 
 
@@ -138,7 +151,7 @@ class Backend(Protocol):
     def start(self, plan: Plan, pool: Executor) -> Callable[[], Build]:
         """Starts to compile, and gives what waits for the end. No kernel runs before that is called."""
 
-    def load(self, build: Build, rebuild: Rebuild | None) -> Executable: ...
+    def load(self, build: Build, rebuild: Rebuild | None) -> CompiledExecutable: ...
 
 
 def median_seconds(call: Callable[[bool], object], batch_seconds: float = _BATCH_SECONDS) -> float:

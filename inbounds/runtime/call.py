@@ -10,6 +10,7 @@ from inbounds.analysis.kernel.plan import Array
 from inbounds.indexing.errors import ArgumentError
 from inbounds.runtime.backend import Executable, Run
 from inbounds.runtime.frameworks import NUMPY, Framework, dtype_name, framework_of
+from inbounds.runtime.overlap import require_apart
 from inbounds.runtime.signature import Signature, Sizes, mismatch
 
 _SCALAR_KINDS = {
@@ -35,38 +36,44 @@ def check_arguments(signature: Signature, arguments: Sequence[Any], given: Sizes
     return signature.sizes_of([tuple(argument.shape) for argument in arguments], given)
 
 
-def prepare(executable: Executable, arguments: Sequence[Any], given: Sizes) -> Run:
-    """How to run on any arrays with these ones' classes, types, shapes and devices.
+def prepare(executable: Executable, arguments: Sequence[Any], sizes: Sizes) -> Run:
+    """How to run on any arrays with these ones' classes, types, shapes and devices, which have been checked.
 
     Outputs are of the kind and on the device of the first input that is traced, or else is on a GPU, or else
     is not NumPy's.
     """
-    signature = executable.signature
     frameworks = [framework_of(argument) for argument in arguments]
     places = [(each, each.device(argument)) for each, argument in zip(frameworks, arguments, strict=True)]
-    sizes = check_arguments(signature, arguments, given)
     if len(gpus := {each.gpu(device) for each, device in places} - {None}) > 1:
         raise ArgumentError(f"the arrays must be on one GPU, but are on GPUs {sorted(map(str, gpus))}")
     home, device = min(places, key=_precedence, default=(NUMPY, "cpu"))
-
-    def through_numpy(inputs: Sequence[Any]) -> list[Any]:
-        values = [each.to_numpy(array) for each, array in zip(frameworks, inputs, strict=True)]
-        return [home.from_numpy(output, device) for output in executable.run(values, sizes)]
-
-    direct = home.direct(executable, device, sizes) if device is None or signature.has_whole_bytes else None
-    if direct is None:
-        return through_numpy
     strangers = {
         number: each
         for number, (each, at) in enumerate(places)
         if each is not home or (device is not None and at != device)
     }
+    donations = executable.donations
+    if home.is_mutable and (misplaced := strangers.keys() & donations.values()):
+        raise ArgumentError(f"argument {min(misplaced)} is updated in place, so it must lie with the others")
+
+    def through_numpy(inputs: Sequence[Any]) -> list[Any]:
+        values = [each.to_numpy(array) for each, array in zip(frameworks, inputs, strict=True)]
+        outputs = [home.from_numpy(output, device) for output in executable.run(values, sizes)]
+        return [home.assign(inputs[donations[k]], x) if k in donations else x for k, x in enumerate(outputs)]
 
     def after_moving(inputs: Sequence[Any]) -> Sequence[Any]:
+        assert direct is not None
         moved = {n: home.from_numpy(each.to_numpy(inputs[n]), device) for n, each in strangers.items()}
         return direct([moved.get(n, array) for n, array in enumerate(inputs)])
 
-    return after_moving if strangers else direct
+    def unless_overlapping(inputs: Sequence[Any]) -> Sequence[Any]:
+        require_apart(frameworks, inputs, donations.values())
+        return run(inputs)
+
+    can_be_direct = device is None or executable.signature.has_whole_bytes
+    direct = home.direct(executable, device, sizes) if can_be_direct else None
+    run = through_numpy if direct is None else after_moving if strangers else direct
+    return unless_overlapping if donations and home.is_mutable else run
 
 
 def _precedence(place: tuple[Framework, Any]) -> tuple[bool, bool, bool]:

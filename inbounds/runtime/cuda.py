@@ -14,7 +14,7 @@ from inbounds.analysis.kernel.device import Device
 from inbounds.analysis.kernel.plan import Choice, Plan, Step, rewritten
 from inbounds.indexing.errors import BackendError
 from inbounds.runtime import launcher, triton
-from inbounds.runtime.backend import Build, CompiledExecutable, Executable, Rebuild, median_seconds
+from inbounds.runtime.backend import Build, CompiledExecutable, Rebuild, median_seconds
 from inbounds.runtime.gpus import Gpu, find_gpu
 from inbounds.runtime.launcher import Entry, Function
 from inbounds.runtime.memory import ALIGNMENT, Layout, constants_of, host_bytes, packed, round_up
@@ -74,7 +74,7 @@ class CudaBackend:
 
         return pool.submit(functions)
 
-    def load(self, build: Build, rebuild: Rebuild | None) -> Executable:
+    def load(self, build: Build, rebuild: Rebuild | None) -> CompiledExecutable:
         return _CudaExecutable(build, self.gpu, rebuild)
 
 
@@ -112,10 +112,13 @@ class _CudaExecutable(CompiledExecutable):
         self, inputs: Sequence[NDArray[Any]], layout: Layout
     ) -> Iterator[tuple[Callable[[bool], None], list[int]]]:
         """A way to run on the inputs, which may wait for the end; and the addresses of the results."""
-        lengths = (*layout.input_bytes, *layout.result_bytes, layout.scratch_bytes)
+        fresh = [0 if number in self.in_place else count for number, count in enumerate(layout.result_bytes)]
+        lengths = (*layout.input_bytes, *fresh, layout.scratch_bytes)
         *offsets, total = accumulate((round_up(count, ALIGNMENT) for count in lengths), initial=0)
         with self._gpu.borrowed(total) as start:
             bases = [start + offset for offset in offsets]
+            for result, given in self.in_place.items():
+                bases[len(layout.input_bytes) + result] = bases[given]
             for base, data in zip(bases, inputs, strict=False):
                 if data.size:
                     self._gpu.driver.upload(base, data)

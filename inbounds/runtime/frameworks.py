@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import struct
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel.ir import WIDEST_ACCESS
 from inbounds.indexing.errors import ArgumentError
 from inbounds.runtime.backend import CompiledExecutable, Executable, Run
-from inbounds.runtime.memory import no_room, packed
+from inbounds.runtime.memory import no_room
 from inbounds.runtime.signature import Shape, Sizes
 
 if TYPE_CHECKING:
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
 
 class Framework:
     """NumPy, and what every adapter offers. A `device` is whatever the framework's arrays call theirs."""
+
+    is_mutable = True
+    address: Callable[[Any], int] = staticmethod(attrgetter("ctypes.data"))  # of the first element
 
     def __init__(self, module: Any = None) -> None:
         self.module = module
@@ -44,51 +49,73 @@ class Framework:
     def from_numpy(self, values: NDArray[Any], device: Any) -> Any:
         return values
 
+    def assign(self, array: Any, values: Any) -> Any:
+        """A donated array, once it holds its result. The values may lie in its memory already."""
+        if self.address(values) != self.address(array):
+            array[...] = values
+        return array
+
+    def is_row_major(self, array: Any) -> bool:
+        return bool(array.flags.c_contiguous)
+
+    def strides(self, array: Any) -> Sequence[int]:
+        """In bytes."""
+        return tuple(array.strides)
+
     def direct(self, executable: Executable, device: Any, sizes: Sizes) -> Run | None:
         """A way to run on arrays where they lie, if that is better than through NumPy."""
         return None
 
 
-class GpuFramework(Framework):
+class Allocating(Framework):
     """A framework that lets us launch on its stream and allocate from its pool."""
 
     def direct(self, executable: Executable, device: Any, sizes: Sizes) -> Run | None:
-        ordinal = self.gpu(device)
-        if ordinal is None or not isinstance(executable, CompiledExecutable) or executable.platform != "cuda":
+        if not isinstance(executable, CompiledExecutable) or executable.platform != self.platform(device):
             return None
-        compiled = executable.on(ordinal)
-        layout, run = compiled.layout(sizes), compiled.entry.run
-        # The frameworks round every allocation up to 256 bytes or more, which pads it to a word.
-        results = zip(layout.result_shapes, compiled.results, strict=True)
-        allocators = [self.allocator(shape, array.type, device) for shape, array in results]
+        gpu = self.gpu(device) or 0
+        compiled = executable.on(gpu)
+        layout, in_place = compiled.layout(sizes), compiled.in_place
+        # The frameworks round every allocation up to 16 bytes or more, which pads it to a word.
+        wanted = enumerate(zip(layout.result_shapes, compiled.results, strict=True))
+        allocators = [
+            self.allocator(shape, each.type, device) for k, (shape, each) in wanted if k not in in_place
+        ]
         if layout.scratch_bytes:
             allocators.append(self.allocator((layout.scratch_bytes,), ElementType.U8, device))
-        last_bases = [0] * (not layout.scratch_bytes)
-        address, stream = self.address, self.stream(device)
+        count = len(layout.input_bytes) + len(layout.result_bytes)
+        pack = struct.Struct(f"{count}q" + ("q" if layout.scratch_bytes else "8x")).pack
+        dense, address, stream, run = self.dense, self.address, self.stream(device), compiled.entry.run
+        script, placed, order = layout.script, sorted(in_place.items()), compiled.order
 
         def call(inputs: Sequence[Any]) -> list[Any]:
-            held: list[Any] = []
             try:
+                given = [dense(array) for array in inputs]
                 made = [allocate() for allocate in allocators]
-                bases = [address(array, held) for array in (*inputs, *made)] + last_bases
             except Exception as error:
                 if self.is_out_of_memory(error):
-                    raise no_room(
-                        sum(layout.result_bytes) + layout.scratch_bytes, f"GPU {ordinal}"
-                    ) from error
+                    raise no_room(sum(layout.result_bytes) + layout.scratch_bytes, str(device)) from error
                 raise
+            for result, number in placed:
+                made.insert(result, given[number])
             # The framework reuses freed memory in the order of this stream, so scratch can go on return.
-            run(layout.script, packed(bases), ordinal, stream())
-            return compiled.in_order(made)
+            run(script, pack(*map(address, given + made)), gpu, stream())
+            for result, number in placed:
+                made[result] = self.assign(inputs[number], made[result])
+            return [made[result] for result in order]
 
         return call
+
+    def platform(self, device: Any) -> str:
+        """As `CompiledExecutable.platform` calls it."""
+        return "cuda"
 
     def stream(self, device: Any) -> Callable[[], int]:
         """Gives the handle of the calling thread's current stream."""
         raise NotImplementedError
 
-    def address(self, array: Any, held: list[Any]) -> int:
-        """Where the array, or a copy, lies row-major and aligned. What must outlive the launches is held."""
+    def dense(self, array: Any) -> Any:
+        """The array if it lies row-major and aligned, or else a copy that does."""
         raise NotImplementedError
 
     def allocator(self, shape: Shape, element: ElementType, device: Any) -> Callable[[], Any]:
@@ -99,7 +126,14 @@ class GpuFramework(Framework):
         raise NotImplementedError
 
 
-class Torch(GpuFramework):
+class Torch(Allocating):
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        self.address = module.Tensor.data_ptr
+
+    def is_row_major(self, array: Any) -> Any:
+        return array.is_contiguous()
+
     def dtype_name(self, array: Any) -> str:
         return str(array.dtype).removeprefix("torch.")
 
@@ -112,6 +146,9 @@ class Torch(GpuFramework):
 
     def gpu(self, device: Any) -> int | None:
         return device.index if device.type == "cuda" else None
+
+    def platform(self, device: Any) -> str:
+        return str(device.type)
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
         dense = array.detach().resolve_conj().resolve_neg()
@@ -126,28 +163,50 @@ class Torch(GpuFramework):
         carrier = dense if dense.dtype.kind == "c" else dense.view(f"i{dense.itemsize}")
         return self.module.from_numpy(carrier).to(device).view(getattr(self.module, values.dtype.name))
 
+    def assign(self, array: Any, values: Any) -> Any:
+        if values.data_ptr() != array.data_ptr():
+            array.detach().copy_(values)
+        elif not array.is_inference():  # so that autograd notices if it saved the old values
+            self.module.autograd.graph.increment_version(array)
+        return array
+
+    def strides(self, array: Any) -> Sequence[int]:
+        return [stride * array.itemsize for stride in array.stride()]
+
     def stream(self, device: Any) -> Callable[[], int]:
+        if device.type != "cuda":
+            return lambda: 0
         # What Inductor and Triton call: `torch.cuda.current_stream` takes microseconds.
         return partial(self.module._C._cuda_getCurrentRawStream, device.index)
 
-    def address(self, array: Any, held: list[Any]) -> int:
-        start: int = array.data_ptr()
-        if start % WIDEST_ACCESS or not array.is_contiguous() or array.is_conj() or array.is_neg():
-            held.append(self.module.empty(array.shape, dtype=array.dtype, device=array.device))
-            start = held[-1].copy_(array.detach()).data_ptr()
-        return start
+    def dense(self, array: Any) -> Any:
+        if array.data_ptr() % WIDEST_ACCESS or not array.is_contiguous() or array.is_conj() or array.is_neg():
+            return self.module.empty(array.shape, dtype=array.dtype, device=array.device).copy_(
+                array.detach()
+            )
+        return array
 
     def allocator(self, shape: Shape, element: ElementType, device: Any) -> Callable[[], Any]:
-        return partial(
-            self.module.empty, shape, dtype=getattr(self.module, dtype_name(element)), device=device
-        )
+        dtype = getattr(self.module, dtype_name(element))
+        anywhere = partial(self.module.empty, shape, dtype=dtype, device=device)
+        if device.type != "cuda":
+            return anywhere
+        # Inductor's way is much quicker, but only for the current device.
+        quick, current = self.module._C._dynamo.guards._empty_strided_cuda, self.module._C._cuda_getDevice
+        strides, step, index = [0] * len(shape), 1, device.index
+        for axis in reversed(range(len(shape))):
+            strides[axis], step = step, step * max(shape[axis], 1)
+        arguments = shape, tuple(strides), dtype
+        return lambda: quick(*arguments) if current() == index else anywhere()
 
     def is_out_of_memory(self, error: Exception) -> bool:
-        return isinstance(error, self.module.OutOfMemoryError)
+        return isinstance(error, self.module.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
 
 
 class Jax(Framework):
     """Its stream is hidden from Python, so a program runs as a call from XLA. A tracer's device is None."""
+
+    is_mutable = False
 
     def device(self, array: Any) -> Any:
         if isinstance(array, self.module.core.Tracer):
@@ -172,10 +231,15 @@ class Jax(Framework):
         if device is None:
             return xla.traceable(executable, sizes)
         ordinal = self.gpu(device)
-        return None if ordinal is None else xla.jitted(executable, sizes, ordinal)
+        return xla.jitted(executable, sizes, ordinal) if ordinal is not None or executable.donations else None
+
+    def assign(self, array: Any, values: Any) -> Any:
+        return values
 
 
-class CuPy(GpuFramework):
+class CuPy(Allocating):
+    address = staticmethod(attrgetter("data.ptr"))
+
     def gpu(self, device: Any) -> int | None:
         return int(device.id)
 
@@ -189,12 +253,11 @@ class CuPy(GpuFramework):
     def stream(self, device: Any) -> Callable[[], int]:
         return lambda: int(self.module.cuda.get_current_stream(device.id).ptr)
 
-    def address(self, array: Any, held: list[Any]) -> int:
+    def dense(self, array: Any) -> Any:
         if array.data.ptr % WIDEST_ACCESS or not array.flags.c_contiguous:
             with self.module.cuda.Device(array.device.id):
-                array = array.copy(order="C")
-            held.append(array)
-        return int(array.data.ptr)
+                return array.copy(order="C")
+        return array
 
     def allocator(self, shape: Shape, element: ElementType, device: Any) -> Callable[[], Any]:
         def allocate() -> Any:

@@ -37,7 +37,6 @@ def find_gpu(compiler: str | None = None, ordinal: int | None = None) -> Gpu:
     chosen = compiler or os.environ.get("INBOUNDS_CUDA_COMPILER")
     if chosen and chosen not in COMPILERS:
         raise ArgumentError(f"unknown compiler {chosen!r}; choose from {', '.join(COMPILERS)}")
-    driver.require_installed()
     failures = []
     for name in [chosen] if chosen else COMPILERS:
         try:
@@ -89,6 +88,7 @@ _gpu = cache(Gpu)
 @cache
 def _tools(way: str) -> tuple[driver.Driver, CudaCompiler]:
     make_driver, make_compiler = COMPILERS[way]
+    driver.require_installed()
     api, compiler = make_driver(), make_compiler()
     if api.release[0] < compiler.release[0]:
         raise BackendError(

@@ -17,7 +17,7 @@ from inbounds.analysis.kernel.device import H100
 from inbounds.analysis.kernel.plan import Plan
 from inbounds.indexing.errors import BackendError
 from inbounds.runtime import native
-from inbounds.runtime.backend import Build, CompiledExecutable, Executable, Rebuild
+from inbounds.runtime.backend import Build, CompiledExecutable, Rebuild
 from inbounds.runtime.launcher import Entry
 from inbounds.runtime.memory import Layout, constants_of, host_bytes, packed
 
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 _FLAGS = "-ffp-contract=off -fno-strict-aliasing -fno-math-errno"
 _LIBRARY_FLAGS = f"-O1 {native.SHARED_LIBRARY} {native.C_ONLY}"
 _CHECKED_FLAGS = "-O0 -fno-exceptions -fsanitize=undefined,float-cast-overflow -fno-sanitize-recover=all"
-_CHECKED_KINDS = {"parameter": 0, "constant": 0, "result": 1, "scratch": 2}  # `Kind` in checked.h
+# `Kind` in checked.h
+_CHECKED_KINDS = {"parameter": 0, "constant": 0, "result": 1, "scratch": 2, "donated": 3}
 
 
 class HostBackend:
@@ -51,7 +52,7 @@ class HostBackend:
         binary = pool.submit(self._compiler.compile, source)
         return lambda: Build.of(plan, (binary.result(), source) if self._checked else binary.result())
 
-    def load(self, build: Build, rebuild: Rebuild | None) -> Executable:
+    def load(self, build: Build, rebuild: Rebuild | None) -> CompiledExecutable:
         return _CheckedProgram(build) if self._checked else _Library(build)
 
 
@@ -63,7 +64,8 @@ class _Library(CompiledExecutable):
         self.entry = Entry(constants_of(self.outline), host_library=build.code)
 
     def run_on_bytes(self, inputs: Sequence[NDArray[Any]], layout: Layout) -> list[NDArray[Any]]:
-        *results, arena = map(host_bytes, (*layout.result_bytes, layout.scratch_bytes))
+        lengths, arena = enumerate(layout.result_bytes), host_bytes(layout.scratch_bytes)
+        results = [inputs[self.in_place[k]] if k in self.in_place else host_bytes(n) for k, n in lengths]
         self.entry.run(layout.script, packed([block.ctypes.data for block in (*inputs, *results, arena)]))
         return results
 

@@ -28,6 +28,7 @@ class Homes:
     """Where a plan's allocations lie.
 
     A run is given base addresses: the inputs', the results', and that of the arena which all scratch shares.
+    A result that is computed in a donated input is given that input's address.
     The constants share a block too, which the launcher holds.
     """
 
@@ -64,6 +65,14 @@ class Layout(NamedTuple):
 def results_of(plan: Plan) -> list[Array]:
     """One for each allocation that is returned, which several outputs may share."""
     return list({array.allocation: array for array in arrays(plan.result)}.values())
+
+
+def donations_of(plan: Plan) -> dict[int, int]:
+    """For each output that lies in an input's memory, the input's number."""
+    inputs = {array.allocation: number for number, array in enumerate(arrays(plan.parameters))}
+    return {
+        k: inputs[each.allocation] for k, each in enumerate(arrays(plan.result)) if each.allocation in inputs
+    }
 
 
 def constants_of(plan: Plan) -> bytes:

@@ -8,7 +8,10 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any
 
-from inbounds.analysis.kernel.ir import Size
+from inbounds.analysis.hlo.module import Module
+from inbounds.analysis.hlo.sizes import sizes_of
+from inbounds.analysis.hlo.types import ArrayShape, ElementType, TupleShape, leaves
+from inbounds.analysis.kernel.ir import IndexVariable, Size
 from inbounds.analysis.kernel.plan import Array, Tree, arrays
 from inbounds.indexing.errors import ArgumentError
 from inbounds.indexing.expr import Expr, Variable
@@ -22,6 +25,18 @@ class Signature:
     parameters: tuple[Tree, ...]
     result: Tree
     sizes: tuple[Size, ...] = ()
+
+    @staticmethod
+    def of(module: Module) -> Signature:
+        """Its arrays lie in no allocation, and a named size may be anything."""
+        entry = module.entry
+        parameters = tuple(_tree(each.name, each.shape) for each in entry.parameters)
+        shapes = (
+            leaf for each in module.computations for op in each.instructions for leaf in leaves(op.shape)
+        )
+        named = sorted(sizes_of(extent for shape in shapes if shape.is_named for extent in shape.extents))
+        sizes = tuple(Size(IndexVariable(each.name, ElementType.S64), each.low, each.high) for each in named)
+        return Signature(parameters, _tree(entry.root.name, entry.root.shape), sizes)
 
     @cached_property
     def inputs(self) -> tuple[Array, ...]:
@@ -82,7 +97,15 @@ class Signature:
         return {name: int(sizes[name]) for name in ranges}
 
 
+def _tree(name: str, shape: ArrayShape | TupleShape) -> Tree:
+    if isinstance(shape, ArrayShape):
+        return Array(name, -1, shape.element, shape.exprs)
+    return tuple(_tree(name, part) for part in shape.parts)
+
+
 def value_of(expr: Expr, sizes: Sizes) -> int:
+    if isinstance(atom := expr.as_atom, Variable):
+        return sizes[atom.name]
     return expr.evaluate(sizes) if expr.as_int is None else expr.as_int
 
 

@@ -56,6 +56,16 @@ def _handler() -> _Handler:
     return _Handler()
 
 
+def default_gpu() -> int:
+    """The ordinal of the GPU on which JAX runs what has no other place."""
+    chosen = jax.config.jax_default_device
+    return int(
+        (
+            chosen if getattr(chosen, "platform", None) == "gpu" else jax.local_devices(backend="gpu")[0]
+        ).local_hardware_id
+    )
+
+
 def _builds(executable: CompiledExecutable, ordinal: int | None) -> dict[int, CompiledExecutable]:
     """By device. A trace does not say where it will run, so each kind of GPU gets a build."""
     if executable.platform == "cpu":
@@ -88,29 +98,25 @@ def traceable(executable: Executable, sizes: Sizes, ordinal: int | None = None) 
     def run(inputs: Sequence[Any]) -> Sequence[Any]:
         with jax.enable_x64(True):  # or 64-bit arrays would be cut to 32
             results = jax.lax.platform_dependent(*inputs, **branches)
-        # Inside `shard_map`, the results differ along every mesh axis along which an input does.
-        axes = frozenset().union(*map(_varying, inputs))
-        return [
-            jax.lax.pcast(each, tuple(axes - _varying(each)), to="varying") if axes else each
-            for each in results
-        ]
+        return varying_alike(results, inputs)
 
     return run
 
 
-def jitted(executable: Executable, sizes: Sizes, ordinal: int) -> Run:
+def jitted(executable: Executable, sizes: Sizes, ordinal: int | None) -> Run:
     return _jitted(executable, tuple(sizes.items()), ordinal)
 
 
 @lru_cache(maxsize=256)
-def _jitted(executable: Executable, sizes: tuple[tuple[str, int], ...], ordinal: int) -> Run:
-    run: Run = jax.jit(traceable(executable, dict(sizes), ordinal))
+def _jitted(executable: Executable, sizes: tuple[tuple[str, int], ...], ordinal: int | None) -> Run:
+    traced = traceable(executable, dict(sizes), ordinal)
+    compiled = jax.jit(lambda *inputs: traced(inputs), donate_argnums=tuple(executable.donations.values()))
     if all(array.type.bits < 64 for array in executable.signature.inputs + executable.signature.outputs):
-        return run
+        return lambda inputs: compiled(*inputs)
 
-    def in_64_bits(inputs: Sequence[Any]) -> Sequence[Any]:
+    def in_64_bits(inputs: Sequence[Any]) -> Any:
         with jax.enable_x64(True):
-            return run(inputs)
+            return compiled(*inputs)
 
     return in_64_bits
 
@@ -120,12 +126,23 @@ def _call(executable: CompiledExecutable, sizes: Sizes, ordinal: int | None, *in
     scratch_bytes = max([WORD, *(each.layout(sizes).scratch_bytes for each in builds.values())])
     arena = jax.ShapeDtypeStruct((scratch_bytes,), np.uint8)
     results = [*(_described(array, sizes) for array in executable.results), arena]
-    call = jax.ffi.ffi_call(f"inbounds_{executable.platform}", results, vmap_method="sequential")
+    aliases = {given: result for result, given in executable.in_place.items()}
+    call = jax.ffi.ffi_call(
+        f"inbounds_{executable.platform}", results, vmap_method="sequential", input_output_aliases=aliases
+    )
     return executable.in_order(call(*inputs, key=np.int64(_handler().key(builds, sizes))))
 
 
 def _described(array: Array, sizes: Sizes) -> Any:
     return jax.ShapeDtypeStruct(shape_of(array, sizes), array.type.dtype)
+
+
+def varying_alike(arrays: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+    """Inside `shard_map`, makes the arrays differ along each mesh axis along which another does."""
+    axes = frozenset().union(*map(_varying, others))
+    return [
+        jax.lax.pcast(each, tuple(axes - _varying(each)), to="varying") if axes else each for each in arrays
+    ]
 
 
 def _varying(array: Any) -> frozenset[str]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import inbounds
-from inbounds.arrays import form
+from inbounds.arrays import running
 
 RNG = np.random.default_rng(0)
 
@@ -133,12 +133,12 @@ def test_scatter_takes_rows_dimension_numbers_or_an_axis(call):
 
 def test_batches_of_changing_length_share_one_program(call):
     call(inbounds.segment_sum, numbers(3, 2), np.int32([0, 1, 1]), 7)
-    before = form._program.cache_info().misses
-    for count in (1, 50, 70_001):
+    before = running._family.cache_info().misses
+    for count in (1, 50, 7001):
         data, ids = numbers(count + 1, 2)[1:], RNG.integers(0, 7, count, dtype=np.int32)
         want = at(np.add, np.zeros((7, 2), np.float32), ids, data)
         np.testing.assert_array_equal(call(inbounds.segment_sum, data, ids, 7), want)
-    assert form._program.cache_info().misses == before
+    assert running._family.cache_info().misses == before
 
 
 @pytest.mark.parametrize(

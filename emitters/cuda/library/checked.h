@@ -176,7 +176,7 @@ static cudaError_t checked_read(void* target, const void* source, long long byte
 // The program. In come the sizes, and for each allocation its length, its kind and, if it is an input, its
 // bytes. Out go the bytes of the results.
 
-enum Kind : long long { INPUT, RESULT, SCRATCH };
+enum Kind : long long { INPUT, RESULT, SCRATCH, DONATED };
 
 static void transfer(bool in, void* place, long long bytes) {
   for (long done = 0, step; done < bytes; done += step) {
@@ -197,12 +197,12 @@ static int serve(int size_count, int count, int (*run)(char* const*, const long 
     transfer(true, kinds + each, sizeof(Kind));
     memory[each] = (char*)zeros(bytes + 16, 1);
     allocations[each] = {memory[each], bytes, kinds[each] != INPUT};
-    if (kinds[each] == INPUT) transfer(true, memory[each], bytes);
+    if (kinds[each] == INPUT || kinds[each] == DONATED) transfer(true, memory[each], bytes);
     else __builtin_memset(memory[each], POISON, bytes);
   }
   if (run(memory, sizes)) FAULT("checked mode cannot allocate the threads' stacks");
   for (int each = 0; each < count; ++each) {
-    if (kinds[each] == RESULT) transfer(false, memory[each], allocations[each].bytes);
+    if (kinds[each] == RESULT || kinds[each] == DONATED) transfer(false, memory[each], allocations[each].bytes);
   }
   return 0;
 }

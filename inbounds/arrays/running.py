@@ -1,0 +1,67 @@
+"""Runs a graph on arrays of any kind, below every framework's tracing and derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from inbounds.arrays.graph import Graph
+from inbounds.arrays.lowering import lowered
+from inbounds.building import Family, Options
+from inbounds.runtime.backend import Backend, CompiledExecutable, Run
+from inbounds.runtime.call import prepare
+from inbounds.runtime.cuda import CudaBackend
+from inbounds.runtime.frameworks import framework_of
+from inbounds.runtime.host import HostBackend
+
+_MOST_PROGRAMS = 1024
+_MOST_RUNS = 4096
+_WIDEST_ATOMIC_BYTES = 8
+
+# By whatever the caller knows to decide a run, so that a call like an earlier one costs one look-up.
+RUNS: dict[object, Run] = {}
+
+
+def run(
+    graph: Graph, arrays: Sequence[Any], given: tuple[int, ...] = (), deterministic: bool = False,
+    donated: tuple[int, ...] = (),
+) -> Sequence[Any]:  # fmt: skip
+    """The arrays have the types of the graph's inputs, and `given` are its unbound sizes."""
+    key = (graph, given, deterministic, donated, *[(type(each), each.shape, each.device) for each in arrays])
+    return (RUNS.get(key) or remember(key, graph, arrays, given, deterministic, donated))(arrays)
+
+
+def remember(
+    key: object, graph: Graph, arrays: Sequence[Any], given: tuple[int, ...], deterministic: bool,
+    donated: tuple[int, ...],
+) -> Run:  # fmt: skip
+    """Puts in `RUNS` how to run on arrays of these ones' kinds, shapes and devices."""
+    sizes = graph.sizes([each.shape for each in arrays], given)
+    places = ((framework_of(each), each) for each in arrays)
+    gpu = next((k for home, each in places if (k := home.gpu(home.device(each))) is not None), None)
+    if len(RUNS) >= _MOST_RUNS:
+        RUNS.clear()
+    RUNS[key] = found = prepare(executable(graph, sizes, deterministic, donated, gpu), arrays, sizes)
+    return found
+
+
+def executable(
+    graph: Graph, sizes: Mapping[str, int], deterministic: bool, donated: tuple[int, ...], gpu: int | None
+) -> CompiledExecutable:
+    """For one GPU by its ordinal, or for the host."""
+    fixed = tuple([(axis.size, sizes[axis.size]) for axis in graph.axes if axis.is_fixed])
+    return _family(graph, fixed, deterministic, donated, gpu).at(sizes)
+
+
+@lru_cache(maxsize=_MOST_PROGRAMS)
+def _family(
+    graph: Graph, fixed: tuple[tuple[str, int], ...], deterministic: bool, donated: tuple[int, ...],
+    gpu: int | None,
+) -> Family:  # fmt: skip
+    backend: Backend = HostBackend() if gpu is None else CudaBackend(ordinal=gpu)
+    # The host's threads run in order, so there the simplest schedule is repeatable, and needs no sorted ids.
+    is_in_order = gpu is None and all(each.type.bytes <= _WIDEST_ATOMIC_BYTES for each in graph.nodes)
+    options = Options(False, "updates", donated) if is_in_order else Options(deterministic, None, donated)
+    module = lowered(graph, dict(fixed), use_prepared=not is_in_order)
+    return Family(module, str(module), options, backend)

@@ -1,0 +1,144 @@
+"""The operators under `torch.ops.inbounds`. Exported programs name them, so their schemas never change.
+
+Defining them is quick, and loads little: what they do is imported when they are first called.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from inbounds.arrays.torch_ops import Call
+
+Tensor = Any
+_CALL = "str recipe, SymInt[] sizes, bool deterministic"
+_SCATTER = (
+    "scatter(Tensor? operand, Tensor indices, Tensor? updates, SymInt[] shape, str dtype,"
+    " int[] update_window_dims, int[] inserted_window_dims, int[] scatter_dims_to_operand_dims,"
+    " int[] operand_batching_dims, int[] scatter_indices_batching_dims, str reduce,"
+    " bool indices_are_sorted, bool unique_indices, bool deterministic) -> Tensor"
+)
+
+
+@cache
+def register() -> object:
+    """Gives the library, which must stay alive."""
+    import torch
+
+    library = torch.library.Library("inbounds", "FRAGMENT")
+    tags = (torch.Tag.pt2_compliant_tag,)
+    library.define(f"call(Tensor[] inputs, {_CALL}) -> Tensor[]", tags=tags)
+    library.define(f"update_(Tensor(a!) target, Tensor[] others, {_CALL}) -> ()", tags=tags)
+    library.define("checked_ids(Tensor ids, SymInt[] limits, str name) -> Tensor", tags=tags)
+    library.define(_SCATTER, tags=tags)
+    for name, real, fake in (
+        ("call", _call, _empty_outputs),
+        ("update_", _update, lambda *_: None),
+        ("checked_ids", _checked_ids, lambda ids, *_: torch.empty_like(ids)),
+    ):
+        library.impl(name, real, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"inbounds::{name}", fake, lib=library)
+    library.impl("call", _call_with_derivatives, "Autograd")
+    library.impl("scatter", _scatter, "CompositeImplicitAutograd")
+    torch.library.register_vmap("inbounds::call", _call_in_batch, lib=library)
+    torch.library.register_vmap("inbounds::checked_ids", _check_in_batch, lib=library)
+    return library
+
+
+@lru_cache(maxsize=4096)
+def _parsed(text: str) -> Any:
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return frozen(json.loads(text))
+
+
+def _whole(recipe: str, sizes: Sequence[int], deterministic: bool) -> Call:
+    from inbounds.arrays.torch_ops import Call
+
+    return Call(_parsed(recipe), tuple(sizes), deterministic)
+
+
+def _call(inputs: Sequence[Tensor], *settings: Any) -> list[Tensor]:
+    return list(_checked(_whole(*settings), inputs).run(inputs))
+
+
+def _update(target: Tensor, others: Sequence[Tensor], *settings: Any) -> None:
+    inputs = [target, *others]
+    _checked(_whole(*settings), inputs)._replace(in_place=True).run(inputs)
+
+
+def _checked(whole: Call, inputs: Sequence[Tensor]) -> Call:
+    """A traced program may be given other types than it was traced with, which no kernel must see."""
+    from inbounds.arrays.recipes import graph_of
+    from inbounds.indexing.errors import ArgumentError
+    from inbounds.runtime.frameworks import dtype_name
+
+    wanted = [f"torch.{dtype_name(each.type)}" for each in graph_of(whole.recipe).inputs]
+    if wanted != (found := [str(each.dtype) for each in inputs]):
+        raise ArgumentError(
+            f"the call was traced with tensors of {', '.join(wanted)}, not {', '.join(found)}"
+        )
+    return whole
+
+
+def _empty_outputs(inputs: Sequence[Tensor], *settings: Any) -> list[Tensor]:
+    import torch
+
+    from inbounds.arrays.recipes import graph_of
+    from inbounds.runtime.frameworks import dtype_name
+
+    whole = _whole(*settings)
+    graph = graph_of(whole.recipe)
+    shapes = graph.output_shapes(whole.sizes([each.shape for each in inputs]))
+    home = next((each for each in inputs if not each.is_cpu), inputs[0])
+    types = [getattr(torch, dtype_name(each.node.type)) for each in graph.outputs]
+    return [home.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, types, strict=True)]
+
+
+def _call_with_derivatives(inputs: Sequence[Tensor], *settings: Any) -> list[Tensor]:
+    from inbounds.arrays import torch_ops
+
+    return list(torch_ops.applied(_checked(_whole(*settings), inputs), inputs))
+
+
+def _call_in_batch(_: Any, dims: Sequence[Any], inputs: Sequence[Tensor], *settings: Any) -> tuple[Any, Any]:
+    import torch
+
+    from inbounds.arrays import torch_ops
+
+    whole, moved = torch_ops.batched(_whole(*settings), inputs, dims[0])
+    outputs = torch.ops.inbounds.call(moved, json.dumps(whole.recipe), *settings[1:])
+    return outputs, [0] * len(outputs)
+
+
+def _checked_ids(ids: Tensor, limits: Sequence[int], name: str) -> Tensor:
+    from inbounds.arrays.checks import require_inside
+
+    return require_inside(ids, limits, name).clone()
+
+
+def _check_in_batch(_: Any, dims: Sequence[Any], ids: Tensor, *settings: Any) -> tuple[Tensor, int]:
+    import torch
+
+    return torch.ops.inbounds.checked_ids(ids.movedim(dims[0], 0), *settings), 0
+
+
+def _scatter(
+    operand: Tensor | None,
+    indices: Tensor,
+    updates: Tensor | None,
+    shape: Sequence[int],
+    dtype: str,
+    *rest: Any,
+) -> Tensor:
+    from inbounds.arrays import scatters
+
+    *numbers, reduce, is_sorted, is_unique, deterministic = rest
+    settings = scatters.Settings(is_sorted, is_unique, deterministic)
+    return scatters.general(
+        operand, (indices,), updates, tuple(shape), dtype, tuple(numbers), reduce, settings
+    )
