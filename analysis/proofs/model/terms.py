@@ -7,15 +7,17 @@ parts and may be deep, so go over them with `walk`, `rewrite` or `evaluate`, whi
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 from inbounds.indexing.interning import Interned
 
 MAX_EXPONENT = 64
+_KEPT_CONSTANTS = 1024  # the latest, so that they are not made again and again
 
 
 class Op(Enum):
@@ -84,20 +86,16 @@ class Term:
     as "not 0" where a condition is.
     """
 
-    __slots__ = ("__weakref__", "label", "op", "operands", "variables")
+    __slots__ = ("__weakref__", "label", "op", "operands", "value", "variables")
     op: Op
     operands: tuple[Term, ...]
     label: Any
+    value: int | None  # the number, if this is a constant
     variables: frozenset[str]  # the names of all that it mentions
 
     @property
     def is_condition(self) -> bool:
         return self.op in CONDITIONS
-
-    @property
-    def value(self) -> int | None:
-        """The number, if this is a constant."""
-        return self.label if self.op is Op.CONSTANT else None
 
     def __bool__(self) -> bool:
         raise TypeError("a term has no truth value: compare it with TRUE, or with None, by `is`")
@@ -191,7 +189,8 @@ def _interned(op: Op, operands: tuple[Term, ...], label: Any = None) -> Term:
         return term
     term = Term()
     term.op, term.operands, term.label = key
-    names = frozenset((label,)) if op is Op.VARIABLE else _NO_VARIABLES
+    term.value = label if type(label) is int else None
+    names = frozenset((label,)) if type(label) is str else _NO_VARIABLES
     for operand in operands:
         if not operand.variables <= names:
             names = names | operand.variables if names else operand.variables
@@ -199,6 +198,7 @@ def _interned(op: Op, operands: tuple[Term, ...], label: Any = None) -> Term:
     return _TERMS.keep(key, term)
 
 
+@functools.lru_cache(_KEPT_CONSTANTS)
 def constant(value: int) -> Term:
     return _interned(Op.CONSTANT, (), operator.index(value) + 0)
 
@@ -228,26 +228,26 @@ def build(op: Op, *given: TermLike, label: Any = None) -> Term:
     """Any operation, from its operands."""
     if op in _BUILDERS:
         return _BUILDERS[op](*given)
-    operands = tuple(
-        [each if type(each) is Term and each.op not in CONDITIONS else as_number(each) for each in given]
-    )
-    if op is Op.VARIABLE or op is Op.APPLY or op is Op.CHECKED:
+    if (known := _TERMS.find((op, given, label))) is not None:
+        return cast(Term, known)
+    operands = tuple(map(as_number, given))
+    if op in _OPAQUE:
         return _interned(op, operands, label)
     first, last = operands[0], operands[-1]
-    if first.op is Op.CONSTANT and all(each.op is Op.CONSTANT for each in operands):
-        value = MEANINGS[op](*[each.label for each in operands])
+    if first.value is not None and all(each.value is not None for each in operands):
+        value = MEANINGS[op](*[each.value for each in operands])
         return as_condition(value) if op in CONDITIONS else constant(value)
+    if op in CONDITIONS:
+        if last is ZERO and op is Op.EQUAL and first.op is Op.SELECT and first.operands[1:] == (ONE, ZERO):
+            return negation(first.operands[0])  # a condition that was kept in a variable
+        return as_condition(op is not Op.LESS) if first is last else _interned(op, operands)
     if last is _RIGHT_NEUTRAL.get(op):
         return first
-    if op is Op.ADD or op is Op.MULTIPLY:
-        if first is _RIGHT_NEUTRAL[op]:
+    if op in _LEFT_NEUTRAL:
+        if first is _LEFT_NEUTRAL[op]:
             return last
         if first is ZERO or last is ZERO:
             return ZERO
-    elif op is Op.EQUAL and last is ZERO and first.op is Op.SELECT and first.operands[1:] == (ONE, ZERO):
-        return negation(first.operands[0])  # a condition that was kept in a variable
-    elif first is last and op in CONDITIONS:
-        return as_condition(op is not Op.LESS)
     return _interned(op, operands)
 
 
@@ -325,6 +325,8 @@ def ceil_divide(dividend: TermLike, divisor: TermLike) -> Term:
 
 
 _RIGHT_NEUTRAL = {Op.ADD: ZERO, Op.SUBTRACT: ZERO, Op.MULTIPLY: ONE, Op.DIVIDE: ONE}
+_LEFT_NEUTRAL = {Op.ADD: ZERO, Op.MULTIPLY: ONE}
+_OPAQUE = frozenset({Op.VARIABLE, Op.APPLY, Op.CHECKED})  # these stay, even with constant operands
 _BUILDERS: Mapping[Op, Callable[..., Term]] = {
     Op.SELECT: select,
     Op.NOT: negation,
@@ -336,15 +338,21 @@ _BUILDERS: Mapping[Op, Callable[..., Term]] = {
 def walk(*roots: Term, skip: Container[Term] = ()) -> Iterator[Term]:
     """Each distinct part once, operands first. It does not enter the terms in `skip`."""
     seen: set[Term] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        term, is_ready = stack.pop()
-        if is_ready:
-            yield term
-        elif term not in seen and term not in skip:
-            seen.add(term)
-            stack.append((term, True))
-            stack += [(operand, False) for operand in reversed(term.operands)]
+    parents: list[Term] = []
+    pending = [iter(roots)]
+    while pending:
+        for term in pending[-1]:
+            if term not in seen and term not in skip:
+                seen.add(term)
+                if term.operands:
+                    parents.append(term)
+                    pending.append(iter(term.operands))
+                    break
+                yield term
+        else:
+            pending.pop()
+            if parents:
+                yield parents.pop()
 
 
 def rebuilt(term: Term, operands: tuple[Term, ...]) -> Term:
@@ -354,8 +362,9 @@ def rebuilt(term: Term, operands: tuple[Term, ...]) -> Term:
 def rewrite(term: Term, rule: Callable[[Term], Term], done: dict[Term, Term]) -> Term:
     """Applies `rule` to each part, after its operands. `done` holds the results, and may serve many calls."""
     if term not in done:
+        result = done.__getitem__
         for part in walk(term, skip=done):
-            done[part] = rule(rebuilt(part, tuple([done[operand] for operand in part.operands])))
+            done[part] = rule(rebuilt(part, tuple(map(result, part.operands))) if part.operands else part)
     return done[term]
 
 

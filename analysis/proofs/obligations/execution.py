@@ -28,8 +28,9 @@ from inbounds.analysis.proofs.obligations.questions import Always, Oracle, Range
 from inbounds.analysis.proofs.obligations.states import Binding, Boxes, State, merged
 from inbounds.analysis.proofs.obligations.trace import Accessed, Arrived, Required, Skipped, Trace, Used
 from inbounds.analysis.proofs.obligations.values import Values
-from inbounds.indexing.errors import ProofError
+from inbounds.indexing.errors import LimitError, ProofError
 
+_MOST_STEPS = 300_000  # statements, counted again for each pass over a loop: some seconds
 _WHOLE_WARP = (1 << s.WARP_SIZE) - 1
 
 
@@ -68,12 +69,18 @@ class _Executor:
 
     def __init__(self, trace: Trace, start: Path) -> None:
         self.trace, self.values, self.live = trace, Values(trace, start), liveness.Liveness(trace.kernel.body)
+        self._steps = 0
         self.exits: list[tuple[str | None, State]] = []  # breaks that are under way; None is a return
 
     def run(self, body: s.Body, state: State) -> State | None:
         for statement in body:
             if state.path.is_dead:
                 break
+            self._steps += 1
+            if self._steps > _MOST_STEPS:
+                raise LimitError(
+                    f"with its loops, {self.trace.kernel.name} takes more than {_MOST_STEPS} steps to read"
+                )
             after = _STEPS.get(type(statement), _Executor._unknown)(self, statement, state)
             if after is None:
                 return None

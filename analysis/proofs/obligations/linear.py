@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from weakref import WeakKeyDictionary
 
 from inbounds.analysis.proofs.model.terms import ONE, ZERO, Op, Term, select, walk
 
@@ -64,23 +65,21 @@ def slack(condition: Term) -> Term | None:
 
 def known_factor(term: Term) -> int:
     """A number that divides every value of the term. That of the constant 0 is 0."""
-    factors: dict[Term, int] = {}
-    for part in walk(term):
-        inner = [factors[operand] for operand in part.operands]
-        match part.op:
-            case Op.CONSTANT:
-                factors[part] = abs(part.label)
-            case Op.MULTIPLY:
-                factors[part] = math.prod(inner)
-            case Op.ADD | Op.SUBTRACT | Op.MIN | Op.MAX | Op.MODULO | Op.STEP:
-                factors[part] = math.gcd(*inner)
-            case Op.SELECT:
-                factors[part] = math.gcd(*inner[1:])
-            case Op.WRAP:
-                factors[part] = math.gcd(inner[0], part.operands[2].label - part.operands[1].label + 1)
-            case _:
-                factors[part] = 1
-    return factors[term]
+    if term not in _FACTORS:
+        for part in walk(term, skip=_FACTORS):
+            rule = _FACTOR_RULES.get(part.op)
+            _FACTORS[part] = rule(part, *[_FACTORS[each] for each in part.operands]) if rule else 1
+    return _FACTORS[term]
+
+
+_FACTORS: WeakKeyDictionary[Term, int] = WeakKeyDictionary()
+_FACTOR_RULES: Mapping[Op, Callable[..., int]] = {
+    Op.CONSTANT: lambda term: abs(term.label),
+    Op.MULTIPLY: lambda _, x, y: x * y,
+    Op.SELECT: lambda _, __, x, y: math.gcd(x, y),
+    Op.WRAP: lambda term, x, *_: math.gcd(x, term.operands[2].label - term.operands[1].label + 1),
+    **dict.fromkeys((*_LINEAR, Op.MIN, Op.MAX, Op.MODULO), lambda _, *inner: math.gcd(*inner)),
+}
 
 
 def quotient(term: Term, divisor: int) -> Term:

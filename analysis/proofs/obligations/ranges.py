@@ -35,6 +35,8 @@ def bounds(trace: Trace, event: Accessed) -> Iterator[Always]:
     access, buffer, offset, point = event.statement, event.buffer, event.offset, event.coordinates
 
     def inside(value: Term, high: Term, what: str, span: Span | None = None) -> Iterator[Always]:
+        if not trace.settled and trace.intervals.fits(value, ZERO, high):
+            return iter(())
         return asked(
             trace, event.path, within(value, ZERO, high), event, span, Range(value, ZERO, high), what
         )
@@ -54,7 +56,11 @@ def bounds(trace: Trace, event: Accessed) -> Iterator[Always]:
     is_whole = group and known_factor(offset) % access.width == known_factor(buffer.length) % group == 0
     if point is None or buffer.strides is not None or not is_whole:
         yield from inside(start, buffer.length * scale - access.width // unit, what)
-    if point is not None and as_sum(start - (position := buffer.position(point) * scale)):
+    if (
+        point is not None
+        and start is not (position := buffer.position(point) * scale)
+        and as_sum(start - position)
+    ):
         limits = Range(start, position, position)
         yield from asked(trace, event.path, equal(start, position), event, None, limits, "its coordinates")
 

@@ -42,6 +42,12 @@ class Values:
         self._trace, self._start, kernel = trace, start, trace.kernel
         self.loops: tuple[tuple[s.Statement, Term], ...] = ()  # each enclosing loop, and its iteration
         self.guessing: frozenset[str] = frozenset()  # the counters of loops that are run only to guess
+        self._rules = {
+            Op.VARIABLE: self._variable,
+            Op.CHECKED: self._checked,
+            Op.WRAP: self._wrap,
+            Op.SELECT: self._select,
+        }
         self.parameters = frozenset(each.name for each in kernel.parameters)
         self._ids = {name.label: ZERO for name in (*BLOCK_IDS, *THREAD_IDS)}
         self._ids |= {name.label: name for name in (*trace.blocks, *trace.threads)}
@@ -57,16 +63,8 @@ class Values:
         return tuple(number for _, number in self.loops if number.variables)
 
     def of(self, term: Term, state: State) -> Term:
-        def rule(part: Term) -> Term:
-            if part.op is Op.VARIABLE:
-                return self._variable(part, state)
-            if part.op is Op.CHECKED:
-                return self._checked(part, state.path)
-            if part.op is Op.WRAP:
-                return self._wrap(part, state.path)
-            return self._select(part, state.path) if part.op is Op.SELECT else part
-
-        return rewrite(term, rule, {})
+        rules = self._rules
+        return rewrite(term, lambda part: rules[part.op](part, state) if part.op in rules else part, {})
 
     def _variable(self, term: Term, state: State) -> Term:
         name = term.label
@@ -82,8 +80,8 @@ class Values:
         origin = Origin(None, f"`{name}`, which may not have been assigned")
         return self.unknown(Function(name), origin, self.private(lanes))
 
-    def _checked(self, term: Term, path: Path) -> Term:
-        trace, (value, subject, low, high) = self._trace, term.operands
+    def _checked(self, term: Term, state: State) -> Term:
+        trace, path, (value, subject, low, high) = self._trace, state.path, term.operands
         trace.sites[term.label] = None
         if trace.intervals.fits(subject, low, high) and (subject is value or trace.plain(subject) is subject):
             if trace.settled:
@@ -91,14 +89,14 @@ class Values:
             return value
         return term
 
-    def _wrap(self, term: Term, path: Path) -> Term:
+    def _wrap(self, term: Term, state: State) -> Term:
         value, low, high = term.operands
         if not self.guessing.isdisjoint(value.variables):
             return value
-        return value if self._trace.holds(path, within(self._trace.plain(value), low, high)) else term
+        return value if self._trace.holds(state.path, within(self._trace.plain(value), low, high)) else term
 
-    def _select(self, term: Term, path: Path) -> Term:
-        trace, (condition, then, otherwise) = self._trace, term.operands
+    def _select(self, term: Term, state: State) -> Term:
+        trace, path, (condition, then, otherwise) = self._trace, state.path, term.operands
         test = trace.plain(condition)
         outcome = trace.decided(path, test)
         # C's division tests its operands' signs, and is far simpler once they are known.
