@@ -36,6 +36,9 @@ from inbounds.stablehlo import parse_hlo
 from inbounds.tracing import jit
 
 if TYPE_CHECKING:
+    from inbounds.capture.call import prove_call
+    from inbounds.capture.gpu import fake_gpu
+    from inbounds.capture.notation import example
     from inbounds.copying import compile_map
     from inbounds.proving import prove
 
@@ -56,12 +59,15 @@ __all__ = [
     "bincount",
     "compile",
     "compile_map",
+    "example",
+    "fake_gpu",
     "gather",
     "index_add",
     "index_add_",
     "jit",
     "parse_hlo",
     "prove",
+    "prove_call",
     "scatter",
     "segment_max",
     "segment_mean",
@@ -71,7 +77,13 @@ __all__ = [
 ]
 
 # These load the prover, which a program from the cache does without.
-_HOMES = {"compile_map": "copying", "prove": "proving"}
+_HOMES = {
+    "compile_map": "copying",
+    "prove": "proving",
+    "example": "capture.notation",
+    "fake_gpu": "capture.gpu",
+    "prove_call": "capture.call",
+}
 
 # An exported program names our operators, and must load before any array function has been called.
 when_imported("torch", torch_library.register)

@@ -1,0 +1,1 @@
+"""Triton's IR as a model. A tile is one term over a variable for each of its axes."""

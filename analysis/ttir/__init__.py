@@ -1,0 +1,1 @@
+"""Triton's IR, as MLIR prints it in the generic form: the data, and a parser."""

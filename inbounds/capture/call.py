@@ -1,0 +1,187 @@
+"""`inbounds.prove_call`: the Triton kernels that a Python function launches, proved for all sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from inbounds.capture.gpu import fake_gpu  # isort: skip  (first, since it says what is missing)
+
+import triton
+
+from inbounds.analysis.proofs.kernels import with_premises
+from inbounds.analysis.proofs.model.buffers import Promise
+from inbounds.analysis.proofs.prover import Prover
+from inbounds.analysis.proofs.report.claims import Claim, Verdict
+from inbounds.analysis.proofs.solve.answers import Deadline, OutOfTime
+from inbounds.capture.deciding import Ledger
+from inbounds.capture.examples import Call, Inputs
+from inbounds.capture.gathering import Gatherer, Target
+from inbounds.capture.mending import Mender
+from inbounds.capture.notation import parse_promise
+from inbounds.capture.paths import Explorer, Scope
+from inbounds.capture.reporting import CallReport, Reporter
+from inbounds.capture.space import Space
+from inbounds.capture.symbols import MAX_BYTES, Symbols
+from inbounds.capture.tracing import Tracer
+from inbounds.indexing.errors import ArgumentError, BackendError
+
+CHECKS = ("bounds", "overflow", "launch", "races", "coverage")
+DEFAULT_CHECKS = CHECKS[:3]
+DEFAULT_TIMEOUT = 60.0
+
+# The part of the time that is left which each stage may take.
+_EXPLORING, _COMPILING, _FIRST_TRY, _SECOND_TRY, _EXPLAINING = 0.3, 0.6, 0.7, 0.6, 0.7
+_MOST_EXPLAINING_SECONDS = 8.0  # the verdicts are known by then, and the user is waiting for them
+
+
+def prove_call(
+    function: Callable[..., Any],
+    /,
+    *arguments: Any,
+    backward: bool = False,
+    assume: str | Iterable[str] = (),
+    values: Mapping[str, str] | None = None,
+    check: str | Iterable[str] | None = None,
+    timeout: float | None = None,
+    **keywords: Any,
+) -> CallReport:
+    """Prove the Triton kernels that `function(*arguments, **keywords)` launches, for all sizes, with no GPU.
+
+    The tensors are examples, on any device: they give types, layouts and a first set of sizes. Axes with
+    equal sizes stay equal. `inbounds.example` makes an argument whose sizes have names.
+
+    `backward` proves the backward pass too. `assume` has conditions on the sizes, such as
+    `"x.shape[1] % 16 == 0"`. `values` has promises about tensors of integers, such as
+    `{"labels": "[0, logits.shape[1] - 1]"}`, which `sorted` and `distinct` may follow. `check` picks among
+    "bounds", "overflow", "launch", "races" and "coverage", and the first three are the default. `timeout` is
+    in seconds for the whole call. The report is true only if every claim is proved.
+    """
+    checks = DEFAULT_CHECKS if check is None else (check,) if isinstance(check, str) else tuple(check)
+    if not checks or not set(checks) <= set(CHECKS):
+        raise ArgumentError(f"choose checks among {', '.join(CHECKS)}, not {list(checks)}")
+    if not callable(function) or isinstance(function, triton.runtime.KernelInterface):
+        raise ArgumentError(
+            f"expected a Python function that launches kernels, not {type(function).__name__}"
+        )
+    if triton.knobs.runtime.interpret:
+        raise BackendError(
+            "Triton compiles nothing under TRITON_INTERPRET=1; unset it before Triton is imported"
+        )
+    prover = Prover(DEFAULT_TIMEOUT if timeout is None else timeout)
+    call = Call(function, arguments, keywords).unwrapped()
+    relations = [assume] if isinstance(assume, str) else list(assume)
+    with fake_gpu():
+        tracer = _tracer(call, backward, relations, values or {}, checks)
+        return _prove(tracer, values or {}, checks, prover)
+
+
+def _tracer(
+    call: Call, backward: bool, relations: list[str], values: Mapping[str, str], checks: Collection[str]
+) -> Tracer:
+    """Sizes that the wrapper also has from elsewhere, as in a module's weights, cannot vary."""
+
+    def made(fixed: Collection[int]) -> Tracer:
+        symbols = Symbols()
+        inputs = Inputs(call, symbols, fixed)
+        inputs.assume(relations)
+        for name in values.keys() & inputs.tensors.keys():
+            inputs.promise(name, values[name])
+        return Tracer(inputs, symbols, backward)
+
+    tracer = made(())
+    tracer.trace(tracer.inputs.example, is_concrete=True)
+    fixed = tracer.tensors.foreign_sizes | (tracer.inputs.sizes_of_views() if "races" in checks else set())
+    return made(fixed) if fixed & set(tracer.inputs.example.values()) else tracer
+
+
+def _prove(tracer: Tracer, values: Mapping[str, str], checks: Collection[str], prover: Prover) -> CallReport:
+    inputs, scope = tracer.inputs, Scope()
+    space = Space(inputs, tracer.symbols, prover)
+
+    def part(fraction: float) -> Deadline:
+        return prover.deadline.within(prover.deadline.remaining * fraction)
+
+    explorer = Explorer(tracer, space, scope)
+    explorer.explore(part(_EXPLORING))
+    promises = {
+        name: parse_promise(name, text, inputs.sizes)
+        for name, text in values.items()
+        if name not in inputs.tensors
+    }
+    gatherer = Gatherer(space, scope, promises, "coverage" in checks)
+    targets = _gathered(gatherer, explorer, scope, promises, part(_COMPILING))
+
+    targets.sort(key=lambda each: each.rank[0])
+    ledger = Ledger(prover, with_premises(checks))
+    ledger.begin(targets, part(_FIRST_TRY))
+    ledger.finish(part(_SECOND_TRY))
+    reporter = Reporter(ledger, Mender(space, gatherer.specialiser.compiler, targets), space, tracer)
+    reporter.explain(part(_EXPLAINING).within(_MOST_EXPLAINING_SECONDS))
+
+    if ledger.unread:
+        scope.gaps["the timeout passed before every kernel was read"] = None
+    claims = {
+        key: each
+        for key, each in reporter.claims.items()
+        if key.kind in checks or each.verdict is not Verdict.PROVED
+    }
+    unknown = [
+        Claim("paths", "every path of the call", Verdict.UNKNOWN, reason=why, span=span)
+        for why, span in scope.gaps.items()
+    ]
+    why = "no one launch is given all of it and is its only writer"
+    unknown += [
+        Claim("coverage", "an allocation", Verdict.UNKNOWN, reason=why, span=span)
+        for span in gatherer.unclaimed
+    ]
+    shown = [
+        key
+        for key, each in claims.items()
+        if each.verdict is not Verdict.PROVED and key not in reporter.hidden
+    ]
+    scripted = sorted(
+        (key for key in shown if key in reporter.reproducers),
+        key=lambda key: CHECKS.index(key.kind) if key.kind in CHECKS else len(CHECKS),
+    )
+    described = [each.description for each in inputs.preconditions if each.description]
+    layouts = f"each tensor has at most {MAX_BYTES >> 30} GiB, and the layout and overlaps of its example"
+    return CallReport(
+        (*claims.values(), *unknown),
+        {name.label: ">= 0" for name in inputs.example},
+        (*scope.refusals.values(), *_hints(inputs, claims.values())),
+        assumptions=(*inputs.assumptions, *described, *scope.assumptions, layouts),
+        shown=(*[claims[key] for key in shown], *unknown),
+        reproducers=tuple(reporter.reproducers[key] for key in scripted),
+    )
+
+
+def _gathered(
+    gatherer: Gatherer, explorer: Explorer, scope: Scope, promises: Mapping[str, Promise], deadline: Deadline
+) -> list[Target]:
+    targets: list[Target] = []
+    for trace in explorer.traces[:1]:
+        gatherer.check_example(trace)
+    try:
+        targets += gatherer.gather(explorer.traces, deadline)
+    except OutOfTime:
+        scope.gaps["the timeout passed before every kernel was compiled"] = None
+        return targets
+    for name in promises.keys() - gatherer.used_promises if not scope.gaps else ():
+        known = ", ".join(explorer.inputs.tensors)
+        raise ArgumentError(
+            f"there is a promise for {name!r}, which is no kernel's tensor, nor one of {known}"
+        )
+    if not targets and not scope.gaps:
+        raise ArgumentError("the call launches no Triton kernel on a grid that has a program")
+    return targets
+
+
+def _hints(inputs: Inputs, claims: Iterable[Claim]) -> Iterable[str]:
+    """An integer that equals a size in the example may be meant to follow it."""
+    if any(each.kind == "bounds" and each.verdict is Verdict.REFUTED for each in claims):
+        for name, leaf in inputs.leaves.items():
+            for size in [
+                size for size, value in inputs.example.items() if type(leaf) is int and leaf == value
+            ]:
+                yield f"`{name}` stays {leaf} while {size} varies; give them one name if they are one size"

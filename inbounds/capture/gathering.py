@@ -1,0 +1,155 @@
+"""From the wrapper's runs to the distinct kernels that they launch, each with all sizes that reach it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from inbounds.analysis.proofs.model.buffers import Promise
+from inbounds.analysis.proofs.model.kernel import Kernel
+from inbounds.analysis.proofs.model.statements import Access, Unmodelled, statements
+from inbounds.analysis.proofs.model.terms import Op, Term, all_of, conjuncts, negation
+from inbounds.analysis.proofs.solve.answers import Deadline
+from inbounds.capture.compiling import Rejected
+from inbounds.capture.launch import Launch, Step, Tensor
+from inbounds.capture.models import model
+from inbounds.capture.paths import Scope
+from inbounds.capture.space import Space
+from inbounds.capture.tracing import Trace
+from inbounds.capture.variants import Specialiser, Variant
+from inbounds.indexing.errors import ArgumentError, Span
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A model to prove, and where it comes from."""
+
+    kernel: Kernel
+    variant: Variant
+    launch: Launch  # as it was recorded
+    condition: Term  # under which that was
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        """Lower for smaller blocks, which usually go with smaller sizes. Empty tensors come last."""
+        has_zero = any(part.op is Op.EQUAL for part in conjuncts(self.launch.known))
+        return has_zero, sum(value for value in self.variant.constexprs.values() if isinstance(value, int))
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    targets: list[Target]
+    rejected: Term  # where Triton fails to compile the launch
+    written: frozenset[int]  # the launch's storages
+    touched: frozenset[int]
+
+
+class Gatherer:
+    def __init__(
+        self, space: Space, scope: Scope, promises: Mapping[str, Promise], has_coverage: bool
+    ) -> None:
+        """`promises` are about the kernels' own parameters, by name or as `kernel.name`."""
+        self._space, self._scope, self._promises, self._has_coverage = space, scope, promises, has_coverage
+        self.specialiser = Specialiser(space, scope)
+        self.unclaimed: dict[Span, None] = {}  # allocations that no one launch fills
+        self.used_promises: set[str] = set()
+        self._outcomes: dict[tuple[Launch, Term], _Outcome] = {}
+
+    def check_example(self, trace: Trace) -> None:
+        """Each kernel must compile as Triton would compile it, in at least one configuration."""
+        for step in {step.launches[0].kernel: step for step in reversed(trace.steps)}.values():
+            results = (self.specialiser.at(launch, trace.path.values) for launch in step.launches)
+            first = next(results)
+            if isinstance(first, Rejected) and all(isinstance(each, Rejected) for each in results):
+                launch = step.launches[0]
+                raise ArgumentError(
+                    f"{launch.name} does not compile: {first.reason}", first.span or launch.span
+                )
+
+    def gather(self, traces: Sequence[Trace], deadline: Deadline) -> Iterator[Target]:
+        """What a launch may assume depends on what earlier ones write, so those are compiled first."""
+        runs = [list(trace.steps) for trace in traces]
+        plain = {}
+        for launch, condition in self._merged(
+            [[_unassuming(step) for step in steps] for steps in runs]
+        ).items():
+            deadline.check()
+            plain[launch] = self.outcome(launch, condition)
+        informed = [list(self._informed(trace, plain)) for trace in traces]
+        for launch, condition in self._merged(informed).items():
+            deadline.check()
+            yield from self.outcome(launch, condition).targets
+
+    def _merged(self, runs: Sequence[Sequence[Step]]) -> dict[Launch, Term]:
+        conditions: defaultdict[Launch, list[Term]] = defaultdict(list)
+        for step in (step for steps in runs for step in steps):
+            for launch in step.launches:
+                conditions[launch].append(self._space.essential(step.condition))
+        return {launch: self._space.union(each) for launch, each in conditions.items()}
+
+    def outcome(self, launch: Launch, condition: Term, keeps_sizes: bool = True) -> _Outcome:
+        if (launch, condition) not in self._outcomes or not keeps_sizes:
+            variants, rejected = self.specialiser.variants(launch, condition, keeps_sizes)
+            targets = [Target(model(each, self._space), each, launch, condition) for each in variants]
+            targets[1:] = sorted(targets[1:], key=lambda each: each.rank)
+            storages = {name: tensor.storage for name, tensor in launch.tensors().items()}
+            written, touched = set(), set()
+            for each in (each for target in targets for each in statements(target.kernel.body)):
+                if isinstance(each, Access):
+                    touched.add(storages[each.buffer.name])
+                    written |= {storages[each.buffer.name]} if each.effect.writes else set()
+                elif isinstance(each, Unmodelled):
+                    written |= set(storages.values())
+            rejection = self._space.union(rejected)
+            self._outcomes[launch, condition] = _Outcome(
+                targets, rejection, frozenset(written), frozenset(touched)
+            )
+        return self._outcomes[launch, condition]
+
+    def _informed(self, trace: Trace, outcomes: Mapping[Launch, _Outcome]) -> Iterator[Step]:
+        """The steps, with the promises that still hold, at the sizes that the earlier ones compile for."""
+        results = [[outcomes[each] for each in _unassuming(step).launches] for step in trace.steps]
+        writes = [
+            {step.storages[at] for each in found for at in each.written}
+            for step, found in zip(trace.steps, results, strict=True)
+        ]
+        written: set[int] = set()
+        survives = []
+        for place, step in enumerate(trace.steps):
+
+            def informed(
+                launch: Launch, name: str, tensor: Tensor, step: Step = step, place: int = place
+            ) -> Tensor:
+                promise = None if step.sources[tensor.storage] & written else tensor.promise
+                for key in self._promises.keys() & {name, f"{launch.name}.{name}"}:
+                    promise = self._promises[key]
+                    self.used_promises.add(key)
+                number = step.storages[tensor.storage]
+                writers = [at for at, each in enumerate(writes) if number in each]
+                is_only_writer = writers == [place] or (not writers and number in trace.returned)
+                is_claimed = (
+                    tensor.must_be_filled
+                    and is_only_writer
+                    and not trace.storages[number].is_written_by_torch
+                )
+                return replace(tensor, promise=promise, must_be_filled=is_claimed and self._has_coverage)
+
+            launches = tuple(
+                each.with_tensors(lambda name, tensor, each=each: informed(each, name, tensor))
+                for each in step.launches
+            )
+            yield replace(step, launches=launches, condition=all_of(step.condition, *survives))
+            claimed = {each.storage for each in launches[0].tensors().values() if each.must_be_filled}
+            for at, number in enumerate(step.storages):
+                if at in step.blank and at not in claimed and number in writes[place] and self._has_coverage:
+                    self.unclaimed[trace.storages[number].allocated_at] = None
+            written.update(writes[place])
+            survives.append(negation(all_of(*[each.rejected for each in results[place]])))
+
+
+def _unassuming(step: Step) -> Step:
+    def plain(_: str, tensor: Tensor) -> Tensor:
+        return replace(tensor, promise=None, must_be_filled=False)
+
+    return replace(step, launches=tuple(each.with_tensors(plain) for each in step.launches))

@@ -1,0 +1,225 @@
+"""Records `kernel[grid](...)` instead of running it, under every configuration of an autotuner."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import triton
+import triton.language as tl
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction, TensorWrapper
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from inbounds.analysis.proofs.model.terms import ONE, Term, equal
+from inbounds.capture.compiling import OPTIONS
+from inbounds.capture.launch import Argument, Constant, Descriptor, Float, Group, Launch, Step, Tensor
+from inbounds.capture.places import callee, users_span
+from inbounds.capture.symbols import Symbols
+from inbounds.capture.tensors import Tensors
+
+# What a compiled kernel is said to use. Wrappers size persistent grids by these.
+_REGISTERS, _SHARED_BYTES = 32, 16_384
+
+
+class _Compiled:
+    """What a launch returns in place of a compiled kernel."""
+
+    n_spills = 0
+
+    def __init__(self, symbols: Symbols, launch_again: Callable[..., Any]) -> None:
+        self._symbols, self._launch_again = symbols, launch_again
+
+    def _init_handles(self) -> None:
+        pass
+
+    def _made_up(self, value: Any) -> Any:
+        words = f"a compiled kernel uses {_REGISTERS} registers and {_SHARED_BYTES} bytes of shared memory"
+        self._symbols.path.assumptions[words] = None
+        return value
+
+    @property
+    def n_regs(self) -> Any:
+        return self._made_up(_REGISTERS)
+
+    @property
+    def metadata(self) -> Any:
+        return self._made_up(SimpleNamespace(shared=_SHARED_BYTES))
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return lambda *arguments, stream=None: self._launch_again(grid, arguments)
+
+
+class Recorder:
+    def __init__(self, tensors: Tensors) -> None:
+        self._tensors, self._symbols = tensors, tensors.shape_env
+        self.steps: list[Step] = []
+        self._tuning: list[Launch] | None = None  # the launches of the autotuner that is running
+        self._tuned: dict[int, Any] = {}  # each autotuner's configurations, until the wrapper asks which won
+
+    @contextlib.contextmanager
+    def patched(self) -> Iterator[None]:
+        def tune(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
+            return self._tune(tuner, arguments, keywords)
+
+        def run(kernel: Any, *arguments: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
+            return self._run(kernel, grid, arguments, keywords, is_launched=not warmup)
+
+        def warm_up(kernel: Any, *arguments: Any, grid: Any, **keywords: Any) -> Any:
+            return self._run(kernel, grid, arguments, keywords, is_launched=False)
+
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(patch.multiple(JITFunction, run=run, warmup=warm_up))
+            for kind in _with_subclasses(Autotuner):
+                undo.enter_context(patch.object(kind, "run", tune))
+            undo.enter_context(patch.object(Autotuner, "best_config", property(self._winner), create=True))
+            yield
+
+    def _tune(self, tuner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        named = dict(zip(tuner.arg_names, arguments, strict=False))
+        configurations = tuner.configs
+        if tuner.early_config_prune and len(configurations) > 1:
+            configurations = tuner.early_config_prune(configurations, named, **keywords)
+        # Only a heuristic, or a parameter of that name, lets an option such as `num_warps` reach the code.
+        sees_options = not isinstance(tuner.fn, JITFunction)
+        distinct = {
+            repr(
+                [item for item in each.all_kwargs().items() if sees_options or item[0] in tuner.arg_names]
+            ): each
+            for each in configurations
+        }
+        self._tuned[id(tuner)] = list(distinct.values())
+        outer, result = self._tuning, None
+        launches = self._tuning = [] if outer is None else outer
+        try:
+            for each in distinct.values():
+                if each.pre_hook is not None:
+                    each.pre_hook({**named, **keywords, **each.all_kwargs()})
+                result = tuner.fn.run(*arguments, **keywords, **each.all_kwargs())
+        finally:
+            self._tuning = outer
+        if outer is None and launches:
+            self._add_step(launches)
+        return result
+
+    def _winner(self, tuner: Any) -> Any:
+        choices = self._tuned.get(id(tuner), tuner.configs)
+        if len(choices) > 1:
+            choice = self._symbols.datum(0, len(choices) - 1)
+            chosen = self._symbols.value(choice)
+            self._symbols.decide(equal(choice, chosen))
+            choices = self._tuned[id(tuner)] = [choices[chosen]]
+        return choices[0]
+
+    def _run(
+        self,
+        kernel: Any,
+        grid: Any,
+        arguments: tuple[Any, ...],
+        keywords: Mapping[str, Any],
+        is_launched: bool,
+    ) -> _Compiled:
+        for name in keywords.keys() - {*kernel.arg_names, *vars(OPTIONS)}:
+            raise TypeError(f"{kernel.__name__} got an unexpected keyword argument {name!r}")
+        own = {name: value for name, value in keywords.items() if name in kernel.arg_names}
+        bound = kernel.signature.bind(*arguments, **own)
+        bound.apply_defaults()
+        if is_launched:
+            converted = [
+                self._argument(bound.arguments[each.name], each.is_constexpr) for each in kernel.params
+            ]
+            extents = tuple(grid(bound.arguments) if callable(grid) else grid)
+            if not 1 <= len(extents) <= 3:
+                raise ValueError(f"a grid has 1 to 3 axes, not {len(extents)}")
+            x, y, z = *map(self._extent, extents), *[ONE] * (3 - len(extents))
+            launch = Launch(
+                kernel, tuple(converted), (x, y, z), self._symbols.path.known, callee(users_span())
+            )
+            if self._tuning is None:
+                self._add_step([launch])
+            else:
+                self._tuning.append(launch)
+
+        def launch_again(grid: Any, given: tuple[Any, ...]) -> Any:
+            values = [
+                bound.arguments[each.name] if each.is_constexpr else given[at]
+                for at, each in enumerate(kernel.params)
+            ]
+            return self._run(kernel, grid, tuple(values), {}, is_launched=True)
+
+        return _Compiled(self._symbols, launch_again)
+
+    def _add_step(self, launches: list[Launch]) -> None:
+        """Numbers the storages anew, so that a launch is the same on every path that makes it."""
+        self._symbols.deadline.check()
+        memory = self._tensors.memory
+        numbers = list(
+            dict.fromkeys(each.storage for launch in launches for each in launch.tensors().values())
+        )
+        storages = [memory.numbered(number) for number in numbers]
+
+        blank = frozenset(
+            at for at, each in enumerate(storages) if each.allocated_at and not each.is_written_by_torch
+        )
+
+        def renumbered(_: str, tensor: Tensor) -> Tensor:
+            number = numbers.index(tensor.storage)
+            return replace(tensor, storage=number, must_be_filled=number in blank and memory.is_whole(tensor))
+
+        distinct = tuple(dict.fromkeys(launch.with_tensors(renumbered) for launch in launches))
+        sources = tuple(each.sources | {each.number} for each in storages)
+        self.steps.append(Step(distinct, self._symbols.path.condition, tuple(numbers), sources, blank))
+        for each in storages:
+            each.is_launched = True
+            each.scalars.clear()
+
+    def _extent(self, value: Any) -> Term:
+        value = value.item() if isinstance(value, torch.Tensor) else tl.core._unwrap_if_constexpr(value)
+        return self._symbols.term(value if isinstance(value, torch.SymInt) else value.__index__())
+
+    def _tensor(self, tensor: Any) -> Tensor:
+        if isinstance(tensor, TensorWrapper):
+            return replace(self._tensor(tensor.base), dtype=tensor.dtype, promise=None)
+        fake = self._tensors.adopt(tensor)
+        if fake.constant is not None:  # torch would go on taking it for what it was made with
+            self._tensors.fake_tensor_converter.invalidate_constant_aliases(fake.constant)
+        return self._tensors.memory.describe(fake)
+
+    def _argument(self, value: Any, is_constexpr: bool) -> Argument:
+        if isinstance(value, tl.constexpr):
+            return self._argument(value.value, is_constexpr=True)
+        if isinstance(value, tuple | list):
+            kind = type(value) if hasattr(value, "_fields") else tuple
+            return Group(tuple(self._argument(item, is_constexpr) for item in value), kind)
+        if isinstance(value, torch.SymInt | torch.SymBool):
+            return self._symbols.term(value)
+        if isinstance(value, torch.SymFloat):
+            return Float(value.node.expr if is_constexpr else None)
+        if (
+            is_constexpr
+            or value is None
+            or isinstance(value, str | tl.dtype | triton.runtime.jit.JITCallable)
+        ):
+            return Constant(value, type(value))
+        if isinstance(value, torch.Tensor | TensorWrapper):
+            return self._tensor(value)
+        if isinstance(value, TensorDescriptor):
+            shape, strides = (tuple(map(self._symbols.term, each)) for each in (value.shape, value.strides))
+            return Descriptor(self._tensor(value.base), shape, strides, tuple(map(int, value.block_shape)))
+        if isinstance(value, int):
+            return self._symbols.term(value)
+        if isinstance(value, float):
+            return Float()
+        raise TypeError(f"Triton takes no argument of type {type(value).__name__}")
+
+
+def _with_subclasses(kind: type) -> Iterator[type]:
+    """A subclass's own `run` would time the configurations, or look one up."""
+    yield kind
+    for each in kind.__subclasses__():
+        yield from _with_subclasses(each)

@@ -1,0 +1,88 @@
+"""Questions about the sizes alone: is there any at which this holds, and what does it then imply?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from inbounds.analysis.proofs.model.terms import (
+    FALSE,
+    ONE,
+    TRUE,
+    Op,
+    Term,
+    all_of,
+    any_of,
+    conjuncts,
+    constant,
+    negation,
+    rewrite,
+)
+from inbounds.analysis.proofs.obligations.questions import Range, Scope, Witness
+from inbounds.analysis.proofs.prover import Prover
+from inbounds.analysis.proofs.solve.answers import Effort, Undecided
+from inbounds.capture.examples import Inputs
+from inbounds.capture.symbols import Symbols
+
+
+class Space:
+    """All values of the sizes that the inputs allow, and of the data that the wrapper has read so far."""
+
+    def __init__(self, inputs: Inputs, symbols: Symbols, prover: Prover) -> None:
+        self.inputs, self.symbols, self.prover = inputs, symbols, prover
+        self._points: dict[tuple[Term, bool], Witness | Undecided | None] = {}
+        self._scopes: dict[bool, Scope] = {}
+
+    def find(self, condition: Term, is_limited: bool = True) -> Witness | Undecided | None:
+        """A point at which it holds, or None. Unless `is_limited`, the inputs' preconditions are left out."""
+        if condition is FALSE:
+            return None
+        if (condition, is_limited) not in self._points:
+            scope = self._scope(is_limited).where(*conjuncts(condition))
+            point = self.prover.find(scope)
+            self._points[condition, is_limited] = (
+                self.prover.find(scope, Effort.FULL) if isinstance(point, Undecided) else point
+            )
+        return self._points[condition, is_limited]
+
+    def _scope(self, is_limited: bool) -> Scope:
+        parameters = self.symbols.parameters
+        if is_limited not in self._scopes or len(self._scopes[is_limited].ranges) < len(parameters):
+            ranges = [
+                Range(name, constant(each.low), constant(each.high)) for name, each in parameters.items()
+            ]
+            facts = [each.condition for each in self.inputs.preconditions if is_limited]
+            self._scopes[is_limited] = Scope().over(*ranges).where(*facts)
+        return self._scopes[is_limited]
+
+    def implies(self, premise: Term, conclusion: Term) -> bool:
+        """By the sizes' ranges alone, which is quick. False says nothing."""
+        known = set(conjuncts(premise))
+        return (
+            set(conjuncts(conclusion)) <= known
+            or self.find(all_of(premise, negation(conclusion)), False) is None
+        )
+
+    def essential(self, condition: Term, known: Term = TRUE) -> Term:
+        """Without the parts that `known` implies."""
+        return all_of(*[part for part in conjuncts(condition) if not self.implies(known, part)])
+
+    def union(self, conditions: Iterable[Term]) -> Term:
+        """That any of them holds. Paths often differ only in guards that, together, cover everything."""
+        parts = [conjuncts(each) for each in dict.fromkeys(conditions)]
+        if not parts:
+            return FALSE
+        common = set.intersection(*map(set, parts))
+        shared = all_of(*[part for part in parts[0] if part in common])
+        rest = any_of(*[all_of(*[part for part in each if part not in common]) for each in parts])
+        return shared if self.implies(shared, rest) else all_of(shared, rest)
+
+    def simplified(self, term: Term, known: Term, replacements: Mapping[Term, Term]) -> Term:
+        """With the replacements, and without each `max(1, x)` whose `x` is known to be positive."""
+
+        def rule(part: Term) -> Term:
+            if part.op is Op.MAX and ONE in part.operands:
+                other = part.operands[part.operands[0] is ONE]
+                return other if self.implies(known, other >= 1) else part
+            return part
+
+        return rewrite(term, rule, dict(replacements))

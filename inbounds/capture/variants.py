@@ -1,0 +1,254 @@
+"""The kernels that Triton compiles for one launch, over all sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from triton._utils import canonicalize_dtype
+
+from inbounds.analysis.proofs.model.machine import S32, S64
+from inbounds.analysis.proofs.model.terms import (
+    ONE,
+    TRUE,
+    ZERO,
+    Op,
+    Term,
+    all_of,
+    as_condition,
+    conjuncts,
+    constant,
+    equal,
+    evaluate,
+    negation,
+    variable,
+)
+from inbounds.analysis.proofs.solve.answers import Undecided
+from inbounds.capture.compiling import Compiled, Rejected, compile_kernel
+from inbounds.capture.expressions import is_stepwise, same
+from inbounds.capture.launch import Argument, Constant, Descriptor, Float, Group, Launch, Tensor
+from inbounds.capture.paths import MAX_VALUES, Scope
+from inbounds.capture.space import Space
+from inbounds.capture.symbols import MAX_BYTES
+from inbounds.indexing.errors import Span
+
+MAX_VARIANTS = 256  # of one launch
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """One compiled kernel, and the sizes at which it is launched."""
+
+    source: Launch  # as it was compiled: a constexpr in it is a `Constant`, unless it stays symbolic
+    launch: Launch  # the same, with a number for each size that has one value here
+    compiled: Compiled
+    condition: Term
+    constexprs: Mapping[str, object] = field(default_factory=dict)  # those that follow from the sizes
+
+
+def argument_type(parameter: Any, leaf: Argument) -> str:
+    """As Triton specialises it. A size has 32 bits here, and the front end allows for the kernel with 64."""
+    if isinstance(leaf, Constant):
+        return "constexpr"
+    if parameter.annotation_type and not parameter.is_constexpr:
+        return str(parameter.annotation_type)
+    if isinstance(leaf, Tensor):
+        return f"*{'k' * parameter.is_const}{canonicalize_dtype(leaf.dtype)}"
+    if isinstance(leaf, Descriptor):
+        return f"tensordesc<{canonicalize_dtype(leaf.base.dtype)}{list(leaf.block_shape)}>"
+    if not isinstance(leaf, Term):
+        return "fp32"
+    if leaf.is_condition:
+        return "u1"
+    if leaf is ONE and not parameter.do_not_specialize:
+        return "constexpr"
+    if leaf.value is None or S32.low <= leaf.value <= S32.high:
+        return "i32"
+    return "i64" if leaf.value <= S64.high else "u64"
+
+
+class Compiler:
+    """Compiles each signature once."""
+
+    def __init__(self) -> None:
+        self._done: dict[object, Compiled | Rejected] = {}
+
+    def compile(self, launch: Launch, casts: frozenset[Span] = frozenset()) -> Compiled | Rejected:
+        """`casts` has expressions to compile as if they were followed by `.to(tl.int64)`."""
+        constants: dict[tuple[int, ...], Constant] = {}
+
+        def typed(parameter: Any, argument: Argument, path: tuple[int, ...]) -> Any:
+            if isinstance(argument, Group) and not (parameter.is_constexpr and argument.is_constant):
+                return argument.build(
+                    [typed(parameter, each, (*path, at)) for at, each in enumerate(argument.items)]
+                )
+            if isinstance(argument, Group):
+                argument = Constant(argument.value, tuple)
+            if (type := argument_type(parameter, argument)) == "constexpr":
+                constants[path] = argument if isinstance(argument, Constant) else Constant(1, int)
+            return type
+
+        pairs = enumerate(zip(launch.kernel.params, launch.arguments, strict=True))
+        signature = {each.name: typed(each, argument, (at,)) for at, (each, argument) in pairs}
+        key = launch.kernel, tuple(signature.values()), tuple(constants.items()), casts
+        if key not in self._done:
+            values = {path: each.value for path, each in constants.items()}
+            self._done[key] = compile_kernel(launch.kernel, signature, values, bool(_sized(launch)), casts)
+        return self._done[key]
+
+
+def _sized(launch: Launch) -> dict[str, Term | Float]:
+    """The constexprs that depend on sizes."""
+    return {
+        name: leaf
+        for name, each, leaf in launch.leaves()
+        if each.is_constexpr and isinstance(leaf, Term | Float)
+    }
+
+
+def _terms(leaf: Term | Float) -> list[Term]:
+    return (
+        [leaf]
+        if isinstance(leaf, Term)
+        else sorted((variable(each.name) for each in leaf.expression.free_symbols), key=str)
+    )
+
+
+def specialised(launch: Launch, names: Collection[str], point: Mapping[Term, int]) -> Launch:
+    """With these constexprs as they are at `point`."""
+
+    def fixed(name: str, leaf: Any) -> Argument:
+        if name not in names:
+            return leaf  # type: ignore[no-any-return]
+        if isinstance(leaf, Float):
+            symbols = {each: point.get(variable(each.name), 1) for each in leaf.expression.free_symbols}
+            return Constant(float(leaf.expression.subs(symbols)), float)
+        kind = bool if leaf.is_condition else int
+        return Constant(kind(evaluate(leaf, point)), kind)
+
+    return launch.with_leaves(fixed)
+
+
+class Specialiser:
+    def __init__(self, space: Space, scope: Scope) -> None:
+        self._space, self._scope = space, scope
+        self.compiler = Compiler()
+        self._numeric: dict[Any, set[str]] = {}  # each kernel's constexprs that do not compile as arguments
+
+    def at(self, launch: Launch, point: Mapping[Term, int]) -> Compiled | Rejected:
+        """The very kernel that Triton compiles at these sizes, but for the widths of its arguments."""
+        return self.compiler.compile(specialised(launch, _sized(launch), point))
+
+    def variants(
+        self, launch: Launch, condition: Term, keeps_sizes: bool = True
+    ) -> tuple[list[Variant], list[Term]]:
+        """Those that compile, and the condition of each that Triton rejects."""
+        space, known, compiled, rejected = self._space, launch.known, [], []
+        if ZERO in launch.grid:
+            return [], []
+        runs = all_of(*[negation(equal(extent, 0)) for extent in launch.grid])
+        guards = space.essential(all_of(condition, runs), known)
+        fits = all_of(*[each.bytes <= MAX_BYTES for each in launch.tensors().values()])
+        for names, point, chosen in self._choices(launch, all_of(known, guards, fits), keeps_sizes):
+            fixed, exact = specialised(launch, names, point), all_of(*chosen.values())
+            result = self.compiler.compile(fixed)
+            constexprs = {name: leaf.value for name, _, leaf in fixed.leaves() if name in names}
+            if isinstance(result, Rejected):
+                rejected.append(all_of(known, exact))
+                self._scope.reject(launch.name, constexprs, result.reason)
+                continue
+            values = {term: _literal(term, point) for term in chosen} | _equalities(all_of(known, guards))
+            simplified = partial(space.simplified, known=known, replacements=values)
+            narrowed = space.essential(simplified(guards), all_of(known, exact))
+            pinned = [equal(name, value) for name, value in _equalities(guards).items()]
+            where = all_of(exact, *pinned, narrowed, simplified(fits))
+            compiled.append(Variant(fixed, fixed.with_terms(simplified), result, where, constexprs))
+        return compiled, rejected
+
+    def _choices(
+        self, launch: Launch, condition: Term, keeps_sizes: bool
+    ) -> Iterator[tuple[set[str], Mapping[Term, int], dict[Term, Term]]]:
+        """For each value of the constexprs that must be numbers: their names, a point, and the conditions."""
+        point = self._point(launch, condition)
+        if point is None:
+            return
+        sized = _sized(launch)
+        names = self._needed(launch, point) if keeps_sizes else set(sized)
+        terms = [*dict.fromkeys(term for name in sized if name in names for term in _terms(sized[name]))]
+        terms = [term for term in terms if term.variables]
+        for term in terms:
+            if not is_stepwise(term):
+                name = next(name for name in sized if name in names and term in _terms(sized[name]))
+                condition = all_of(condition, self._limited(launch, name, term, condition))
+        for _ in range(MAX_VARIANTS):
+            if (point := self._point(launch, condition)) is None:
+                return
+            chosen = {term: _is_as_at(term, point) for term in terms}
+            yield names, point, chosen
+            condition = all_of(condition, negation(all_of(*chosen.values())))
+        self._scope.gaps[f"{launch.name} is compiled in more than {MAX_VARIANTS} ways"] = launch.span
+
+    def _point(self, launch: Launch, condition: Term) -> Mapping[Term, int] | None:
+        example = self._space.inputs.example
+        if condition.variables <= {each.label for each in example} and evaluate(condition, example):
+            return example
+        point = self._space.find(condition)
+        if isinstance(point, Undecided):
+            self._scope.gaps[f"not all of the constexprs of {launch.name} were found: {point.reason}"] = (
+                launch.span
+            )
+            return None
+        return point
+
+    def _needed(self, launch: Launch, point: Mapping[Term, int]) -> set[str]:
+        """The constexprs that cannot stay symbolic. Triton says which, by failing to compile without them."""
+        sized = _sized(launch)
+        names = {name for name, leaf in sized.items() if all(map(is_stepwise, _terms(leaf)))}
+        names |= self._numeric.get(launch.kernel, set()) & sized.keys()
+
+        def compiles(numbers: set[str]) -> bool:
+            return isinstance(self.compiler.compile(specialised(launch, numbers, point)), Compiled)
+
+        if names == sized.keys() or compiles(names):
+            return names
+        needed = set(sized)
+        if compiles(needed):
+            for name in [name for name in sized if name not in names]:
+                needed -= {name} if compiles(needed - {name}) else set()
+            self._numeric[launch.kernel] = self._numeric.get(launch.kernel, set()) | (needed - names)
+        return needed
+
+    def _limited(self, launch: Launch, name: str, term: Term, condition: Term) -> Term:
+        """Which values of a constexpr are compiled: all if they are few, or else the example's."""
+        others = []
+        while term not in self._scope.held and len(others) <= MAX_VALUES:
+            if (point := self._point(launch, all_of(condition, *others))) is None:
+                return TRUE
+            others.append(negation(_is_as_at(term, point)))
+        if self._scope.holds(
+            self._space, term, condition, f"where it is the constexpr {name} of {launch.name}"
+        ):
+            return same(term, constant(self._scope.held[term]))
+        self._scope.gaps[f"only some values of the constexpr {name} of {launch.name} were tried"] = (
+            launch.span
+        )
+        return negation(all_of(*others))
+
+
+def _literal(term: Term, point: Mapping[Term, int]) -> Term:
+    value = evaluate(term, point)
+    return as_condition(value) if term.is_condition else constant(value)
+
+
+def _is_as_at(term: Term, point: Mapping[Term, int]) -> Term:
+    if term.is_condition:
+        return term if evaluate(term, point) else negation(term)
+    return same(term, _literal(term, point))
+
+
+def _equalities(condition: Term) -> dict[Term, Term]:
+    """The sizes that it fixes."""
+    pairs = [part.operands for part in conjuncts(condition) if part.op is Op.EQUAL]
+    return {left: right for left, right in pairs if left.op is Op.VARIABLE and right.value is not None}
