@@ -144,6 +144,8 @@ def to_term(expression: Any) -> Term:
     if name == "Piecewise":
         *cases, (last, _) = [(to_term(value), to_term(condition)) for value, condition in operands]
         return reduce(lambda rest, case: select(case[1], case[0], rest), reversed(cases), last)
+    if name == "RoundToInt" and (fraction := _fraction(operands[0]))[1] is ONE:
+        return fraction[0]
     if name in _ROUNDINGS and type(operands[0]).__name__ == "OpaqueUnaryFn_log2":
         value, divisor = _fraction(operands[0].args[0])
         if divisor is ONE:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
 from inbounds.analysis.proofs.model.buffers import Promise
-from inbounds.analysis.proofs.model.terms import ONE, Term, minimum
+from inbounds.analysis.proofs.model.terms import ONE, Term, as_number, constant, maximum, minimum, within
 from inbounds.capture.expressions import canonical
 from inbounds.capture.launch import Tensor
 from inbounds.capture.symbols import Symbols
@@ -112,6 +114,21 @@ class Memory:
         elif _is_integer(last) and name in _RANGES:
             self.of(last).promise = self._computed(name, given, last)
 
+    def record_literal(self, tensor: Any, numbers: Sequence[Any]) -> None:
+        storage = self.of(tensor)
+        storage.promise = None
+        if _is_integer(tensor) and numbers and all(isinstance(each, int | torch.SymInt) for each in numbers):
+            terms = [as_number(self._symbols.term(each)) for each in numbers]
+            is_sorted = all(self._symbols.decide(x <= y) for x, y in pairwise(terms))
+            ends = (terms[0], terms[-1]) if is_sorted else (reduce(minimum, terms), reduce(maximum, terms))
+            if self._fit(ends, tensor):
+                storage.promise = Promise("`torch.tensor` holds what it is given", *ends, is_sorted)
+                storage.scalars = {constant(at): each for at, each in enumerate(numbers)}
+
+    def _fit(self, ends: Iterable[Term], tensor: Any) -> bool:
+        limits = torch.iinfo(tensor.dtype)
+        return all(self._symbols.decide(within(end, limits.min, limits.max)) for end in ends)
+
     def _copy(self, source: Any, target: Any, keeps_order: bool) -> None:
         old, new = self.of(source), self.of(target)
         new.input, new.promise, new.sources = old.input, old.promise, old.sources | {old.number}
@@ -124,11 +141,8 @@ class Memory:
             return self._symbols.term(value) if isinstance(value, int | torch.SymInt) else None
 
         low, high = (term(end) for end in _RANGES[name](given))
-        ends, limits = [end for end in (low, high) if end is not None], torch.iinfo(result.dtype)
-        if not ends or not all(
-            self._symbols.decide(end >= limits.min - 1) and self._symbols.decide(end <= limits.max)
-            for end in ends
-        ):
+        ends = [end for end in (low, high) if end is not None]
+        if not ends or not self._fit(ends, result):
             return None
         is_count = name == "arange" and term(given.get("step", 1)) is ONE
         if name == "arange" and not is_count:

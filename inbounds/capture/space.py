@@ -14,6 +14,7 @@ from inbounds.analysis.proofs.model.terms import (
     any_of,
     conjuncts,
     constant,
+    evaluate,
     negation,
     rewrite,
 )
@@ -29,20 +30,26 @@ class Space:
 
     def __init__(self, inputs: Inputs, symbols: Symbols, prover: Prover) -> None:
         self.inputs, self.symbols, self.prover = inputs, symbols, prover
-        self._points: dict[tuple[Term, bool], Witness | Undecided | None] = {}
+        self._points: dict[tuple[Term, bool, Effort], Witness | Undecided | None] = {}
         self._scopes: dict[bool, Scope] = {}
 
-    def find(self, condition: Term, is_limited: bool = True) -> Witness | Undecided | None:
-        """A point at which it holds, or None. Unless `is_limited`, the inputs' preconditions are left out."""
+    def find(self, condition: Term) -> Witness | Undecided | None:
+        """A point at which it holds, or None. The limits on bytes are products, so they are asked last."""
+        point = self._find(condition, is_limited=False)
+        limits = all_of(*[each.condition for each in self.inputs.preconditions])
+        if point is None or (isinstance(point, Mapping) and evaluate(limits, point)):
+            return point
+        point = self._find(condition, is_limited=True)
+        return self._find(condition, True, Effort.FULL) if isinstance(point, Undecided) else point
+
+    def _find(
+        self, condition: Term, is_limited: bool, effort: Effort = Effort.BRIEF
+    ) -> Witness | Undecided | None:
         if condition is FALSE:
             return None
-        if (condition, is_limited) not in self._points:
-            scope = self._scope(is_limited).where(*conjuncts(condition))
-            point = self.prover.find(scope)
-            self._points[condition, is_limited] = (
-                self.prover.find(scope, Effort.FULL) if isinstance(point, Undecided) else point
-            )
-        return self._points[condition, is_limited]
+        if (key := (condition, is_limited, effort)) not in self._points:
+            self._points[key] = self.prover.find(self._scope(is_limited).where(*conjuncts(condition)), effort)
+        return self._points[key]
 
     def _scope(self, is_limited: bool) -> Scope:
         parameters = self.symbols.parameters
@@ -59,7 +66,7 @@ class Space:
         known = set(conjuncts(premise))
         return (
             set(conjuncts(conclusion)) <= known
-            or self.find(all_of(premise, negation(conclusion)), False) is None
+            or self._find(all_of(premise, negation(conclusion)), False) is None
         )
 
     def essential(self, condition: Term, known: Term = TRUE) -> Term:

@@ -21,6 +21,7 @@ from inbounds.capture.symbols import Symbols
 _TORCHS_OWN = frozenset({"aten", "prim", "prims", "profiler"})
 _GPU_KEYS = ("CUDA", "CompositeExplicitAutograd")  # where a custom op's real body is, by priority
 _VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _STORAGE_SPACING = 1 << 40  # bytes between the addresses that `data_ptr` makes up
 
 
@@ -56,7 +57,7 @@ class Tensors(FakeTensorMode):  # type: ignore[misc]
             return super().dispatch(func, types, args, kwargs)
         args, kwargs = pytree.tree_map_only(torch.Tensor, self.adopt, (tuple(args), kwargs or {}))
         if func.namespace not in _TORCHS_OWN and (body := self._real_body(func)) is not None:
-            with self, CudaAsCpu():
+            with self, Literals(self):
                 return body(*args, **kwargs)
         name = func.overloadpacket.__name__
         if name == "_local_scalar_dense" and args[0].constant is None:
@@ -114,6 +115,29 @@ class Tensors(FakeTensorMode):  # type: ignore[misc]
             value = symbols.integer(datum)
         storage.scalars[offset] = value
         return value
+
+
+class Literals(CudaAsCpu):
+    """`torch.tensor` would need the sizes among its elements as numbers, and would forget its integers."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        super().__init__()
+        self._tensors = tensors
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func not in (torch.tensor, torch.as_tensor) or not args or isinstance(args[0], torch.Tensor):
+            return super().__torch_function__(func, types, args, kwargs)
+        numbers, structure = pytree.tree_flatten(
+            list(args[0]) if isinstance(args[0], torch.Size) else args[0]
+        )
+        plain = [each.node.hint if isinstance(each, _SYMBOLIC) else each for each in numbers]
+        result = super().__torch_function__(func, types, (structure.unflatten(plain), *args[1:]), kwargs)
+        if any(isinstance(each, _SYMBOLIC) for each in numbers):
+            result = torch.zeros_like(result).requires_grad_(result.requires_grad)
+        self._tensors.memory.record_literal(result, numbers)
+        return result
 
 
 def _reshaped(tensor: Any, asked: list[Any]) -> tuple[Any, ...]:

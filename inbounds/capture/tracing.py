@@ -23,7 +23,7 @@ from inbounds.capture.launch import Launch, Step, Tensor
 from inbounds.capture.launching import Recorder
 from inbounds.capture.memory import Memory, Storage
 from inbounds.capture.symbols import Impossible, Path, Symbols
-from inbounds.capture.tensors import Tensors
+from inbounds.capture.tensors import Literals, Tensors
 
 _SYMBOLIC_MEANINGS = {**MEANINGS, Op.MIN: torch.sym_min, Op.MAX: torch.sym_max}
 
@@ -84,6 +84,7 @@ class Tracer:
             undo.enter_context(patch.object(torch.Tensor, "backward", _backward))
             undo.enter_context(self._integers.patched())
             undo.enter_context(self.tensors)
+            undo.enter_context(Literals(self.tensors))
             yield
 
     def _run(self) -> list[Any]:

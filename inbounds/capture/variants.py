@@ -151,7 +151,7 @@ class Specialiser:
         runs = all_of(*[negation(equal(extent, 0)) for extent in launch.grid])
         guards = space.essential(all_of(condition, runs), known)
         fits = all_of(*[each.bytes <= MAX_BYTES for each in launch.tensors().values()])
-        for names, point, chosen in self._choices(launch, all_of(known, guards, fits), keeps_sizes):
+        for names, point, chosen in self._choices(launch, all_of(known, guards), keeps_sizes):
             fixed, exact = specialised(launch, names, point), all_of(*chosen.values())
             result = self.compiler.compile(fixed)
             constexprs = {name: leaf.value for name, _, leaf in fixed.leaves() if name in names}
