@@ -91,7 +91,7 @@ class Prover:
 
     def find(self, scope: Scope, effort: Effort = Effort.BRIEF) -> Witness | Undecided | None:
         """A point of the scope, or None if it has none."""
-        answer = self._solver.decide(Always(scope, FALSE), effort, self.deadline.within(_POLISH_SECONDS))
+        answer = self._solver.decide(Always(scope, FALSE), effort, self.deadline)
         if isinstance(answer, Holds):
             return self._record(Always(scope, FALSE))
         return answer.witness if isinstance(answer, Counterexample) else answer
@@ -167,6 +167,7 @@ class Prover:
         found = smallest.nearest(found, floors)
         if isinstance(claim := _refuted(finding, found), str):
             claim, found, is_least = finding.claim, finding.found, False
+        finding.found = found
         mender = Mender(doubtful, found, floors, self._solver, whole)
         offered = [Fix(each.kind, each.description) for each in remedies if self._mends(each, whole)]
         try:

@@ -46,6 +46,7 @@ class Context:
         self.clauses: tuple[Expr, ...] = ()  # margins with an "or" in them, which a domain makes no use of
         self.opaque: dict[Atom, tuple[Term, tuple[Expr, ...]]] = {}  # what a variable of ours stands for
         self._oracle = oracle
+        self._divisors: frozenset[Expr] = frozenset()
         self._names: dict[object, str] = {}  # of those variables, in the whole tree
         self._known: dict[Term, Expr] = {}
         self._doubtful: set[Term] = set()  # more facts may give these a simpler form
@@ -98,6 +99,10 @@ class Context:
             else:
                 made[atom] = _AS_TERMS[type(atom)](*map(total, atom.operands))
         return total(expr)
+
+    def is_divisor(self, expr: Expr) -> bool:
+        """Whether it is known to be positive here."""
+        return expr in self._divisors or self.domain.is_nonnegative(expr - 1)
 
     def declares(self, expr: Expr) -> bool:
         """Whether an expression of another context has a meaning in this one."""
@@ -165,6 +170,7 @@ class Context:
         if not divisor.terms:
             return divide(x, divisor) if divisor.constant else at_zero
         if self._is_sure([divisor - 1], lambda: written >= 1):
+            self._divisors |= {divisor, self.domain.simplify(divisor)}
             return divide(x, divisor)
         if self.domain.is_nonnegative(-divisor - 1):
             return divide(-x, -divisor) * flip

@@ -32,7 +32,6 @@ from inbounds.indexing.expr import (
     Remainder,
     Variable,
     atoms_of,
-    replace_atoms,
 )
 
 
@@ -111,7 +110,7 @@ class System:
     def __init__(self, context: Context, deadline: Deadline) -> None:
         self.margins: dict[Expr, None] = {}
         self.atoms: dict[Atom, None] = {}
-        self.bounds, self._deadline = context.domain.bounds, deadline
+        self.bounds, self._context, self._deadline = context.domain.bounds, context, deadline
 
     @property
     def is_linear(self) -> bool:
@@ -139,14 +138,15 @@ class System:
             numerator, divisor = atom.operands
             rest = numerator - Quotient(numerator, divisor).expr * divisor
             if isinstance(atom, Remainder):
-                yield from (atom.expr - rest, rest - atom.expr, atom.expr, divisor - 1 - atom.expr)
+                meaning = [atom.expr - rest, rest - atom.expr, atom.expr, divisor - 1 - atom.expr]
             else:
-                yield from (rest, divisor - 1 - rest, *self._nestings(atom))
+                meaning = [rest, divisor - 1 - rest, *self._nestings(atom)]
+            is_positive = self._context.is_divisor(divisor)
+            yield from meaning if is_positive else [disjunction(-divisor, conjunction(*meaning))]
         elif isinstance(atom, Product):
-            for factor in filter(is_piecewise, dict.fromkeys(atom.factors)):
-                values = [(m, replace_atoms([atom.expr], {factor: each})[0]) for m, each in pieces(factor)]
-                yield disjunction(*[conjunction(m, vanishing(atom.expr - value)) for m, value in values])
-                break
+            for factor in [each for each in atom.factors if is_piecewise(each)][:1]:
+                others = divide(atom.expr, factor.expr)[0]
+                yield disjunction(*[conjunction(m, vanishing(atom.expr - others * x)) for m, x in pieces(factor)])
 
     def _nestings(self, atom: Division) -> Iterator[Expr]:
         """`x / (a * b)` is `(x / a) / b`, for the quotients of one numerator that there are."""
@@ -154,6 +154,6 @@ class System:
             if isinstance(other, Quotient) and other.numerator is atom.numerator and other is not atom:
                 for fine, coarse in ((atom, other), (other, atom)):
                     count, rest = divide(coarse.divisor, fine.divisor)
-                    if rest is ZERO:
+                    if rest is ZERO and self._context.is_divisor(other.divisor):
                         yield fine.expr - coarse.expr * count
                         yield (coarse.expr + 1) * count - 1 - fine.expr

@@ -15,8 +15,7 @@ from inbounds.analysis.proofs.solve.digits import Agreement
 from inbounds.analysis.proofs.solve.inverse import inverses
 from inbounds.analysis.proofs.solve.problems import Attempt, failure_at
 from inbounds.indexing.bounds import Bounds
-from inbounds.indexing.expr import ZERO, Expr, replace_atoms, substitute_all, variable
-
+from inbounds.indexing.expr import ZERO, Division, Expr, atoms_of, replace_atoms, substitute_all, variable
 
 _Point = tuple[Footprint, dict[str, int]]
 
@@ -63,6 +62,8 @@ def by_owner_function(question: Exclusive, attempt: Attempt) -> Answer | None:
         return None
     for access in accesses:
         attempt.deadline.check()
+        if not all(access.context.is_divisor(a.divisor) for a in atoms_of(guess) if isinstance(a, Division)):
+            return None
         named = substitute_all(guess, dict(zip(names, access.place, strict=True)))
         if any(
             access.context.domain.simplify(a - b) is not ZERO
