@@ -12,7 +12,6 @@ from inbounds.analysis.proofs.model.terms import (
     Term,
     all_of,
     any_of,
-    conjuncts,
     implies,
     negation,
     select,
@@ -20,6 +19,7 @@ from inbounds.analysis.proofs.model.terms import (
 )
 from inbounds.analysis.proofs.obligations import barriers
 from inbounds.analysis.proofs.obligations.barriers import Opening, Openings
+from inbounds.analysis.proofs.obligations.logic import without_idle_atoms
 from inbounds.analysis.proofs.obligations.paths import Path, Role
 
 
@@ -79,10 +79,11 @@ def _merged(one: State, other: State, live: frozenset[str], unassigned: Unassign
     tests = [[s.fact for s in each.path.since(fork) if s.role is Role.BRANCH] for each in (one, other)]
     if tests[0] and tests[1] and tests[0][0] is negation(tests[1][0]):
         test, rests = tests[0][0], [all_of(*each[1:]) for each in tests]
-        either = rests[0] if rests[0] is rests[1] else _either(test, *rests)
+        either = any_of(negation(test), rests[0]) if rests[1] is TRUE else any_of(test, rests[1])
+        either = either if TRUE in rests else any_of(first, second)
     else:
         test, either = first, any_of(first, second)
-    path = fork.branch(either)
+    path = fork.branch(without_idle_atoms(either))
     for state, condition in (one, test), (other, negation(test)):
         facts = [step.fact for step in state.path.since(fork) if step.role is not Role.BRANCH]
         path = path.given(implies(condition, all_of(*facts)))
@@ -111,10 +112,3 @@ def _merged(one: State, other: State, live: frozenset[str], unassigned: Unassign
     )
     versions = one.versions if one.versions == other.versions else {None: object()}
     return State(path, values, (block, warp), versions, tuple(b for b in one.boxes if b in other.boxes))
-
-
-def _either(test: Term, then: Term, otherwise: Term) -> Term:
-    if then is TRUE or otherwise is TRUE:
-        return any_of(test, otherwise) if then is TRUE else any_of(negation(test), then)
-    common = [each for each in conjuncts(then) if each in conjuncts(otherwise)]
-    return all_of(*common, select(test, then, otherwise))
