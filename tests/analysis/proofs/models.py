@@ -41,7 +41,9 @@ class Generator:
         self.width = draw.choice([2, 4, 4, 4, 34] if not self.has_tiles else [2, 4])
         self.lane = variable("lane") if self.has_tiles else THREAD
         self.lanes = (s.Lane(self.lane, constant(self.width)),) if self.has_tiles else ()
-        self.blocks = draw.choice([ceil_divide(N, self.width), ONE, constant(2), M][: 2 if self.width > 4 else 4])
+        self.blocks = draw.choice(
+            [ceil_divide(N, self.width), ONE, constant(2), M][: 2 if self.width > 4 else 4]
+        )
         self.out = Buffer("out", (N,), 4, is_filled=draw.random() < 0.6)
         self.tile = Buffer("tile", (constant(self.width * draw.choice([1, 2])),), 4, Space.SHARED)
         order = draw.choice([(False, False), (True, False), (False, True)])
@@ -53,7 +55,9 @@ class Generator:
         block = (ONE if self.has_tiles else constant(self.width), ONE, ONE)
         sizes = Parameter("n", 1, 9), Parameter("m", 1, 3)
         buffers = self.out, self.tile, self.table
-        return Kernel("generated", sizes, buffers, body, (self.blocks, ONE, ONE), block, has_tiles=self.has_tiles)
+        return Kernel(
+            "generated", sizes, buffers, body, (self.blocks, ONE, ONE), block, has_tiles=self.has_tiles
+        )
 
     def span(self):
         line = next(self.numbers) % 500
@@ -68,7 +72,11 @@ class Generator:
     def term(self, names, depth=2):
         draw = self.draw
         if depth == 0 or draw.random() < 0.35:
-            return draw.choice([*names, *names[-1:], self.lane]) if names and draw.random() < 0.75 else self.uniform()
+            return (
+                draw.choice([*names, *names[-1:], self.lane])
+                if names and draw.random() < 0.75
+                else self.uniform()
+            )
         x, y, type = self.term(names, depth - 1), self.term(names, 0), draw.choice(NARROW)
         value = draw.choice(
             [
@@ -85,7 +93,9 @@ class Generator:
                 lambda: select(self.test(names, 0), x, y),
             ]
         )()
-        return draw.choice([value, value, value, machine.wrap(value, type), machine.exact(value, type, self.span())])
+        return draw.choice(
+            [value, value, value, machine.wrap(value, type), machine.exact(value, type, self.span())]
+        )
 
     def test(self, names, depth=1):
         draw, x, y = self.draw, self.term(names, depth), self.uniform()
@@ -101,7 +111,9 @@ class Generator:
         names, mutable, body = list(names), len(self.mutable), []
         kinds = [self.access] * 4 + [self.let, self.update, self.barrier, self.barrier, self.leave]
         for _ in range(self.draw.randint(2, 4) - (depth > 1)):
-            body += self.draw.choice(kinds + [self.branch, self.counted, self.loop] * (depth < 2))(names, labels, depth)
+            body += self.draw.choice(kinds + [self.branch, self.counted, self.loop] * (depth < 2))(
+                names, labels, depth
+            )
         del self.mutable[mutable:]
         return tuple(body)
 
@@ -110,8 +122,12 @@ class Generator:
         buffer = draw.choice([self.out, self.out, self.table] + [self.tile] * (0 if self.has_tiles else 3))
         own = self.lane if buffer is self.tile else draw.choice([names[0], names[-1]])
         index = draw.choice([own, own, self.term(names), self.term(names, 1), buffer.length - 1 - own])
-        guard = within(index, 0, buffer.length - 1) if draw.random() < 0.85 else draw.choice([TRUE, index < N])
-        effect = draw.choice([s.Effect.READ, s.Effect.READ, s.Effect.WRITE, s.Effect.WRITE, s.Effect.ATOMIC_UPDATE])
+        guard = (
+            within(index, 0, buffer.length - 1) if draw.random() < 0.85 else draw.choice([TRUE, index < N])
+        )
+        effect = draw.choice(
+            [s.Effect.READ, s.Effect.READ, s.Effect.WRITE, s.Effect.WRITE, s.Effect.ATOMIC_UPDATE]
+        )
         effect, name, parts = s.Effect.READ if buffer is self.table else effect, self.name(), ()
         if effect is s.Effect.WRITE:
             parts = (s.Part(self.term(names, 0), machine.S32),)
@@ -133,7 +149,9 @@ class Generator:
             name, draw = self.draw.choice(self.mutable), self.draw
             value = draw.choice([name + self.uniform(), name + 1, name * 2, self.term(names)])
             type = draw.choice(NARROW)
-            yield s.Let(name, draw.choice([value, machine.wrap(value, type), machine.exact(value, type, self.span())]))
+            yield s.Let(
+                name, draw.choice([value, machine.wrap(value, type), machine.exact(value, type, self.span())])
+            )
 
     def barrier(self, names, labels, depth):
         is_warp = not self.has_tiles and self.draw.random() < 0.3
@@ -149,12 +167,19 @@ class Generator:
 
     def ends(self, names):
         start = self.draw.choice([ZERO, ZERO, *self.branching(names)[:1]])
-        return start, self.draw.choice([N, N, M, constant(3)]), self.draw.choice([ONE, M, self.blocks * self.width])
+        return (
+            start,
+            self.draw.choice([N, N, M, constant(3)]),
+            self.draw.choice([ONE, M, self.blocks * self.width]),
+        )
 
     def counted(self, names, labels, depth):
         yield from self.let(names, labels, depth)
         (start, stop, step), counter, label = self.ends(names), self.name(), str(self.name())
-        body = (*self.body([*names, counter], [*labels, label], depth + 1), *self.update(names, labels, depth))
+        body = (
+            *self.body([*names, counter], [*labels, label], depth + 1),
+            *self.update(names, labels, depth),
+        )
         type = self.draw.choice([None, None, NARROW[1]])
         yield s.Block(label, (s.For(counter, start, stop, body, step, type, span=self.span()),))
 
@@ -174,7 +199,9 @@ class Generator:
         )
         body = self.body([*names, counter], [*labels, label, skip], depth + 1)
         yield s.Let(counter, start)
-        yield s.Loop(label, (s.If(negation(test), (s.Break(label),)), s.Block(skip, body), s.Let(counter, following)))
+        yield s.Loop(
+            label, (s.If(negation(test), (s.Break(label),)), s.Block(skip, body), s.Let(counter, following))
+        )
         names.append(counter)
 
 
@@ -187,7 +214,9 @@ class Memory(Inputs):
     def contents(self, buffer, type, offset, thread):
         if buffer not in self.cells:
             promise, count = buffer.promise, self.n
-            values = [self.draw.randrange(count) if promise else self.draw.randint(-2, 12) for _ in range(count)]
+            values = [
+                self.draw.randrange(count) if promise else self.draw.randint(-2, 12) for _ in range(count)
+            ]
             if promise and promise.is_distinct:
                 values = self.draw.sample(range(count), count)
             self.cells[buffer] = sorted(values) if promise and promise.is_sorted else values
@@ -204,7 +233,9 @@ def faults(kernel, seed):
         except OutOfSteps:
             return None
         run.steps = 10**9
-        found |= {(each.kind, each.site.span if each.site else each.place.statement.span) for each in run.faults}
+        found |= {
+            (each.kind, each.site.span if each.site else each.place.statement.span) for each in run.faults
+        }
         found |= {("convergence", place.statement.span) for place, _ in conflicts.divergences(run)}
         for buffer in kernel.buffers:
             if next(conflicts.races(run, buffer.memory), None):

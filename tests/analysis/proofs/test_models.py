@@ -1,0 +1,267 @@
+"""The prover against the interpreter: on random models, and on small ones that are right or just wrong."""
+
+import dataclasses
+from collections import Counter
+
+import pytest
+
+from inbounds.analysis.proofs.kernels import prove_kernels
+from inbounds.analysis.proofs.model import machine
+from inbounds.analysis.proofs.model import statements as s
+from inbounds.analysis.proofs.model.buffers import Buffer, Promise, Space
+from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS, Kernel, Parameter, Precondition
+from inbounds.analysis.proofs.model.machine import S32, U32
+from inbounds.analysis.proofs.model.terms import (
+    ONE,
+    TRUE,
+    ZERO,
+    as_number,
+    ceil_divide,
+    constant,
+    equal,
+    evaluate,
+    negation,
+    select,
+    variable,
+)
+from inbounds.analysis.proofs.obligations.conjectures import KINDS, conjectures
+from inbounds.analysis.proofs.prover import Prover
+from tests.analysis.proofs import models
+from tests.seeds import seeds
+
+N, I, J, X = map(variable, "nijx")
+BLOCK, THREAD = BLOCK_IDS[0], THREAD_IDS[0]
+OUT, FILLED = Buffer("out", (N,), 4), Buffer("out", (N,), 4, is_filled=True)
+TILE = Buffer("tile", (constant(64),), 4, Space.SHARED)
+WARP_BARRIER = s.Barrier(s.Group.WARP)
+BATCH = 30
+
+
+@pytest.mark.parametrize("batch", seeds(3, 60))
+def test_random_models_get_the_interpreters_verdict(batch):
+    tally = Counter()
+    for seed in range(batch * BATCH, (batch + 1) * BATCH):
+        kernel, prover = models.Generator(seed).kernel(), Prover()
+        if (faults := models.faults(kernel, seed)) is None:
+            continue
+        claims = [each.claim for each in prover.decide(conjectures(kernel, KINDS, prover.proves))]
+        doubtful = {claim.kind for claim in claims if claim.verdict != "proved"}
+        has_loads = any(
+            getattr(each, "parts", ()) and not each.effect.overwrites for each in s.statements(kernel.body)
+        )
+        assert doubtful or not faults, seed
+        for claim in claims:
+            place = claim.subject if claim.kind in ("races", "coverage") else claim.span
+            if claim.verdict == "proved" and doubtful.isdisjoint(set(claim.premises) - {"overflow"}):
+                assert (claim.kind, place) not in faults, (seed, claim)
+            if claim.verdict == "refuted" and not has_loads:  # the interpreter tried only some contents
+                assert claim.kind in {kind for kind, _ in faults}, (seed, claim)
+            tally[str(claim.verdict)] += 1
+    assert tally["refuted"] >= BATCH // 2 and tally["unknown"] <= 0.04 * tally.total()
+
+
+def access(buffer, effect, index, predicate=TRUE, **more):
+    return s.Access(buffer, effect, as_number(index) * 4, more.pop("width", 4), predicate, **more)
+
+
+def read(buffer, index, predicate=TRUE, into=None, **more):
+    parts = () if into is None else (s.Part(into, S32),)
+    return access(buffer, s.Effect.READ, index, predicate, parts=parts, **more)
+
+
+def write(buffer, index, predicate=TRUE, **more):
+    return access(buffer, s.Effect.WRITE, index, predicate, **more)
+
+
+def kernel(*body, blocks=1, threads=64, most=10**6, **more):
+    buffers = dict.fromkeys(each.buffer for each in s.statements(body) if isinstance(each, s.Access))
+    launch = [(as_number(count), ONE, ONE) for count in (blocks, threads)]
+    return Kernel("k", (Parameter("n", 1, most),), tuple(buffers), body, *launch, **more)
+
+
+def repeat(start, test, following, *body):
+    leave = s.If(negation(test), (s.Break("loop"),))
+    return s.Block("all", (s.Let(I, as_number(start)), s.Loop("loop", (leave, *body, s.Let(I, following)))))
+
+
+def grid_stride(step, most=10**6):
+    return kernel(repeat(THREAD, I < N, machine.wrap(I + step, S32), write(FILLED, I)), most=most)
+
+
+def tree(*between):
+    pair = s.If(THREAD < I, (read(TILE, THREAD + I), write(TILE, THREAD)))
+    return kernel(write(TILE, THREAD), s.Barrier(), repeat(32, I > 0, I // 2, pair, *between))
+
+
+def tiled(*accesses):
+    return kernel(*accesses, threads=1, has_tiles=True, preconditions=(Precondition(N >= 16),))
+
+
+def scatter(**promised):
+    table = Buffer("table", (N,), 4, promise=Promise("a promise", ZERO, N - 1, **promised))
+    return kernel(read(table, BLOCK, into=X), write(OUT, X), blocks=N, threads=1)
+
+
+def bisection(last):
+    middle, table = (I + J) // 2, Buffer("table", (N,), 4)
+    step = s.If(X < 0, (s.Let(I, middle + 1),), (s.Let(J, middle),))
+    return kernel(s.Let(J, last), repeat(0, I < J, I, read(table, middle, into=X), step))
+
+
+def masked_product(predicate):
+    return kernel(
+        read(OUT, machine.exact(THREAD * 2**26, S32) // 2**26, predicate),
+        preconditions=(Precondition(N >= 64),),
+    )
+
+
+def advancing(step):
+    body = read(OUT, X % N), s.Let(X, machine.exact(X + step, S32))
+    return kernel(s.Let(X, ZERO), s.For(I, ZERO, N, body), most=2**20)
+
+
+def broadcast(*between):
+    stored = write(TILE, 0, equal(THREAD, 0), parts=(s.Part(BLOCK, S32),))
+    return kernel(stored, *between, read(TILE, 0, into=X), s.If(X > 0, (s.Barrier(),)))
+
+
+LANES = (s.Lane(I, constant(16)),)
+LOAD = read(OUT, 15 - I, lanes=LANES)
+GLOBAL = BLOCK * 64 + THREAD
+INPUT = Buffer("input", (N,), 4, is_read_only=True)
+VIEWS = [
+    Buffer(name, (N,), 4, storage="one", start=start)
+    for name, start in (("a", ZERO), ("b", N * 4), ("c", constant(4)))
+]
+ARGUMENT = s.Require("arguments", N * N < 2**31, "k", "k does not fit")
+
+# The kind of claim, a kernel that is proved, and a twin in which that claim is refuted.
+TWINS = {
+    "a grid too large": ("launch", kernel(read(OUT, 0), blocks=N), kernel(read(OUT, 0), blocks=N * N)),
+    "an argument": (
+        "arguments",
+        *[kernel(read(OUT, 0), most=most, requirements=(ARGUMENT,)) for most in (46340, 46341)],
+    ),
+    "a guard": (
+        "bounds",
+        *[kernel(write(OUT, GLOBAL, test), blocks=N) for test in (GLOBAL < N, GLOBAL <= N)],
+    ),
+    "an early return": (
+        "bounds",
+        *[kernel(s.If(test, (s.Return(),)), write(OUT, THREAD)) for test in (THREAD >= N, THREAD > N)],
+    ),
+    "a counter that wraps after millions of iterations": (
+        "bounds",
+        grid_stride(64, 2**31 - 64),
+        grid_stride(64, 2**31 - 1),
+    ),
+    "a bisection": ("bounds", bisection(N), bisection(N + 1)),
+    "a write to an input": ("bounds", kernel(read(INPUT, 0)), kernel(write(INPUT, 0), threads=1)),
+    "an unsigned difference": (
+        "bounds",
+        *[kernel(read(OUT, THREAD - 1, machine.wrap(THREAD - 1, t) < N)) for t in (U32, S32)],
+    ),
+    "a product under a mask": ("overflow", masked_product(THREAD < 32), masked_product(THREAD < 33)),
+    "a carried offset": ("overflow", advancing(2048), advancing(2049)),
+    "a divisor": ("overflow", *[kernel(read(OUT, THREAD // machine.nonzero(d) % N)) for d in (N, N - 1)]),
+    "a vector": (
+        "alignment",
+        *[kernel(read(TILE, THREAD * k, width=8, alignment=8), threads=8) for k in (2, 3)],
+    ),
+    "a barrier in a branch": (
+        "convergence",
+        *[kernel(s.If(id < N, (s.Barrier(),)), blocks=4) for id in (BLOCK, THREAD)],
+    ),
+    "a barrier in a loop": (
+        "convergence",
+        *[kernel(repeat(first, I < N, I + 64, s.Barrier())) for first in (0, THREAD)],
+    ),
+    "a warp's barrier": (
+        "convergence",
+        *[kernel(s.If(THREAD < count, (WARP_BARRIER,))) for count in (32, 31)],
+    ),
+    "a tree": ("races", tree(s.Barrier()), tree()),
+    "a warp's own cells": (
+        "races",
+        *[kernel(write(TILE, THREAD), WARP_BARRIER, read(TILE, THREAD ^ bit)) for bit in (16, 32)],
+    ),
+    "the next iteration": (
+        "races",
+        *[
+            kernel(
+                s.For(
+                    I,
+                    ZERO,
+                    N,
+                    (write(TILE, I % k * 32 + THREAD), s.Barrier(), read(TILE, I % k * 32 + 31 - THREAD)),
+                ),
+                threads=32,
+            )
+            for k in (2, 1)
+        ],
+    ),
+    "a broadcast": ("races", broadcast(s.Barrier()), broadcast()),
+    "distinct indices": ("races", scatter(is_distinct=True), scatter(is_sorted=True)),
+    "views of one storage": (
+        "races",
+        *[kernel(read(VIEWS[0], BLOCK), write(v, BLOCK), blocks=N, threads=1) for v in VIEWS[1:]],
+    ),
+    "the lanes of a store": ("races", *[tiled(write(OUT, I // k, lanes=LANES)) for k in (1, 2)]),
+    "a dependence of data": (
+        "races",
+        *[tiled(LOAD, write(OUT, I, lanes=LANES, follows=each)) for each in ((LOAD,), ())],
+    ),
+    "a stride": ("coverage", grid_stride(64), grid_stride(65)),
+    "a grid rounded down": (
+        "coverage",
+        *[kernel(write(FILLED, GLOBAL, GLOBAL < N), blocks=ceil_divide(n, 64)) for n in (N, N // 2 + 1)],
+    ),
+}
+
+
+def claims_of(model):
+    return prove_kernels([model], KINDS, Prover(), fixes=()).claims
+
+
+def test_every_kind_of_claim_has_a_twin():
+    assert {kind for kind, *_ in TWINS.values()} == set(KINDS)
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_a_kernel_is_proved_and_its_twin_refuted(name):
+    kind, right, wrong = TWINS[name]
+    assert [claim for claim in claims_of(right) if claim.verdict != "proved"] == []
+    assert any(
+        claim.kind == kind and claim.verdict == "refuted" and claim.witness for claim in claims_of(wrong)
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Novel(s.Statement):
+    pass
+
+
+@pytest.mark.parametrize(("statement", "name"), [(s.Unmodelled("the op `tma`"), "tma"), (Novel(), "Novel")])
+def test_what_is_not_modelled_is_unknown_by_name_unless_it_is_dead(statement, name):
+    (claim,) = [each for each in claims_of(kernel(s.If(N > 5, (statement,)))) if each.verdict != "proved"]
+    assert claim.verdict == "unknown" and name in claim.reason
+    assert all(each.verdict == "proved" for each in claims_of(kernel(s.If(N < THREAD - 64, (statement,)))))
+
+
+@pytest.mark.parametrize(("is_exact", "verdict"), [(True, "refuted"), (False, "unknown")])
+def test_a_witness_may_not_rest_on_a_havoc(is_exact, verdict):
+    model = kernel(s.Havoc(X, ZERO, N, is_exact=is_exact), read(OUT, X))
+    assert [claim.verdict for claim in claims_of(model) if claim.kind == "bounds"] == [verdict]
+
+
+def test_a_promise_rules_out_no_size_at_which_nothing_is_read():
+    table = Buffer("table", (N - 1,), 4, promise=Promise("a promise", ZERO, N - 2))
+    model = kernel(read(table, 0, N > 1, into=X), read(OUT, select(N > 1, X, 1)))
+    assert [claim.witness["n"] for claim in claims_of(model) if claim.verdict == "refuted"] == [1]
+
+
+@pytest.mark.parametrize("x", [-7, -6, 0, 7])
+@pytest.mark.parametrize("y", [-3, 2])
+def test_division_as_in_c(x, y):
+    terms = machine.truncating_divide(I, J), machine.truncating_remainder(I, J)
+    assert [evaluate(each, {I: x, J: y}) for each in terms] == [int(x / y), x - int(x / y) * y]
