@@ -62,7 +62,7 @@ class Lowering:
 
     def _is_too_large(self, expr: Expr) -> bool:
         """A loaded 64-bit index has no room for anything to be added to it."""
-        return self.domain.bounds(expr).high > ElementType.S64.limits[1]
+        return bool(self.domain.bounds(expr).high > ElementType.S64.limits[1])
 
     def definition(self, atom: Atom) -> ir.Index:
         """The operation that computes an atom other than a variable."""

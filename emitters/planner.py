@@ -46,13 +46,13 @@ class Varying(NamedTuple):
 
 def plan_module(
     module: Module, device: Device = H100, *, deterministic: bool = False, schedule: str | None = None,
-    sizes: SizeClass | None = None, donated: Collection[int] = (), triton: bool = False,
+    sizes: SizeClass | None = None, donated: Collection[int] = (), triton: bool = False, tune: bool = False,
     varying: Mapping[int, Varying] | None = None,
 ) -> plan.Plan:  # fmt: skip
     """`sizes` is the class of calls that the plan is for, if the module has named sizes.
 
     `donated` numbers input arrays. Each ends up holding a result of its type and shape.
-    With `triton`, dots get kernels of tiles.
+    With `triton`, dots get kernels of tiles. With `tune`, a scatter is a `Choice` of its plausible schedules.
     """
     choice.check_name(schedule)
     sizes = SizeClasses(module).general if sizes is None else sizes
@@ -61,7 +61,7 @@ def plan_module(
     varying = varying or {}
     ranges += tuple(dict.fromkeys(each.size for each in varying.values()))
     free = tuple(each for each in ranges if each.low < each.high)
-    planner = _Planner(Options(device, deterministic, schedule, free, bool(varying), triton))
+    planner = _Planner(Options(device, deterministic, schedule, free, bool(varying), triton, tune))
     graph = flatten(module.entry, is_entry=True)
     arguments = [
         planner.buffer_for(node, varying.get(number)) for number, node in enumerate(graph.parameters)
@@ -233,7 +233,7 @@ class _Planner:
         steps: list[plan.Step],
     ) -> dict[Instruction, ir.Buffer]:
         outputs = {root: self.buffer_for(root) for root in group.roots}
-        if group.kind in (Kind.SCATTER, Kind.UPDATE):
+        if group.kind in (Kind.SCATTER, Kind.UPDATE) and not group.folds:
             targets = zip(group.roots, group.head.operands, strict=False)
             outputs |= {root: buffers[target] for root, target in targets if target in dying}
         for node in (

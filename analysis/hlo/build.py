@@ -38,6 +38,18 @@ def filled(shape: ArrayShape, value: complex, name: str = "filled") -> Instructi
     return make("broadcast", [one], name, shape) if shape.rank else one
 
 
+def parameters_like(nodes: Sequence[Instruction]) -> list[Instruction]:
+    """The parameters of a computation that takes these as its arguments."""
+    return [make("parameter", (), node.name, node.shape, number=k) for k, node in enumerate(nodes)]
+
+
+def parts_of(value: Instruction) -> list[Instruction]:
+    """A tuple's members, or an array by itself."""
+    if isinstance(value.shape, ArrayShape):
+        return [value]
+    return [make("get-tuple-element", [value], value.name, index=k) for k in range(len(value.shape.parts))]
+
+
 def verified(draft: Draft) -> Instruction:
     """The instruction that a draft describes. An opaque op is taken at its word."""
     if (

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inbounds.analysis.hlo.build import filled, make
+from inbounds.analysis.hlo.build import filled, make, parameters_like, parts_of
 from inbounds.analysis.hlo.module import Computation, Instruction, WindowDimension
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE
 from inbounds.analysis.hlo.rules.draft import others, scalar
@@ -54,25 +54,25 @@ def on_scalars(
 def as_loop(scan: Instruction) -> Computation:
     """A computation of the scan's operands that gives its value with one iteration for each slice."""
     (axis,), count = scan.attributes["dimensions"], scan.attributes["num_carries"]
-    parameters, shapes = _parameters_like(scan.operands), leaves(scan.shape)
+    parameters, shapes = parameters_like(scan.operands), leaves(scan.shape)
     inputs, carries = parameters[: len(parameters) - count], parameters[len(parameters) - count :]
     results = [*(filled(shape, 0, scan.name) for shape in shapes[: len(shapes) - count]), *carries]
     if length_of(scan) != 0:
         length = make("get-dimension-size", [[*inputs, *results][0]], shape=_COUNTER, dimensions=(axis,))
         initial = make("tuple", [filled(_COUNTER, 0), length, *inputs, *results])
         state = make("parameter", name="state", shape=initial.shape, number=0)
-        more = make("compare", _parts(state)[:2], "more", direction="LT")
+        more = make("compare", parts_of(state)[:2], "more", direction="LT")
         condition = Computation.from_root(f"{scan.name}.condition", more, [state])
         body = _loop_body(scan, initial.shape, len(inputs))
         loop = make("while", [initial], scan.name, span=scan.span, condition=condition, body=body)
-        results = _parts(loop)[2 + len(inputs) :]
+        results = parts_of(loop)[2 + len(inputs) :]
     root = results[0] if isinstance(scan.shape, ArrayShape) else make("tuple", results)
     return Computation.from_root(scan.name, root, parameters)
 
 
 def _loop_body(scan: Instruction, shape: Shape, input_count: int) -> Computation:
     (axis,), state = scan.attributes["dimensions"], make("parameter", name="state", shape=shape, number=0)
-    step, length, *arrays = _parts(state)
+    step, length, *arrays = parts_of(state)
     first_carry = len(arrays) - scan.attributes["num_carries"]
     inputs, outputs, carries = arrays[:input_count], arrays[input_count:first_carry], arrays[first_carry:]
     following = make("add", [step, filled(_COUNTER, 1)], "next")
@@ -90,7 +90,7 @@ def _loop_body(scan: Instruction, shape: Shape, input_count: int) -> Computation
         )
         for x in inputs
     ]
-    made = _parts(make("call", [*slices, *carries], to_apply=scan.attributes["to_apply"]))
+    made = parts_of(make("call", [*slices, *carries], to_apply=scan.attributes["to_apply"]))
     written = [
         make("dynamic-update-slice", [x, _reshaped(piece, thin(x)), *corner(x)])
         for x, piece in zip(outputs, made, strict=False)
@@ -111,24 +111,16 @@ def from_window(op: Instruction) -> Instruction | None:
     if windows[axes[0]] not in (forward, backward) or length < _SHORTEST_CUMULATIVE_WINDOW:
         return None
     is_reverse, combiner, arrays = windows[axes[0]] == backward, op.attributes["to_apply"], leaves(op.shape)
-    parameters, count = _parameters_like(combiner.parameters), len(arrays)
+    parameters, count = parameters_like(combiner.parameters), len(arrays)
     terms, carries = parameters[:count], parameters[count:]
-    totals = _parts(make("call", [*terms, *carries] if is_reverse else [*carries, *terms], to_apply=combiner))
+    totals = parts_of(
+        make("call", [*terms, *carries] if is_reverse else [*carries, *terms], to_apply=combiner)
+    )
     body = Computation.from_root(combiner.name, make("tuple", totals * 2), parameters)
     shape = TupleShape((*arrays, *(ArrayShape(each.element, others(extents, axes)) for each in arrays)))
     attributes = {"dimensions": tuple(axes), "num_carries": count, "is_reverse": is_reverse}
     attributes |= {"is_associative": True, "to_apply": body}
     return Instruction(op.name, "scan", shape, op.operands, attributes, op.span)
-
-
-def _parameters_like(nodes: Sequence[Instruction]) -> list[Instruction]:
-    return [make("parameter", (), node.name, node.shape, number=k) for k, node in enumerate(nodes)]
-
-
-def _parts(value: Instruction) -> list[Instruction]:
-    if isinstance(value.shape, ArrayShape):
-        return [value]
-    return [make("get-tuple-element", [value], index=k) for k in range(len(value.shape.parts))]
 
 
 def _reshaped(array: Instruction, extents: tuple[Dimension, ...]) -> Instruction:

@@ -60,6 +60,11 @@ def pad(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
     return out.to([out.inside(at - edge.low, size, edge.interior + 1) for at, edge, size in axes])
 
 
+def index_read(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
+    """An op of the planner's own, which carries its map."""
+    return out.to(op.attributes["formulas"])
+
+
 def bitcast_convert(out: MapBuilder, op: Instruction, operand: int) -> IndexingMap:
     """The narrower type has one more axis, the last, over the pieces of a wide element."""
     given = op.operands[0].array

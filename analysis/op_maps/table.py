@@ -18,6 +18,7 @@ RULES: Mapping[str, Callable[[MapBuilder, Instruction, int], IndexingMap]] = {
     "bitcast-convert": movement.bitcast_convert,
     "broadcast": movement.broadcast,
     "concatenate": movement.concatenate,
+    "index-read": movement.index_read,
     "pad": movement.pad,
     "reshape": movement.reshape,
     "reverse": movement.reverse,

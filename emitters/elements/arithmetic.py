@@ -88,6 +88,13 @@ def dimension_size(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.
     return e.b.from_index(expr_of(op.attributes["extent"]), op.array.element)
 
 
+def index_value(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+    (formula,) = op.attributes["formulas"]
+    values = [e.b.simplify(formula.substitute({f"d{k}": at for k, at in enumerate(p)})) for p in points]
+    data = {value: e.b.from_index(value, ElementType.U32) for value in dict.fromkeys(values)}
+    return e.b.convert(e.b.pack([data[value] for value in values]), op.array.element)
+
+
 def count_below(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     b, (ordered, bounds) = e.b, op.operands
     if ordered.array.is_empty:

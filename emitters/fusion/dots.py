@@ -93,7 +93,7 @@ def why_plain(group: Group, device: Device, triton: bool) -> Iterator[str]:
 
 def _is_named(node: Instruction) -> bool:
     arrays = (leaf for each in (node, *node.operands) for leaf in leaves(each.shape))
-    return node.opcode == "get-dimension-size" or any(array.is_named for array in arrays)
+    return node.opcode in ("get-dimension-size", "index-value") or any(array.is_named for array in arrays)
 
 
 def _obstacle(dot: Instruction, device: Device) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -11,7 +11,9 @@ from inbounds.analysis.hlo.build import make
 from inbounds.analysis.hlo.module import Computation, Instruction, post_order
 from inbounds.analysis.hlo.opcodes import obstacle
 from inbounds.analysis.hlo.types import ArrayShape, ElementType, Shape, TupleShape, leaves
-from inbounds.emitters.fusion import rewrites
+from inbounds.emitters.fusion import pools, rewrites
+from inbounds.emitters.fusion.merges import MERGES, Replacements
+from inbounds.emitters.fusion.spelling import attributes_key
 
 CONTROL_FLOW = ("while", "conditional")
 _FORWARDS = ("copy", "opt-barrier")
@@ -64,16 +66,54 @@ def flatten(computation: Computation, is_entry: bool = False) -> Graph:
         rewrites.packed(array) if is_entry and rewrites.is_packed(shape) else array
         for array, shape in zip(arrays, leaves(computation.root.shape), strict=True)
     )
-    nodes = post_order([*parameters, *flattener.opaque, *results], lambda node: node.operands)
-    given_roots = frozenset(flattener.given_roots)
-    return Graph(
-        tuple(parameters),
-        results,
-        nodes,
-        flattener.parts,
-        flattener.opaque,
-        flattener.given_fusion,
-        given_roots,
+    graph = _graph(parameters, results, flattener.opaque)
+    if flattener.given_roots:  # the input has chosen its own fusions
+        return replace(
+            graph, given_fusion=flattener.given_fusion, given_roots=frozenset(flattener.given_roots)
+        )
+    for merge in MERGES:
+        replacements = merge(graph.nodes, set(graph.results))
+        if replacements and graph.opaque.keys().isdisjoint(replacements):
+            graph = _replaced(graph, replacements)
+    return graph
+
+
+def _graph(
+    parameters: Sequence[Instruction], results: Sequence[Instruction], opaque: Mapping[Instruction, str]
+) -> Graph:
+    nodes = post_order([*parameters, *opaque, *results], lambda node: node.operands)
+    used = {(n.operands[0], n.attributes["index"]): n for n in nodes if n.opcode == "get-tuple-element"}
+    parts = {
+        node: tuple(used.get((node, k), part) for k, part in enumerate(_parts(node)))
+        for node in nodes
+        if isinstance(node.shape, TupleShape)
+    }
+    return Graph(tuple(parameters), tuple(results), nodes, parts, opaque, {}, frozenset())
+
+
+def _replaced(graph: Graph, replacements: Replacements) -> Graph:
+    """A replacement for an op with several results may be a `tuple` of them."""
+
+    def operands_of(node: Instruction) -> Sequence[Instruction]:
+        return replacements[node].operands if node in replacements else node.operands
+
+    new: dict[Instruction, Instruction] = {}
+    for node in post_order([*graph.opaque, *graph.results], operands_of):
+        operands = tuple(new[operand] for operand in operands_of(node))
+        if node in replacements:
+            new[node] = replacements[node].make(operands)
+        elif node.opcode == "get-tuple-element" and operands[0].opcode == "tuple":
+            new[node] = operands[0].operands[node.attributes["index"]]
+        else:
+            new[node] = node if operands == node.operands else replace(node, operands=operands)
+    opaque = {new[node]: reason for node, reason in graph.opaque.items()}
+    return _graph(graph.parameters, [new[result] for result in graph.results], opaque)
+
+
+def _parts(node: Instruction) -> tuple[Instruction, ...]:
+    return tuple(
+        Instruction(node.name, "get-tuple-element", part, (node,), {"index": index}, node.span)
+        for index, part in enumerate(leaves(node.shape))
     )
 
 
@@ -85,7 +125,7 @@ def invariants(body: Computation) -> list[bool]:
 
 class _Flattener:
     def __init__(self) -> None:
-        self.parts: dict[Instruction, tuple[Instruction, ...]] = {}
+        self.made: dict[Hashable, tuple[Instruction, ...]] = {}  # so that nothing is computed twice
         self.opaque: dict[Instruction, str] = {}
         self.given_fusion: dict[Instruction, str] = {}
         self.given_roots: set[Instruction] = set()
@@ -98,6 +138,8 @@ class _Flattener:
         return values[computation.root]
 
     def _inlined(self, op: Instruction, operands: list[_Tree], fusion: str | None) -> _Tree:
+        if op.opcode == "opt-barrier":
+            self.made.clear()  # it asks that what follows be computed again
         if op.opcode in _FORWARDS:
             return operands[0]
         if op.opcode == "tuple":
@@ -124,6 +166,9 @@ class _Flattener:
             op = replace(op, attributes={**op.attributes, "to_apply": on_scalars})
         if op.opcode == "reduce-window" and not _why_opaque(op) and (scan := scans.from_window(op)):
             return _nested(op.shape, iter(self._outputs(scan, _flat(tuple(operands)), fusion)))
+        is_pool = op.opcode == "select-and-scatter" and not _why_opaque(op)
+        if is_pool and (steps := pools.in_two_steps(op, _flat(tuple(operands)))):
+            return steps
         if op.opcode in ("call", "fusion"):
             return self.inline(op.called[0], operands, fusion)
         return _nested(op.shape, iter(self._outputs(op, _flat(tuple(operands)), fusion)))
@@ -147,12 +192,9 @@ class _Flattener:
             self.opaque[node] = reason
         if fusion:
             self.given_fusion[node] = fusion
-        outputs: tuple[Instruction, ...] = (node,)
-        if isinstance(shape, TupleShape):
-            self.parts[node] = outputs = tuple(
-                Instruction(op.name, "get-tuple-element", part, (node,), {"index": index}, op.span)
-                for index, part in enumerate(shape.parts)
-            )
+        outputs = _parts(node) if isinstance(shape, TupleShape) else (node,)
+        if not (reason or fusion or op.opcode in CONTROL_FLOW):
+            outputs = self.made.setdefault((op.opcode, shape, node.operands, attributes_key(op)), outputs)
         if op.opcode == "while":
             unchanged = invariants(op.attributes["body"])
             return [old if same else new for old, new, same in zip(operands, outputs, unchanged, strict=True)]

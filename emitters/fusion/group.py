@@ -27,6 +27,6 @@ class Group:
     head: Instruction  # the node that started the group, and the last of its members to run
     cut: str  # why the head is written to memory
     roots: list[Instruction] = field(default_factory=list)  # the arrays that it writes
-    folds: list[Instruction] = field(default_factory=list)  # a dot, or those that threads share, last first
+    folds: list[Instruction] = field(default_factory=list)  # what its threads share, last first
     members: dict[Instruction, None] = field(default_factory=dict)  # last first
     inputs: dict[Instruction, None] = field(default_factory=dict)  # the arrays that it reads from memory

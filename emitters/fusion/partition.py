@@ -16,11 +16,11 @@ from inbounds.analysis.hlo.sizes import Dimension, domain_of, expected, expr_of
 from inbounds.analysis.hlo.types import leaves
 from inbounds.emitters.elements.arithmetic import scalar
 from inbounds.emitters.elements.movement import rearranged
-from inbounds.emitters.fusion import costs
+from inbounds.emitters.fusion import costs, pools
 from inbounds.emitters.fusion.dots import TiledDot
 from inbounds.emitters.fusion.flatten import CONTROL_FLOW, Graph
+from inbounds.emitters.fusion.fold_shape import FoldShape
 from inbounds.emitters.fusion.group import Group, Kind
-from inbounds.emitters.schedules.fold_shape import FoldShape
 from inbounds.indexing.domain import Domain
 from inbounds.indexing.expr import Expr, atoms_of, delinearize, linearize, variable
 
@@ -102,6 +102,9 @@ class _Partitioner:
             self.required |= dict.fromkeys(each.reads, f"tiles of {each.dot.name} are not traced through it")
         stored = {*self.required, *self.dots}
         for node in graph.nodes:
+            if pools.is_choice(node):
+                self.required[node.operands[0]] = "each window makes its choice once"
+                stored.update(node.operands)
             if self._is_step(node):
                 self.required |= dict.fromkeys(node.operands, f"{node.name} reads it from memory")
                 stored.update(node.operands)
@@ -142,6 +145,8 @@ class _Partitioner:
             self._read_from_memory(wanted, None)
         elif node in self.dots:
             self._multiply(self.dots[node])
+        elif node.opcode == "scatter" and (host := self._epilogue_of(node, uses)):
+            self._scatter_into(host, node)
         elif node.opcode == "scatter":
             self._overwrite(Kind.SCATTER, node, "a scatter writes where its indices say")
         elif node.opcode == "scan":
@@ -273,6 +278,24 @@ class _Partitioner:
         for node in tiled.reads:
             self._want(node, _Use(host, object()), node.array.size, 1)
         self._read_from_memory([tiled.root], None)
+
+    def _epilogue_of(self, node: Instruction, uses: dict[_Use, _Demand]) -> _Open | None:
+        """A loop that is a scatter's only user, and needs each of its elements just in its own place.
+        A scatter into an existing array is left alone, since it may be done in place."""
+        host, *others = {use.user for use in uses} or [None]
+        if not host or others or node in self.required or node in self.graph.parts:
+            return None
+        computes = any(member.opcode != "reshape" for member in host.group.members)
+        is_fresh = node.operands[0].opcode == "broadcast"
+        fits = host.group.kind is Kind.LOOP and self._can_host(host, node, uses, None)
+        return host if computes and is_fresh and fits else None
+
+    def _scatter_into(self, host: _Open, node: Instruction) -> None:
+        host.group.kind, host.element = Kind.SCATTER, None
+        host.group.folds.append(node)
+        host.group.members[node] = None
+        for operand in node.operands:
+            self._want(operand, _Use(host, object()), operand.array.expected_size, 1)
 
     def _overwrite(self, kind: Kind, node: Instruction, cut: str) -> None:
         """Starts a group that fills its outputs from the first operands, and then writes part of them."""

@@ -28,6 +28,7 @@ _BISECTION_STEPS = 300e3
 _COMPARISONS = 2e6
 _STEP_LATENCY = 0.07
 _SWAP_PENALTY = 4
+_CACHE_SPEEDUP = 1.6  # of reads that hit, over those from memory
 _RUNS_BY_CHANCE = 0.9  # the atomics that are left, since indices often repeat without a promise
 _SECTOR = 32
 _RANDOM_READ = 64  # bytes that memory delivers at the least
@@ -71,15 +72,28 @@ class Costs:
             * (s.expected_columns * self._width + self._spill(s.expected_columns * self._width))
             / _SECTOR
         )
-        return self._atomically(sectors, 1.1 * self._stream, misses=not s.is_sorted)
+        sectors *= self._scattering
+        return self._atomically(sectors, 1.1 * self._stream * self._scattering, misses=not s.is_sorted)
 
     def private(self) -> float:
         s, layout = self.s, private.layout_of(self.s)
         assert layout is not None
-        busy = min(1, layout.blocks / s.job.device.multiprocessors)
+        cut, columns = layout.slices, s.expected_columns
+        busy = min(1, layout.blocks * expected(cut.count) / s.job.device.multiprocessors)
         rate = self._scaled(_SHARED_UPDATES) * busy / (3 if layout.owner == "warp" else 1)
-        tables = self._moving(2 * layout.blocks * s.expected_rows * s.expected_columns * 4)
-        return 2 * _LAUNCH + max(self._stream, s.expected_entries * s.expected_columns / rate) + tables
+        # Slices read the same bytes at about the same time, so all but one find them in the cache.
+        again = s.expected_entries * ((cut.readings - 1) * columns * self._bytes)
+        again += s.expected_entries * (cut.readings * expected(cut.across) - 1) * 4
+        reading = max(self._stream, (self._stream + self._moving(again)) / _CACHE_SPEEDUP) / busy
+        slots = layout.blocks * s.expected_rows * columns
+        updating = (s.expected_entries * columns * cut.readings + slots * layout.copies) / rate
+        merging = _LAUNCH + self._moving(2 * slots * 4) if layout.blocks > 1 else self._rewrite
+        return _LAUNCH + max(reading, updating) + merging
+
+    def epilogue(self) -> float:
+        """What a kernel of its own adds."""
+        size = self.s.operands[0].array.expected_size
+        return _LAUNCH + self._moving(2 * size * self._bytes) if self.s.epilogue else 0
 
     def grouped(self) -> float:
         s = self.s
@@ -119,7 +133,7 @@ class Costs:
             0 if s.is_sorted else sort.passes(s),
             grouped.levels(s, grouped.team_shape(s)) + kernels,
         )
-        row_bytes = s.expected_columns * self._bytes
+        row_bytes = s.expected_columns * self._bytes * self._scattering
         gathering = 1.1 * self._moving(
             entries * (row_bytes + 4 if s.is_sorted else max(row_bytes, _RANDOM_READ))
         )
@@ -152,6 +166,12 @@ class Costs:
         s, run_bytes = self.s, self._run_bytes // self._bytes * width
         spill = self._spill(width if s.window[-1:] != s.shape[-1:] else run_bytes)
         return s.taps * s.expected_columns * width / run_bytes * (run_bytes + spill) / _SECTOR
+
+    @property
+    def _scattering(self) -> float:
+        """How many times its own bytes a row takes in sectors, if its columns are not all adjacent."""
+        is_broken = self._run_bytes < self.s.expected_columns * self._bytes
+        return max(1, _SECTOR / self._run_bytes) if is_broken else 1
 
     @staticmethod
     def _spill(row_bytes: int) -> int:

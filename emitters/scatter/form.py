@@ -7,9 +7,9 @@ several rows high has an entry for each *tap*. An entry's *key* is its row, or `
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
 
 from inbounds.analysis.hlo.module import Instruction
@@ -31,6 +31,7 @@ _WORTH_SKIPPING = 32  # bytes in a row
 @dataclass(frozen=True)
 class Scatter:
     job: Job
+    epilogue: Mapping[Instruction, ir.Buffer] = field(default_factory=dict)  # what its users compute from it
 
     @property
     def op(self) -> Instruction:
@@ -141,6 +142,21 @@ class Scatter:
     def entries(self) -> Expr:
         return self.count * self.taps
 
+    @cached_property
+    def by_batch(self) -> tuple[Dimension, Dimension, Dimension]:
+        """How many batches there are, and the rows and entries of each. Only batching axes count that come
+        first among both the rows and the entries."""
+        given, count = self.op.attributes, 0
+        pairs = dict(zip(given["input_batching_dims"], given["scatter_indices_batching_dims"], strict=True))
+        entry_axes = [k for k, extent in enumerate(self._batch) if extent != 1]
+        for axis, entry_axis in zip(self.row_axes, entry_axes, strict=False):
+            if axis not in pairs or pairs[axis] - (pairs[axis] > given["index_vector_dim"]) != entry_axis:
+                break
+            count += 1
+        rows = [self.shape[axis] for axis in self.row_axes]
+        entries = product(self._batch[k] for k in entry_axes[count:]) * self.taps
+        return product(rows[:count]), product(rows[count:]), entries
+
     # Kernels are tuned for these four. They differ from the real numbers where those are named.
 
     @cached_property
@@ -175,6 +191,11 @@ class Scatter:
             self.window[wide[0]],
             memory.dividing_lanes(self.shape[wide[0]], memory.widest_lanes(*self.outputs)),
         )
+
+    @property
+    def is_covered(self) -> bool:
+        """Whether the table is the whole output. Windows may leave out the end of an axis."""
+        return self._rows * self.columns == self.operands[0].array.count
 
     def last_start(self, axis: int) -> Expr:
         """The furthest along an axis that a window can start."""

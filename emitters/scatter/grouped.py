@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from inbounds.analysis.hlo.module import post_order
-from inbounds.analysis.hlo.sizes import expected, expr_of
+from inbounds.analysis.hlo.module import Instruction, post_order
+from inbounds.analysis.hlo.sizes import expected, expr_of, largest
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import blocks, memory
@@ -31,12 +31,40 @@ from inbounds.indexing.expr import Expr, as_expr, ceildiv, delinearize, maximum,
 _STRETCH_PER_MEMBER = 16
 _LONGEST_TOP_LEVEL = 8  # stretches
 _LANES_IN_FLIGHT = 16
+_READINGS_FOR_STRIPS = 3
+_NARROWEST_STRIP = 128  # bytes: a cache line
 _ONE_RUN = "the keys are sorted, so the entries of a row are one run"
 _FEWEST_COPIED = 1 << 18  # entries that pay for one more launch
 
 
 def team_shape(s: Scatter) -> TeamShape:
-    return TeamShape.of(s, s.expected_entries // s.expected_rows if s.monoid else 1)
+    return TeamShape.of(s, s.expected_entries // s.expected_rows if s.monoid else 1, _strips(s))
+
+
+def _strips(s: Scatter) -> int:
+    """Where the updates are rows gathered from a table that the cache cannot hold, but that is read several
+    times over, the number of strips of columns at which one strip of it fits."""
+    tables = [
+        node.operands[0].array for node in _fused(s) if node.opcode == "gather" and node not in s.job.inputs
+    ]
+    table = max(tables, key=lambda each: each.expected_size, default=None)
+    if not table or not isinstance(s.columns, int) or table.extents[-1:] != s.window[-1:]:
+        return 1
+    if s.expected_entries * s.columns < _READINGS_FOR_STRIPS * table.expected_size:
+        return 1
+    strips, table_bytes = 1, largest(table.count) * table.element.bytes
+    while (
+        table_bytes > strips * s.job.device.l2_bytes // 2
+        and s.columns % (2 * strips * s.lanes) == 0
+        and s.columns * table.element.bytes >= 2 * strips * _NARROWEST_STRIP
+    ):
+        strips *= 2
+    return strips
+
+
+def _fused(s: Scatter) -> tuple[Instruction, ...]:
+    """What the updates are computed from, down to the inputs."""
+    return post_order(s.updates, lambda node: () if node in s.job.inputs else node.operands)
 
 
 def levels(s: Scatter, shape: TeamShape) -> int:
@@ -52,8 +80,7 @@ def _gather_inputs(s: Scatter) -> list[ir.Buffer]:
 
     Read through the sorted order, each would be one more scattered load before a row's own could start.
     """
-    inputs = s.job.inputs
-    fused = post_order(s.updates, lambda node: () if node in inputs else node.operands)
+    inputs, fused = s.job.inputs, _fused(s)
     gathers = any(node.opcode == "gather" and node not in inputs for node in fused)
     if not gathers or s.is_sorted or s.taps > 1 or s.columns == 1 or s.expected_entries < _FEWEST_COPIED:
         return []

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from inbounds.analysis.hlo.build import filled, make
 from inbounds.analysis.hlo.module import Instruction, Padding, Slice
-from inbounds.analysis.hlo.sizes import expr_of
 from inbounds.analysis.hlo.types import ArrayShape, ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import memory
@@ -56,13 +55,14 @@ def narrow_swap_obstacle(s: Scatter) -> str | None:
 
 
 class RowWriter:
-    """For schedules that write each row once. The operand is fused in, unless some of it is left out."""
+    """For schedules that write each row once. The operand is fused in, and so is the epilogue, unless
+    some of the output is left out."""
 
     def __init__(self, s: Scatter, every_row: bool = True) -> None:
         self.s = s
-        self.covers = every_row and s.rows * expr_of(s.columns) is expr_of(s.operands[0].array.count)
+        self.covers = every_row and s.is_covered
         self.before = [] if self.covers else copies(s)
-        self.fills = tuple(s.outputs) if self.covers else ()
+        self.fills = tuple(s.epilogue.values() or s.outputs) if self.covers else ()
 
     def update(
         self, e: Elements, row: Expr, columns: Sequence[Expr], updated: Callable[[Operands], Operands]
@@ -75,5 +75,9 @@ class RowWriter:
             else memory.read(e.b, output, points)
             for operand, output in zip(s.operands, s.outputs, strict=True)
         )
+        if self.covers and s.epilogue:
+            e.provide(s.op, (e.b.convert(updated(old)[0], s.outputs[0].type),))
+            loop.store_all(e, s.epilogue, s.outputs[0].shape, points)
+            return
         for output, value in zip(s.outputs, updated(old), strict=True):
             memory.write(e.b, output, points, value)

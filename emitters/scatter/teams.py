@@ -11,7 +11,7 @@ from inbounds.analysis.kernel import ir
 from inbounds.emitters.builder import at_most, below
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules.job import THREADS, ceil_power_of_two, floor_power_of_two
-from inbounds.indexing.expr import Expr, ExprLike, as_expr, ceildiv, minimum
+from inbounds.indexing.expr import ZERO, Expr, ExprLike, as_expr, ceildiv, delinearize, minimum
 
 _ENTRIES_PER_MEMBER = 8
 
@@ -22,20 +22,17 @@ class TeamShape:
     vectors: int  # per thread; with two, a thread reads twice as much for each index that it waits for
     across: Dimension  # threads that have columns
     members: int = 1  # threads that share the entries of one column; all are in one warp
+    strips: int = 1  # of the columns; all rows of one are done before the next
 
     @classmethod
-    def of(cls, s: Scatter, entries_per_row: int = 1) -> TeamShape:
-        total = s.columns // s.lanes
+    def of(cls, s: Scatter, entries_per_row: int = 1, strips: int = 1) -> TeamShape:
+        total = s.columns // (s.lanes * strips)
         if not isinstance(total, int):
             return cls(s.lanes, 1, total)
         vectors = 2 if total % 2 == 0 and total >= ir.WARP else 1
         room = ir.WARP // ceil_power_of_two(total)
-        return cls(
-            s.lanes,
-            vectors,
-            total // vectors,
-            floor_power_of_two(min(room, entries_per_row // _ENTRIES_PER_MEMBER)),
-        )
+        members = floor_power_of_two(min(room, entries_per_row // _ENTRIES_PER_MEMBER))
+        return cls(s.lanes, vectors, total // vectors, members, strips)
 
     @property
     def spacing(self) -> Dimension:
@@ -51,9 +48,11 @@ class Teams:
         self.shape, self._units = shape, units
         spacing, self._across = expr_of(shape.spacing), expr_of(shape.across)
         size = spacing * shape.members
-        self.b, self.e = s.job.start(ceildiv(units * size, THREADS))
+        self.b, self.e = s.job.start((blocks := ceildiv(units * size, THREADS)) * shape.strips)
         b = self.b
-        item = b.step(b.block * THREADS + b.thread, "i")
+        strip, block = delinearize(b.block, [shape.strips, blocks]) if shape.strips > 1 else (ZERO, b.block)
+        self._first = b.step(strip, "strip", as_expr(shape.strips - 1)) * self._across * shape.vectors
+        item = b.step(block * THREADS + b.thread, "i")
         self._unit, self._x = b.label(item // size, "unit"), b.label(item % spacing, "x")
         self.member = b.label(item // spacing % shape.members, "member")
         self.unit = b.step(minimum(self._unit, units - 1), "row", as_expr(units) - 1)
@@ -69,5 +68,7 @@ class Teams:
 
     def _columns(self, x: Expr) -> list[Expr]:
         shape = self.shape
-        firsts = (self.b.simplify(x + k * self._across) * shape.lanes for k in range(shape.vectors))
+        firsts = (
+            self.b.simplify(self._first + x + k * self._across) * shape.lanes for k in range(shape.vectors)
+        )
         return [first + lane for first in firsts for lane in range(shape.lanes)]

@@ -10,8 +10,8 @@ from inbounds.analysis.hlo.types import leaves
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import blocks, memory
 from inbounds.emitters.builder import Operands, below
+from inbounds.emitters.fusion.fold_shape import FoldShape
 from inbounds.emitters.schedules import terms
-from inbounds.emitters.schedules.fold_shape import FoldShape
 from inbounds.emitters.schedules.job import THREADS, Job
 from inbounds.emitters.schedules.share import Share
 from inbounds.emitters.schedules.terms import Order, point_at

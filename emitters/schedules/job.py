@@ -27,6 +27,7 @@ class Options:
     sizes: tuple[ir.Size, ...] = ()
     varying: bool = False
     triton: bool = False  # whether kernels of tiles can run
+    tune: bool = False  # whether each plausible scatter schedule is offered, for the backend to time
 
 
 @dataclass

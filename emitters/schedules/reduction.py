@@ -5,8 +5,8 @@ A fold with too few results to fill the GPU is split between blocks, and a secon
 
 from __future__ import annotations
 
+from inbounds.emitters.fusion.fold_shape import FoldShape
 from inbounds.emitters.schedules import columns, rows
-from inbounds.emitters.schedules.fold_shape import FoldShape
 from inbounds.emitters.schedules.job import Job, Scheduled
 
 

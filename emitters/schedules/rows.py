@@ -6,7 +6,7 @@ is long, in shared memory. Threads past the end repeat the last row or column, a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from inbounds.analysis.hlo.module import Instruction
@@ -16,8 +16,8 @@ from inbounds.analysis.kernel.device import KIB, MAX_THREADS
 from inbounds.emitters import blocks, memory
 from inbounds.emitters.builder import Operands, at_most, below
 from inbounds.emitters.elements import folds
+from inbounds.emitters.fusion.fold_shape import FoldShape
 from inbounds.emitters.schedules import terms
-from inbounds.emitters.schedules.fold_shape import FoldShape
 from inbounds.emitters.schedules.job import THREADS, Job, ceil_power_of_two, floor_power_of_two
 from inbounds.emitters.schedules.share import Share
 from inbounds.emitters.schedules.terms import Order, point_at
@@ -87,10 +87,12 @@ class _RowKernel:
 
     def keep_rows(self) -> str:
         """Arranges that later passes do not read global memory again, and says how."""
-        if self.share.is_unrolled:
-            return ", and keep it in registers"
         whole = self.rows * self.length
         inputs = [buffer for node, buffer in self.job.inputs.items() if node.array.count == whole]
+        if self.share.is_unrolled:
+            if len(inputs) > 1:  # what only a later pass needs would be loaded after the first pass's barrier
+                self.share.visit(self.b, lambda turn: self._read_rows(inputs, turn))
+            return ", and keep it in registers"
         slots = largest(self.share.turns) * self.b.threads * self.lanes
         room = self.job.device.shared_bytes - _SHARED_BYTES_FOR_TOTALS
         if not isinstance(self.length, int) or slots * sum(each.type.bytes for each in inputs) > room:
@@ -168,14 +170,23 @@ class _RowKernel:
     def _points(self, root: Instruction, indices: Sequence[Expr]) -> list[tuple[Expr, ...]]:
         return [point_at(self.b, index, root.array.extents) for index in indices]
 
+    def _offsets(self, turn: Expr) -> list[Expr]:
+        start = self.row * expr_of(self.length)
+        return [self.b.simplify(start + column) for column in self._columns(self.share, turn)]
+
+    def _read_rows(self, buffers: Iterable[ir.Buffer], turn: Expr) -> list[ir.Operand]:
+        return [
+            memory.read_input(self.b, buffer, [delinearize(at, buffer.shape) for at in self._offsets(turn)])
+            for buffer in buffers
+        ]
+
     def _through_copies(self, turn: Expr) -> None:
         """Each thread reads back only what it wrote itself, so the copies need no barrier."""
-        b, start = self.b, self.row * expr_of(self.length)
+        b = self.b
         slots = [((turn * b.threads + b.thread) * self.lanes + lane,) for lane in range(self.lanes)]
-        offsets = [b.simplify(start + column) for column in self._columns(self.share, turn)]
-        for buffer, copy in self._copies.items():
-            if self._copies_are_filled:
-                memory.hold(b, buffer, offsets, memory.read(b, copy, slots))
-            else:
-                points = [delinearize(offset, buffer.shape) for offset in offsets]
-                memory.write(b, copy, slots, memory.read_input(b, buffer, points))
+        if self._copies_are_filled:
+            for buffer, copy in self._copies.items():
+                memory.hold(b, buffer, self._offsets(turn), memory.read(b, copy, slots))
+            return
+        for copy, value in zip(self._copies.values(), self._read_rows(self._copies, turn), strict=True):
+            memory.write(b, copy, slots, value)

@@ -114,8 +114,8 @@ def test_one_plan_serves_many_sizes(name, target):
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_every_scatter_schedule(schedule, name, target):
     text = SCATTERS[name].replace("add(a, b)", "copy(b)") if schedule == "inverse" else SCATTERS[name]
-    if schedule == "private" and name in ("named width", "batch"):
-        pytest.skip("its table has constant columns, and must fit in shared memory")
+    if schedule == "private" and name == "named width":
+        pytest.skip("its table has constant columns")
     check(inbounds.parse_hlo(text), WIDE, CALLS, target, schedule=schedule)
 
 
