@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from inbounds.analysis.kernel.device import H100, Device, typical_device
+from inbounds.cli.mapping import add_size_argument, sizes_from
 from inbounds.indexing.errors import ArgumentError, BackendError
 from inbounds.runtime import gpus, triton
 
@@ -20,14 +21,7 @@ def add_planning_arguments(parser: argparse.ArgumentParser, *, arch: bool = True
     parser.add_argument("--schedule", metavar="NAME", help="force this schedule on every scatter")
     if arch:
         add_arch_argument(parser)
-        parser.add_argument(
-            "--size",
-            action="append",
-            default=[],
-            type=_size,
-            metavar="NAME=N",
-            help="plan for the calls like one with this named size (default: for wide ranges)",
-        )
+        add_size_argument(parser)
         parser.add_argument(
             "--triton",
             action=argparse.BooleanOptionalAction,
@@ -37,13 +31,6 @@ def add_planning_arguments(parser: argparse.ArgumentParser, *, arch: bool = True
 
 def add_arch_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--arch", help="plan for a GPU such as sm_80 (default: this machine's, or an H100)")
-
-
-def _size(text: str) -> tuple[str, int]:
-    name, _, value = text.partition("=")
-    if not value.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a name and a number, as in n=1000, not {text!r}")
-    return name, int(value)
 
 
 def device_from(options: argparse.Namespace) -> Device:
@@ -61,7 +48,7 @@ def plan_from(options: argparse.Namespace, module: Module) -> Plan:
 
     tiles = triton.installed() is not None if options.triton is None else options.triton
     settings = {"deterministic": options.deterministic, "schedule": options.schedule, "triton": tiles}
-    classes, values = SizeClasses(module), dict(getattr(options, "size", ()))
+    classes, values = SizeClasses(module), sizes_from(options)
     for name in values.keys() - set(classes.names):
         raise ArgumentError(f"the program has no size named {name!r}")
     return plan_module(module, device_from(options), sizes=classes.of(values) if values else None, **settings)
