@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Computation, Instruction, Module
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE
@@ -25,7 +24,7 @@ from inbounds.emitters.scatter import choice, sorted_ids
 from inbounds.emitters.schedules import dot, order, reduction, scan, update
 from inbounds.emitters.schedules.job import BufferNames, Job, Options, Scheduled
 from inbounds.indexing.errors import ArgumentError
-from inbounds.indexing.expr import Expr, as_expr, variable
+from inbounds.indexing.expr import Expr, as_expr
 
 _SCHEDULES: Mapping[Kind, Callable[[Job], Scheduled]] = {
     Kind.LOOP: order.schedule,
@@ -39,15 +38,9 @@ _SCHEDULES: Mapping[Kind, Callable[[Job], Scheduled]] = {
 _START = as_expr(0)
 
 
-class Varying(NamedTuple):
-    axis: int
-    size: ir.Size
-
-
 def plan_module(
     module: Module, device: Device = H100, *, deterministic: bool = False, schedule: str | None = None,
     sizes: SizeClass | None = None, donated: Collection[int] = (), triton: bool = False, tune: bool = False,
-    varying: Mapping[int, Varying] | None = None,
 ) -> plan.Plan:  # fmt: skip
     """`sizes` is the class of calls that the plan is for, if the module has named sizes.
 
@@ -58,14 +51,10 @@ def plan_module(
     sizes = SizeClasses(module).general if sizes is None else sizes
     module = in_class(module, sizes)
     ranges = tuple(map(_launch_argument, sizes))
-    varying = varying or {}
-    ranges += tuple(dict.fromkeys(each.size for each in varying.values()))
     free = tuple(each for each in ranges if each.low < each.high)
-    planner = _Planner(Options(device, deterministic, schedule, free, bool(varying), triton, tune))
+    planner = _Planner(Options(device, deterministic, schedule, free, triton, tune))
     graph = flatten(module.entry, is_entry=True)
-    arguments = [
-        planner.buffer_for(node, varying.get(number)) for number, node in enumerate(graph.parameters)
-    ]
+    arguments = list(map(planner.buffer_for, graph.parameters))
     outer = [planner.slot(buffer) for buffer in arguments]
     gifts = {number: arguments[number] for number in _checked_donations(donated, graph)}
     planner.donated = {outer[number] for number in gifts}
@@ -163,11 +152,8 @@ class _Planner:
         self.donated: set[int] = set()
         self._slots: dict[ir.Buffer, int] = {}
 
-    def buffer_for(self, node: Instruction, varying: Varying | None = None) -> ir.Buffer:
-        shape = list(node.array.exprs)
-        if varying:
-            shape[varying.axis] = variable(varying.size.variable.name)
-        return self.names.buffer(node.name, node.array.element, *shape)
+    def buffer_for(self, node: Instruction) -> ir.Buffer:
+        return self.names.buffer(node.name, node.array.element, *node.array.exprs)
 
     def slot(self, buffer: ir.Buffer) -> int:
         if buffer not in self._slots:

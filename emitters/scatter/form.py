@@ -23,7 +23,7 @@ from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter.combiner import Monoid, is_overwrite, monoid_of
 from inbounds.emitters.schedules.job import Job
 from inbounds.indexing.errors import UnsupportedError
-from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum, variable
+from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum
 
 _WORTH_SKIPPING = 32  # bytes in a row
 
@@ -134,8 +134,6 @@ class Scatter:
     @cached_property
     def count(self) -> Expr:
         """The number of updates."""
-        if self.job.options.varying:
-            return variable(self.job.options.sizes[0].variable.name) * expr_of(product(self._batch[1:]))
         return expr_of(product(self._batch))
 
     @property
@@ -178,7 +176,7 @@ class Scatter:
     @cached_property
     def counter(self) -> ElementType:
         """The type of keys and of counts of entries, with a bit to spare."""
-        most = self.entries.evaluate({size.variable.name: size.high for size in self.job.options.sizes})
+        most = largest(product(self._batch)) * self.taps
         return ElementType.U32 if max(most, self.most_rows) < 2**31 else ElementType.U64
 
     @property

@@ -175,7 +175,7 @@ class _Tally:
         column = b.simplify(minimum(b.thread % width, columns - 1))
         copy = b.simplify(b.thread // ir.WARP if layout.owner == "warp" else team % layout.copies)
         entries, per_block = (
-            expr_of(self.cut.entries) if self.cut.is_by_batch else s.entries,
+            expr_of(self.cut.entries),
             teams * layout.batch,
         )
         # Entries that a block reads past the end of its batch have keys outside its slice.

@@ -25,7 +25,6 @@ class Options:
     deterministic: bool = False
     schedule: str | None = None  # forces a scatter schedule
     sizes: tuple[ir.Size, ...] = ()
-    varying: bool = False
     triton: bool = False  # whether kernels of tiles can run
     tune: bool = False  # whether each plausible scatter schedule is offered, for the backend to time
 

@@ -6,14 +6,10 @@ import numpy as np
 import pytest
 
 import inbounds
-from inbounds.analysis.hlo.types import ElementType
-from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import typical_device
 from inbounds.analysis.proofs.kernel import prove_plan
-from inbounds.emitters.planner import Varying
 from inbounds.emitters.scatter import grouped
 from inbounds.emitters.scatter.choice import SCHEDULES
-from inbounds.program import load
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc, settings
 from tests.random_programs import random_large_scatter, random_scatter
@@ -54,26 +50,6 @@ def test_any_dimension_numbers(schedule, seed, target):
 
 def text_for(schedule, text=ROWS):
     return text.replace("add(a, b)", "copy(b)") if schedule == "inverse" else text
-
-
-@pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize("axis", [0, 1])
-@pytest.mark.parametrize("schedule", SCHEDULES)
-def test_the_number_of_updates_may_be_a_size(schedule, axis, target):
-    def text(count):
-        shapes = [f"f32[{rows},8]" if axis == 0 else f"f32[8,{rows}]" for rows in (40, count)]
-        return text_for(
-            schedule, hlo.scatter(shapes[0], f"s32[{count}]", shapes[1], "add", 1 - axis, axis, axis)
-        )
-
-    size = ir.Size(ir.IndexVariable("n", ElementType.U32), 1, 2**31 - 1)
-    plan = hlo.planned(
-        text(100_000), schedule=schedule, varying={1: Varying(0, size), 2: Varying(axis, size)}
-    )
-    assert prove_plan(plan)
-    program = load(plan, **settings(target), prove=False)
-    for count in (1, 1500):
-        hlo.assert_like_reference(program, text(count), hlo.whole_inputs(text(count), high=45))
 
 
 @pytest.mark.parametrize("promise", ["indices_are_sorted", "unique_indices"])
