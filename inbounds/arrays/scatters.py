@@ -49,8 +49,9 @@ def into_slices(
 
 
 def along_axis(
-    operand: Array | None, axis: int, index: Array, updates: Array, rows: int, reduce: str, settings: Settings
-) -> Array:
+    operand: Array | None, axis: int, index: Array, updates: Array, rows: int, reduce: str,
+    settings: Settings, in_place: bool = False,
+) -> Array:  # fmt: skip
     """Each update goes to where it is, but to its index along `axis`. The index broadcasts to the updates."""
     # An index that is the same along an axis moves whole slices, which is much faster.
     is_same = [
@@ -66,7 +67,9 @@ def along_axis(
     window = tuple([k for k in range(updates.ndim) if is_same[k]])
     numbers = (window, (axis,), (axis,), batch, tuple([kept.index(k) for k in batch]))
     given = (rows,) if operand is None else ()
-    return _call(operand, (index,), updates, given, dtype_of(updates), numbers, (), reduce, settings, False)
+    return _call(
+        operand, (index,), updates, given, dtype_of(updates), numbers, (), reduce, settings, in_place
+    )
 
 
 def general(
