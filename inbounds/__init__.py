@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from inbounds import torch_backend
 from inbounds.arrays import torch_library
 from inbounds.arrays.functions import (
     aggregate,
@@ -87,6 +88,7 @@ _HOMES = {
 
 # An exported program names our operators, and must load before any array function has been called.
 when_imported("torch", torch_library.register)
+when_imported("torch._dynamo", torch_backend.register)
 
 
 def __getattr__(name: str) -> object:

@@ -1,0 +1,105 @@
+"""Which ops join a scatter in its fusion: those that follow it, and those that feed it or them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
+
+import torch
+
+from inbounds.torch_backend import tensors
+from inbounds.torch_backend.accesses import as_gather
+from inbounds.torch_backend.arithmetic import is_elementwise
+from inbounds.torch_backend.layouts import RESHAPES, VIEWS, Layout, Sizes
+from inbounds.torch_backend.tensors import FxNode, expected_bytes, is_tensor, shape
+
+_MOST_OPS = 64  # on either side of the scatter, which bounds the time to compile and prove it
+# Left outside, a tensor that only the fusion uses is written and read again, from inputs that are read too.
+_PASSES_SAVED = 3
+_ID_BYTES = 4
+
+
+def followers(scatter: FxNode, layout: Layout, sizes: Sizes) -> dict[FxNode, Layout]:
+    """The scatter and the ops after it, with their layouts. Only the last is used by any other op."""
+    members, closed = {scatter: layout}, 1
+    waiting = set(scatter.users)
+    while waiting and len(members) <= _MOST_OPS:
+        node = min(waiting)
+        if (own := _layout_after(node, members, sizes)) is None:
+            break
+        members[node] = own
+        waiting.remove(node)
+        if not waiting and node.target not in VIEWS:
+            closed = len(members)
+        waiting.update(node.users)
+    return dict(list(members.items())[:closed])
+
+
+def _layout_after(node: FxNode, members: dict[FxNode, Layout], sizes: Sizes) -> Layout | None:
+    first, *others = (each for each in node.all_input_nodes if each in members)
+    if node.target in RESHAPES:
+        return sizes.reshaped(members[first], shape(node))
+    if not is_elementwise(node) or any(members[each] != members[first] for each in others):
+        return None
+    return members[first] if tensors.known_alike(shape(node), shape(first)) else None
+
+
+def feeders(members: Collection[FxNode], is_mutated: Callable[[FxNode], bool]) -> set[FxNode]:
+    """The gathers and element-wise ops before the members that cost less to compute than to read.
+
+    One that has other users too is computed twice, perhaps once in each pass. It must give one value both
+    times, so it reads no input that the graph mutates.
+    """
+    private, candidates = set(members), set()
+    waiting = {each for node in members for each in _tensor_inputs(node)} - private
+    while waiting and len(candidates) < _MOST_OPS:
+        waiting.remove(node := max(waiting))
+        is_gather = as_gather(node) is not None
+        if is_gather or node.target in VIEWS or is_elementwise(node):
+            candidates.add(node)
+            if private.issuperset(node.users):
+                private.add(node)
+            if not is_gather:  # its table is read many times, so it is computed beforehand
+                waiting.update(_tensor_inputs(node))
+
+    @cache
+    def reads_mutated(node: FxNode) -> bool:
+        return is_mutated(node) or (node in candidates and any(map(reads_mutated, _tensor_inputs(node))))
+
+    @cache
+    def bytes_if_fused(node: FxNode) -> int:
+        if access := as_gather(node):
+            ids = sum(
+                math.prod(map(tensors.expected, shape(_base(i.tensor)))) for i in access.indices.values()
+            )
+            return min(expected_bytes(access.table), expected_bytes(node)) + ids * _ID_BYTES
+        return sum(bytes_if_fused(e) if is_fused(e) else expected_bytes(e) for e in _tensor_inputs(node))
+
+    def is_fused(node: FxNode) -> bool:
+        if node not in candidates or node.target in VIEWS:
+            return node in candidates
+        if node in private:
+            return bytes_if_fused(node) <= _PASSES_SAVED * expected_bytes(node)
+        is_repeatable = not reads_mutated(node) and not (is_elementwise(node) and _is_matched(node))
+        return is_repeatable and bytes_if_fused(node) < expected_bytes(node)
+
+    return {node for node in candidates if node.target not in VIEWS and is_fused(node)}
+
+
+def _is_matched(node: FxNode) -> bool:
+    """The gradient of a maximum finds the winner by equality, which a difference in rounding would defeat."""
+    return any(
+        tensors.operator_of(user) is torch.ops.aten.eq or (user.target in VIEWS and _is_matched(user))
+        for user in node.users
+    )
+
+
+def _tensor_inputs(node: FxNode) -> Iterable[FxNode]:
+    return filter(is_tensor, node.all_input_nodes)
+
+
+def _base(node: FxNode) -> FxNode:
+    while node.target in VIEWS:
+        node = node.args[0]
+    return node

@@ -1,0 +1,105 @@
+"""Replaces the scatters of an FX graph, and the ops around them, with fusions.
+
+It runs on the joint graph of the forward and backward passes, before PyTorch parts them and chooses what to
+save. So the passes share each sort, and a gathered tensor that both need is gathered twice instead of being
+stored.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch._higher_order_ops.auto_functionalize import auto_functionalized
+from torch._inductor.fx_utils import get_node_storage
+from torch._inductor.pattern_matcher import stable_topological_sort
+
+from inbounds.arrays.graph import Graph
+from inbounds.torch_backend import choice, operators, regions
+from inbounds.torch_backend.accesses import Scatter, Unsupported, as_scatter, is_scatter
+from inbounds.torch_backend.editing import Editor
+from inbounds.torch_backend.frames import Frame
+from inbounds.torch_backend.indices import Indices
+from inbounds.torch_backend.report import Report
+from inbounds.torch_backend.tensors import FxNode
+from inbounds.torch_backend.translation import Translation
+
+
+def rewrite(graph: Any, report: Report, *, takes_all: bool) -> None:
+    """With `takes_all`, a scatter is left only if it cannot be translated."""
+    if not any(map(is_scatter, graph.nodes)):
+        return
+    stable_topological_sort(graph)
+    graph.eliminate_dead_code()
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    taken: dict[FxNode, tuple[Scatter, Frame]] = {}
+    for node in filter(is_scatter, graph.nodes):
+        try:
+            scatter = as_scatter(node)
+        except Unsupported as reason:
+            report.leave(node, str(reason))
+            continue
+        frame = Frame(scatter.access)
+        if not takes_all and (why := choice.why_left(scatter, frame, deterministic=deterministic)):
+            report.leave(node, why)
+        else:
+            taken[node] = scatter, frame
+    if taken:
+        _Rewriting(graph, report).take(taken, deterministic)
+        stable_topological_sort(graph)
+
+
+class _Rewriting:
+    def __init__(self, graph: Any, report: Report) -> None:
+        self._report, self._editor = report, Editor(graph)
+        self._indices = Indices(self._editor)
+        copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+        self._mutated = {get_node_storage(copy.args[0]) for copy in copies}
+        # The graph's inputs that it mutates, and the results of scatters that update those in place.
+        self._targets = {copy.args[0] for copy in copies}
+
+    def take(self, scatters: dict[FxNode, tuple[Scatter, Frame]], deterministic: bool) -> None:
+        self._editor.read_sizes_early()
+        for _, frame in scatters.values():
+            for ids in frame.ids.values():
+                self._indices.expect(ids)
+        sorts: dict[FxNode, Hashable] = {
+            node: self._indices.key(frame.vector_of_ids)
+            for node, (scatter, frame) in scatters.items()
+            if frame.vector_of_ids and choice.gains_from_sorting(scatter, frame, deterministic=deterministic)
+        }
+        uses = Counter(sorts.values())
+        for node in scatters:
+            # A scatter that has its index to itself is free to choose a schedule that needs no sort.
+            self._fuse(node, shares_sort=node in sorts and uses[sorts[node]] > 1)
+
+    def _fuse(self, node: FxNode, *, shares_sort: bool) -> None:
+        scatter = as_scatter(node)  # again, since earlier fusions have replaced some of its inputs
+        frame, editor = Frame(scatter.access), self._editor
+        in_place = scatter.access.table in self._targets
+        members = {node: frame.table} if in_place else regions.followers(node, frame.table, frame.sizes)
+        fused = {*members, *regions.feeders(members, lambda each: get_node_storage(each) in self._mutated)}
+        editor.anchor = next(reversed(members))
+        sorting = self._indices.sorted(frame.vector_of_ids) if shares_sort and frame.vector_of_ids else None
+        translation = Translation(frame, fused, editor, self._indices, sorting)
+        program, inputs = translation.fusion(scatter, members)
+        self._report.take(translation.ops)
+        if in_place and program.updated_input == 0:
+            result = self._update(program, inputs, frame, scatter.access.table)
+        else:
+            (result,) = editor.parts(
+                editor.call(operators.fusion, *operators.arguments(program, inputs, frame.sizes.values))
+            )
+        editor.replace_anchor(result)
+
+    def _update(self, program: Graph, inputs: list[FxNode], frame: Frame, table: FxNode) -> FxNode:
+        """Inductor drops the copy that this form implies, unless something still needs the old values."""
+        text, (_, *others), sizes = operators.arguments(program, inputs, frame.sizes.values)
+        call = self._editor.call(
+            auto_functionalized, operators.update, graph=text, target=table, others=others, sizes=sizes
+        )
+        self._targets.add(result := self._editor.call(operator.getitem, call, 1))
+        return result
