@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 
 from inbounds.analysis.hlo import parser
 from inbounds.analysis.hlo.limits import MAX_CHARACTERS
@@ -36,7 +37,10 @@ def to_hlo(source: Source) -> Source:
         computation = mlir.mlir_module_to_xla_computation(source.text.encode(errors="replace"))
     except RuntimeError as error:
         raise _located(str(error), source) from None
-    return Source(computation.as_hlo_text(print_large_constants=True), f"{source.name} (as HLO)")
+    module = computation.as_hlo_module()
+    options = sys.modules[type(module).__module__].HloPrintOptions.short_parsable()  # its home varies
+    options.print_large_constants, options.print_metadata = True, "loc(" in source.text  # for errors' lines
+    return Source(module.to_string(options), f"{source.name} (as HLO)")
 
 
 def _located(diagnostics: str, source: Source) -> ParseError:

@@ -25,6 +25,7 @@ class Span:
     source: Source
     start: int
     end: int
+    origin: str | None = None  # if the text was generated, the file and line that it came from
 
     @property
     def text(self) -> str:
@@ -64,7 +65,8 @@ class InboundsError(Exception):
         subject = f"in {self.instruction}: " if self.instruction else ""
         if self.span is None:
             return subject + self.message
-        return f"{self.span}: {subject}{self.message}\n{self.span.underlined()}"
+        origin = f" (from {self.span.origin})" if self.span.origin else ""
+        return f"{self.span}: {subject}{self.message}{origin}\n{self.span.underlined()}"
 
 
 class ParseError(InboundsError):

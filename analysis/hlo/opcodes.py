@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Computation, Instruction, post_order
@@ -85,10 +86,27 @@ def obstacle(instruction: Instruction) -> str | None:
 
 def require_runnable(computation: Computation) -> None:
     """Raise an `UnsupportedError` at the first obstacle in a computation or in those that it calls."""
-    for reached in post_order([computation], _callees_that_run):
+    computations = post_order([computation], _callees_that_run)
+    for reached in computations:
         for instruction in reached.instructions:
             if reason := obstacle(instruction):
-                raise instruction.error(UnsupportedError, f"cannot run: {reason}")
+                span = instruction.span and replace(
+                    instruction.span, origin=_origin(instruction, computations)
+                )
+                raise UnsupportedError(f"cannot run: {reason}", span, instruction.name)
+
+
+def _origin(instruction: Instruction, callees_first: Iterable[Computation]) -> str | None:
+    """JAX gives no line to the ops inside its own functions, such as `sort`, so a caller's serves."""
+    home = None
+    for computation in callees_first:
+        for each in computation.instructions:
+            if each is instruction or home in each.called:
+                if each.span and each.span.origin:
+                    return each.span.origin
+                home = computation
+                break
+    return None
 
 
 def _callees_that_run(computation: Computation) -> list[Computation]:

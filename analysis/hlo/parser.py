@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from inbounds.analysis.hlo import limits
@@ -13,6 +13,7 @@ from inbounds.analysis.hlo.opcodes import KNOWN
 from inbounds.analysis.hlo.rules.draft import Draft
 from inbounds.analysis.hlo.text.attributes import ANNOTATIONS, CALLEE_LISTS, CALLEES, SYNTAX
 from inbounds.analysis.hlo.text.literals import read_literal
+from inbounds.analysis.hlo.text.metadata import SourceTables
 from inbounds.analysis.hlo.text.scanner import Scanner
 from inbounds.analysis.hlo.text.shapes import ShapeReader
 from inbounds.analysis.hlo.types import Shape, TupleShape, compatible
@@ -62,6 +63,7 @@ class _Parser:
     def __init__(self, source: Source) -> None:
         self.scanner = Scanner(source)
         self.shapes = ShapeReader(self.scanner)
+        self.tables = SourceTables()
         self.named: dict[str, Computation] = {}
         self.weights: dict[Computation, _Weight] = {}  # of every computation, in the order read
         self.instruction_count = 0
@@ -75,9 +77,9 @@ class _Parser:
         entry = last = None
         while last is None or not scanner.at_end:
             start = scanner.position
-            if scanner.take(_TABLE):
-                while scanner.take(_ROW_NUMBER):
-                    scanner.verbatim()
+            if table := scanner.take(_TABLE):
+                while number := scanner.take(_ROW_NUMBER):
+                    self.tables.add(table[0], number[0], scanner.verbatim())
             elif not scanner.take(_ENTRY):
                 last = self._computation()
             elif entry is None:
@@ -240,6 +242,8 @@ class _Parser:
             value = scanner.listed("{", lambda: self._callee(f"{draft.name}.{name}"))
         else:
             value = SYNTAX[name].read(scanner) if is_known and name in SYNTAX else scanner.verbatim()
+        if name == "metadata" and draft.span:
+            draft.span = replace(draft.span, origin=self.tables.line_of(value))
         if name not in ANNOTATIONS:
             draft.attributes[name] = value
 
