@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Container, Mapping
 from functools import reduce
 from itertools import accumulate
@@ -28,6 +29,7 @@ from inbounds.indexing.expr import (
     Quotient,
     Remainder,
     Terms,
+    factors_of,
     from_coefficients,
     from_terms,
     plus_multiple,
@@ -57,6 +59,7 @@ class Facts:
         self.atoms: dict[Atom, Bounds] = dict(parent.atoms) if parent else {}
         self.sums: dict[Expr, Bounds] = dict(parent.sums) if parent else {}
         self.congruences: dict[Expr, Congruence] = dict(parent.congruences) if parent else {}
+        self.products: tuple[Product, ...] = parent.products if parent else ()  # those with learned limits
         self.related: frozenset[str] = parent.related if parent else frozenset()  # names in symbolic ends
         self.contradictory: bool = parent.contradictory if parent else False
         self._in_sums: dict[Atom, Bounds] = dict(parent._in_sums) if parent else {}
@@ -96,6 +99,8 @@ class Facts:
             else:
                 found = self._operation_bounds(atom)
                 found = found.meet(learned) if learned else found
+            if self.products and found.low >= 0:
+                found = Bounds(found.low, min(found.high, self._share_of_products(atom)))
             self._bounds[atom] = found
         return found
 
@@ -136,6 +141,8 @@ class Facts:
             return []
         if atom:
             self.atoms[atom] = narrowed
+            if isinstance(atom, Product) and atom not in self.products:
+                self.products += (atom,)
         else:
             self._in_sums.update({each: self.atom_bounds(each) for each, _ in expr.terms})
             self.sums[expr] = limits.meet(self.sums.get(expr, UNBOUNDED))
@@ -218,6 +225,16 @@ class Facts:
     def _product_bounds(self, factors: tuple[Atom, ...]) -> Bounds:
         powers = [self.atom_bounds(factor).power(factors.count(factor)) for factor in dict.fromkeys(factors)]
         return reduce(Bounds.times, powers)
+
+    def _share_of_products(self, atom: Atom) -> End:
+        """An upper bound of a factor that is not negative: `x * y <= 64` and `y >= 4` give `x <= 16`."""
+        most, own = INFINITY, Counter(factors_of(atom))
+        for product in self.products:
+            if atom.variables <= product.variables and own < (whole := Counter(product.factors)):
+                others = [self.atoms.get(each, UNBOUNDED if each.operands else _SIZE) for each in (whole - own).elements()]
+                if min(each.low for each in others) >= 1:
+                    most = min(most, self.atoms[product].high // math.prod(each.low for each in others))
+        return most
 
     def _correlated(self, constant: int, terms: Terms, found: Bounds) -> Bounds:
         """Narrow the term-by-term bounds of a sum whose terms do not vary independently."""

@@ -125,6 +125,9 @@ class SignProver:
             for known, limits in self._facts.sums.items():
                 if any(atom in factors_of(term) for term, _ in known.terms):
                     found += _nonnegative(known, limits)
+            for product in self._facts.products:
+                if atom in product.factors:
+                    found += _nonnegative(product.expr, self._facts.atoms[product])[-1:]
             found += _nonnegative(atom.expr, self._facts.atom_bounds(atom))
             self._known[atom] = [fact for fact in found if _is_small(fact)]
         return self._known[atom]

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from inbounds.analysis.proofs.model import terms
 from inbounds.analysis.proofs.model.terms import MAX_EXPONENT, Op, Term, walk
 from inbounds.analysis.proofs.obligations.questions import Range, Scope
-from inbounds.analysis.proofs.solve import functions
+from inbounds.analysis.proofs.solve import functions, polynomials
 from inbounds.analysis.proofs.solve.margins import (
     NEVER,
     Select,
@@ -41,12 +41,11 @@ class Context:
     doubt: whether a value wraps, and the sign of a divisor.
     """
 
-    def __init__(self, oracle: Callable[[Context, Term], bool] | None = None) -> None:
+    def __init__(self, oracle: Callable[[Context, Expr], bool] | None = None) -> None:
         self.scope, self.domain = Scope(), Domain()
         self.clauses: tuple[Expr, ...] = ()  # margins with an "or" in them, which a domain makes no use of
         self.opaque: dict[Atom, tuple[Term, tuple[Expr, ...]]] = {}  # what a variable of ours stands for
         self._oracle = oracle
-        self._divisors: frozenset[Expr] = frozenset()
         self._names: dict[object, str] = {}  # of those variables, in the whole tree
         self._known: dict[Term, Expr] = {}
         self._doubtful: set[Term] = set()  # more facts may give these a simpler form
@@ -102,7 +101,7 @@ class Context:
 
     def is_divisor(self, expr: Expr) -> bool:
         """Whether it is known to be positive here."""
-        return expr in self._divisors or self.domain.is_nonnegative(expr - 1)
+        return self.domain.is_nonnegative(expr - 1)
 
     def declares(self, expr: Expr) -> bool:
         """Whether an expression of another context has a meaning in this one."""
@@ -158,20 +157,35 @@ class Context:
         gap = self.domain.simplify(left - right)
         return conjunction(self._settled(gap), self._settled(-gap))
 
-    def _is_sure(self, margins: list[Expr], condition: Callable[[], Term]) -> bool:
-        if all(map(self.domain.is_nonnegative, margins)):
-            return True
-        return self._oracle is not None and self._oracle(self, condition())
+    def _is_sure(self, *margins: Expr) -> bool:
+        """Whether they all hold. If so the domain is told, since intervals may not see it."""
+        for margin in margins:
+            if self.domain.bounds(margin).low < 0:
+                is_proved = self.domain.is_nonnegative(margin) or (
+                    self._oracle is not None and self._oracle(self, margin)
+                )
+                if not is_proved:
+                    return False
+                self._assume(margin)
+        return True
+
+    def _digits(self, x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+        """The quotient and the remainder. They may be there already, as in `(row * n + column) / n`."""
+        if self._oracle is not None:
+            high, low = polynomials.divide(self.domain.simplify(x), self.domain.simplify(divisor))
+            if high is not ZERO and self._is_sure(low, divisor - 1 - low):
+                return high, low
+        return x // divisor, x % divisor
 
     def _division(self, term: Term, x: Expr, divisor: Expr) -> Expr:
         wraps = term.op is Op.MODULO
         divide, flip = (operator.mod, -1) if wraps else (operator.floordiv, 1)
-        written, at_zero = term.operands[1], x if wraps else ZERO
+        at_zero = x if wraps else ZERO
         if not divisor.terms:
             return divide(x, divisor) if divisor.constant else at_zero
-        if self._is_sure([divisor - 1], lambda: written >= 1):
-            self._divisors |= {divisor, self.domain.simplify(divisor)}
-            return divide(x, divisor)
+        if self._is_sure(divisor - 1):
+            quotient, rest = self._digits(x, divisor)
+            return rest if wraps else quotient
         if self.domain.is_nonnegative(-divisor - 1):
             return divide(-x, -divisor) * flip
         self._doubtful.add(term)
@@ -179,7 +193,7 @@ class Context:
         return selected(divisor - 1, divide(x, maximum(divisor, 1)), below)
 
     def _wrap(self, term: Term, x: Expr, low: Expr, high: Expr) -> Expr:
-        if self._is_sure([x - low, high - x], lambda: terms.within(*term.operands)):
+        if self._is_sure(x - low, high - x):
             return x
         self._doubtful.add(term)
         return (x - low) % (high - low + 1) + low

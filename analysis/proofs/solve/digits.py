@@ -182,7 +182,10 @@ class Agreement:
         least = min(each.low for each in ends)
         if step.as_int is not None:
             return bool(max(each.high for each in ends) - least < abs(step.as_int))
-        return is_finite(least) and all(self._proves(c, step - 1 - expr + least) for c in self._contexts)
+        if least < 0 and is_finite(most := max(each.high for each in ends)) and most < -least:
+            expr, least = -expr, -most
+        size = -step if self._contexts[0].domain.bounds(step).high <= 0 else step
+        return is_finite(least) and all(self._proves(c, size - 1 - expr + least) for c in self._contexts)
 
     def _proves(self, context: Context, margin: Expr) -> bool:
         if context.domain.is_nonnegative(margin):

@@ -140,11 +140,13 @@ class _Guess:
         high, low = divide(expr, stride)
         if high is expr or high is ZERO:
             return self._solve_atom(self._choose(expr.terms)[0], target)
-        digit = (target - self._end(low, 1)) // stride
+        least = self._end(low, 1)
+        digit, rest = (target - least) // stride, (target - least) % stride + least
         if self._may_overlap(low, stride) and self._choose([False, True]):
             digit = minimum(digit, self._end(high, -1))
+            rest = target - stride * digit
         self._solve(high, digit)
-        return self._solve(low, target - stride * digit)
+        return self._solve(low, rest)
 
     def _may_overlap(self, low: Expr, stride: Expr) -> bool:
         least, most = self._domain.bounds(low)

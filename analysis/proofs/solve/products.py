@@ -94,6 +94,7 @@ class Lemmas:
                     yield from broken(line, values.of(line), values.of(line * stride), {0})
         if is_finite(low) and is_finite(high):
             anchors.append((high, -1))
+        anchors += [(at, 1), (at, -1)]
         for each, value, product in known:
             ends = {end for end in self._system.bounds(each) if is_finite(end)}
             yield from broken(each, value, product, {value, *ends})

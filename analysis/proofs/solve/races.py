@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -46,7 +47,10 @@ def by_digits(question: Exclusive, attempt: Attempt) -> Answer | None:
     if len({(each.place, each.owner) for each in accesses}) > 1:
         return None
     agreement = Agreement([each.context for each in accesses], _shared(question), attempt)
-    return Holds(Tier.STRUCTURE) if agreement.extends(accesses[0].place, accesses[0].owner) else None
+    # Facts are about simplified expressions, but simplifying can merge digits. So both forms are given.
+    simplified = {tuple(map(each.context.domain.simplify, each.place)) for each in accesses}
+    given = [*accesses[0].place, *(simplified.pop() if len(simplified) == 1 else ())]
+    return Holds(Tier.STRUCTURE) if agreement.extends(given, accesses[0].owner) else None
 
 
 def by_owner_function(question: Exclusive, attempt: Attempt) -> Answer | None:
@@ -77,14 +81,16 @@ def by_enumeration(question: Exclusive, attempt: Attempt) -> Answer | None:
     """A table of each place's owner. Facts about any other variable are left out, which only adds points."""
     accesses = _accesses((*question.firsts, *question.seconds), attempt)
     places, owners = (list(zip(*side, strict=True)) for side in zip(*[a[2:] for a in accesses], strict=True))
-    # A coordinate of the owner that is also one of the place, as the block is for shared memory, is settled.
-    axes = [column for column in places if column not in owners]
-    columns = [*axes, *[column for column in owners if column not in places]]
+    # An owner's coordinate that the place has too is settled, and an axis that shares no variable tells nothing.
+    telling = [column for column in owners if column not in places]
+    uses = Counter(name for column in (*places, *telling) for name in _names(column))
+    axes = [c for c in places if c not in owners and (len(set(c)) > 1 or any(uses[name] > 1 for name in _names(c)))]
+    columns = [*axes, *telling]
     table: dict[tuple[int, ...], tuple[tuple[int, ...], Footprint, list[str]]] = {}
     for position, access in enumerate(accesses):
         attempt.deadline.check()
         exprs = [column[position] for column in columns]
-        names = sorted(frozenset().union(*[each.variables for each in exprs]))
+        names = sorted(_names(exprs))
         margins = [m for m in access.context.lines if m.variables.issubset(names)]
         rows = enumeration.values(access.context, [*exprs, *map(variable, names)], margins)
         if rows is None:
@@ -140,6 +146,10 @@ def _accesses(footprints: tuple[Footprint, ...], attempt: Attempt) -> list[_Acce
         if not context.domain.known_empty:
             accesses.append(_Access(each, context, place, owner))
     return accesses
+
+
+def _names(exprs: Iterable[Expr]) -> frozenset[str]:
+    return frozenset().union(*[each.variables for each in exprs])
 
 
 def _shared(question: Exclusive) -> frozenset[str]:

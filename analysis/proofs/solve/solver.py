@@ -131,6 +131,9 @@ class Solver:
                     context = context.where(fact)
             parts = conjuncts(goal.operands[-1])
             return all_hold(self._part(whole, context, each, effort, deadline) for each in parts)
+        return self._problem(whole, context, margin, effort, deadline)
+
+    def _problem(self, whole: Always, context: Context, margin: Expr, effort: Effort, deadline: Deadline) -> Answer:
         key = context.domain, context.clauses, margin, tuple(context.opaque.items())
         if key in self._proofs:
             return self._proofs[key]
@@ -149,12 +152,10 @@ class Solver:
                 tried.add(procedure)
         return Undecided(f"neither a proof nor a witness was found; the hardest term is `{problem.hardest}`")
 
-    def _is_implied(self, context: Context, condition: Term) -> bool:
-        whole = Always(context.scope, condition)
-        parts = (
-            self._part(whole, context, each, Effort.BRIEF, self._deadline) for each in conjuncts(condition)
-        )
-        return all(isinstance(answer, Holds) for answer in parts)
+    def _is_implied(self, context: Context, margin: Expr) -> bool:
+        whole = Always(context.scope, context.term(margin) >= 0)
+        simplified = context.domain.simplify(margin)
+        return isinstance(self._problem(whole, context, simplified, Effort.BRIEF, self._deadline), Holds)
 
 
 @dataclass(frozen=True, slots=True)
