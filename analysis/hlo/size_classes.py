@@ -19,9 +19,10 @@ from inbounds.indexing.errors import ArgumentError, ShapeError
 
 SizeClass = tuple[NamedSize, ...]
 
-# Up to here a call costs little more than its launches, so all such calls share one class.
+# Up to here a call costs little more than its launches, so all such calls share two classes.
+# In the smaller, a scatter can afford a single kernel whose work is the product of two sizes.
 _SMALL_ELEMENTS = 1 << 23
-_SMALL_SIZE = 1 << 16
+_SMALL_SIZES = 1 << 13, 1 << 16
 # Above that, each size is rounded up to a power of 8, which is also where a sort needs another pass.
 # One more class ends where counters no longer fit 32 bits.
 _HIGH_ENDS = sorted({8**power - 1 for power in range(2, 14)} | {2**31 - 1, MAX_SIZE})
@@ -36,7 +37,7 @@ class SizeClasses:
         extents = [extent for shape in self._shapes for extent in shape.extents]
         extents += (op.attributes["segments"] for op in _instructions(module) if op.opcode == "sort-ids")
         self.names = tuple(sorted(each.name for each in sizes_of(extents)))
-        self._small = min(_SMALL_SIZE, self._common_limit(_SMALL_ELEMENTS)) - 1
+        self._small = [min(limit, self._common_limit(_SMALL_ELEMENTS)) - 1 for limit in _SMALL_SIZES]
         self._floor, self._class = cache(self._find_floor), cache(self._make_class)
 
     def of(self, values: Mapping[str, int]) -> SizeClass:
@@ -45,8 +46,9 @@ class SizeClasses:
         fixed: tuple[int | None, ...] = (None,) * len(given)
         while any(own is None and n < self._floor(fixed) for n, own in zip(given, fixed, strict=True)):
             fixed = tuple(n if n < self._floor(fixed) else own for n, own in zip(given, fixed, strict=True))
-        if max(given, default=0) <= self._small:
-            return self._class(fixed, (self._small,) * len(given))
+        for high in self._small:
+            if max(given, default=0) <= high:
+                return self._class(fixed, (high,) * len(given))
         return self._class(fixed, tuple([_HIGH_ENDS[bisect_left(_HIGH_ENDS, n)] for n in given]))
 
     @property

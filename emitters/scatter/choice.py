@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from inbounds.analysis.kernel import ir
-from inbounds.emitters.scatter import grouped, indices, inverse, private, search, target, updates
+from inbounds.emitters.scatter import filtering, grouped, indices, inverse, private, search, target, updates
 from inbounds.emitters.scatter.costs import Costs
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules import loop
@@ -32,6 +32,7 @@ SCHEDULES: Mapping[str, _Schedule] = {
     "grouped": _Schedule(grouped.kernels, Costs.grouped, writes_rows=True),
     "runs": _Schedule(grouped.run_kernels, Costs.runs),
     "inverse": _Schedule(inverse.kernels, Costs.inverse, inverse.obstacle, writes_rows=True),
+    "filter": _Schedule(filtering.kernels, Costs.filter, filtering.obstacle, writes_rows=True),
     "search": _Schedule(search.kernels, Costs.search, writes_rows=True),
 }
 

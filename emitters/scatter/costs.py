@@ -11,12 +11,13 @@ from functools import cached_property
 
 from inbounds.analysis.hlo.sizes import expected, product
 from inbounds.analysis.kernel import ir
-from inbounds.emitters.scatter import grouped, indices, private, sort, target, updates
+from inbounds.emitters.scatter import filtering, grouped, indices, private, sort, target, updates
 from inbounds.emitters.scatter.form import Scatter
+from inbounds.emitters.schedules.job import THREADS
 
 _MEASURED_MULTIPROCESSORS = 132
 _LAUNCH = 3.0
-_QUEUEING = 8.0  # what the host spends on a launch, which hides behind kernels that take longer
+_QUEUEING = 5.0  # what the host spends on a launch, which hides behind kernels that take longer
 _BYTES = 2.9e6  # per microsecond, as are the following
 _LONE_ATOMICS = 80e3  # to different sectors
 _FULL_SECTOR_ATOMICS = 50e3
@@ -28,7 +29,11 @@ _BISECTION_STEPS = 300e3
 _COMPARISONS = 2e6
 _STEP_LATENCY = 0.07
 _SWAP_PENALTY = 4
-_CACHE_SPEEDUP = 1.6  # of reads that hit, over those from memory
+_LOAD_LATENCY = 0.6
+_HOT_SHARE = 0.02  # of the entries, that one row is taken to have
+_SHORT_ROW = 64  # bytes
+_SHORT_ROW_PENALTY = 1.3  # threads that walk short rows spread a warp's loads and atomics over more sectors
+_CACHE_SPEEDUP = 1.9  # of reads that hit, over those from memory
 _RUNS_BY_CHANCE = 0.9  # the atomics that are left, since indices often repeat without a promise
 _SECTOR = 32
 _RANDOM_READ = 64  # bytes that memory delivers at the least
@@ -67,6 +72,8 @@ class Costs:
         if s.op.attributes["indices_are_sorted"]:
             reach = indices.stretch(s) * (ir.WARP if s.expected_columns == indices.lanes(s) else 1)
             flushes = min(flushes, s.expected_rows + s.expected_entries / reach)
+        elif s.columns != 1 and s.expected_columns * self._width <= _SHORT_ROW:
+            flushes *= _SHORT_ROW_PENALTY
         sectors = (
             flushes
             * (s.expected_columns * self._width + self._spill(s.expected_columns * self._width))
@@ -118,6 +125,18 @@ class Costs:
             + self._rewrite
         )
 
+    def filter(self) -> float:
+        s, entries = self.s, self.s.expected_entries
+        blocks = -(-s.expected_rows // filtering.ROWS) * expected(filtering.strips(s))
+        looking = self._moving(blocks * entries * s.indices.array.element.bytes) / _CACHE_SPEEDUP
+        # A warp waits for its share of the keys, and then for its share of the block's entries.
+        found = (
+            entries / s.expected_rows + entries * _HOT_SHARE / filtering.ROWS
+        ) / filtering.UPDATES_IN_FLIGHT
+        waiting = (entries / THREADS / filtering.KEYS_IN_FLIGHT + found) * _LOAD_LATENCY
+        waves = max(1, blocks * THREADS / s.job.device.resident_threads)
+        return _LAUNCH + max(looking + self._stream + self._rewrite, waiting * waves)
+
     def search(self) -> float:
         s = self.s
         comparisons = (
@@ -134,7 +153,7 @@ class Costs:
             grouped.levels(s, grouped.team_shape(s)) + kernels,
         )
         row_bytes = s.expected_columns * self._bytes * self._scattering
-        gathering = 1.1 * self._moving(
+        gathering = (1 if s.offsets else 1.1) * self._moving(
             entries * (row_bytes + 4 if s.is_sorted else max(row_bytes, _RANDOM_READ))
         )
         serial = 0 if s.monoid else entries / s.expected_rows * 10 * _STEP_LATENCY
@@ -154,7 +173,8 @@ class Costs:
             rate = min(rate, max(_FEWEST_ATOMICS, targets * _ATOMICS_TO_ONE_SECTOR))
         atomics = sectors / rate * (1 if native else _SWAP_PENALTY)
         widening = _LAUNCH + self._moving(8 * s.operands[0].array.expected_size) if width > self._bytes else 0
-        return self._copy + widening + _LAUNCH + max(atomics, reading + misses * self._misses(2 * sectors))
+        time = self._copy + widening + _LAUNCH + max(atomics, reading + misses * self._misses(2 * sectors))
+        return max(time, (1 + bool(self._copy) + bool(widening)) * _QUEUEING)
 
     def _misses(self, sectors: float) -> float:
         """The time to move the share of some sectors of the output that the cache does not hold."""

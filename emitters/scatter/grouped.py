@@ -29,10 +29,12 @@ from inbounds.emitters.schedules.grid import each_item, start_flat
 from inbounds.indexing.expr import Expr, as_expr, ceildiv, delinearize, maximum, minimum
 
 _STRETCH_PER_MEMBER = 16
+_LONG_STRETCH_PER_MEMBER = 64  # writes fewer totals, but a hot row waits longer for its ends
+_ENTRIES_FOR_LONG_STRETCHES = 1 << 22
 _LONGEST_TOP_LEVEL = 8  # stretches
 _LANES_IN_FLIGHT = 16
 _READINGS_FOR_STRIPS = 3
-_NARROWEST_STRIP = 128  # bytes: a cache line
+_NARROWEST_STRIP = 256  # bytes; below this, reading the indices again costs more than the cache saves
 _ONE_RUN = "the keys are sorted, so the entries of a row are one run"
 _FEWEST_COPIED = 1 << 18  # entries that pay for one more launch
 
@@ -67,9 +69,14 @@ def _fused(s: Scatter) -> tuple[Instruction, ...]:
     return post_order(s.updates, lambda node: () if node in s.job.inputs else node.operands)
 
 
+def _stretch(s: Scatter, shape: TeamShape) -> int:
+    is_long = s.expected_entries >= _ENTRIES_FOR_LONG_STRETCHES
+    return (_LONG_STRETCH_PER_MEMBER if is_long else _STRETCH_PER_MEMBER) * shape.members
+
+
 def levels(s: Scatter, shape: TeamShape) -> int:
     """How many times stretches are totalled before even a row that has every entry is short."""
-    stretch, count = _STRETCH_PER_MEMBER * shape.members, 0
+    stretch, count = _stretch(s, shape), 0
     while s.monoid and not s.is_unique and s.expected_entries > _LONGEST_TOP_LEVEL * stretch ** (count + 1):
         count += 1
     return count
@@ -104,7 +111,7 @@ def run_kernels(s: Scatter) -> list[ir.Kernel]:
 def _grouped(s: Scatter, shape: TeamShape) -> tuple[_Grouping, list[ir.Kernel]]:
     """The entries in the order of their rows, and the kernels that sort them and total their stretches."""
     sorting, pairs = ([], None) if s.is_sorted else sort.sort(s)
-    stretch, columns = _STRETCH_PER_MEMBER * shape.members, expr_of(s.columns)
+    stretch, columns = _stretch(s, shape), expr_of(s.columns)
     totals = [
         s.job.names.buffer("stretch_totals", s.monoid.type, ceildiv(s.entries, stretch**level), columns)
         for level in range(1, levels(s, shape) + 1)

@@ -10,7 +10,7 @@ from inbounds.analysis.hlo.sizes import Dimension, Symbolic, expected, product
 from inbounds.analysis.kernel.device import MAX_THREADS
 from inbounds.emitters.scatter.form import Scatter
 
-_MOST_READINGS = 4  # of the entries, by slices that each keep only some of the rows
+_MOST_READINGS = 8  # of the entries, by slices that each keep only some of the rows
 
 
 @dataclass(frozen=True)

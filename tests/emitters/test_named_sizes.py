@@ -137,7 +137,7 @@ def test_a_class_follows_from_the_call_and_holds_it():
     calls = [dict(zip("nm", map(int, 2 ** rng.uniform(-1, 30, 2)), strict=True)) for _ in range(2000)]
     assert all(each.low <= call[each.name] <= each.high for call in calls for each in classes.of(call))
     assert len(set(map(classes.of, calls))) < 100
-    assert classes.of({"n": 1, "m": 60_000}) == classes.of({"n": 5000, "m": 3})
+    assert classes.of({"n": 1, "m": 8000}) == classes.of({"n": 5000, "m": 3})
     with pytest.raises(inbounds.ArgumentError, match="the size n must be in"):
         classes.of({"n": -1, "m": 1})
 
