@@ -12,7 +12,16 @@ from numbers import Integral, Number
 from typing import Any
 
 from inbounds.arrays import checks, scatters
-from inbounds.arrays.kinds import as_arrays, call, cast, dtype_of, is_jax, is_torch
+from inbounds.arrays.kinds import (
+    Request,
+    as_arrays,
+    call,
+    call_checked_once,
+    cast,
+    dtype_of,
+    is_jax,
+    is_torch,
+)
 from inbounds.arrays.scatters import Settings, as_rows
 from inbounds.arrays.segments import Segments, arrays_of, count_of, flattened, unheld
 from inbounds.indexing.errors import ArgumentError
@@ -193,8 +202,17 @@ def _segments(
     reduce: str, data: Array | None, segment_ids: Array, rows: int, settings: Settings,
     dtype: str | None = None, name: str = "segment_ids",
 ) -> Array:  # fmt: skip
+    if settings.check_indices:
+        segment_ids = _checked(name, segment_ids, rows, data)
+    return call_checked_once(_into_rows, (data, segment_ids), reduce, rows, settings, dtype, name)
+
+
+def _into_rows(
+    data: Array | None, segment_ids: Array, reduce: str, rows: int, settings: Settings, dtype: str | None,
+    name: str,
+) -> Request:  # fmt: skip
     data, ids, *sorting = as_arrays(data, *arrays_of(segment_ids))
-    ids, data = as_rows("data", _ids(name, ids, rows, settings.check_indices), data)
+    ids, data = as_rows("data", checks.integers(name, ids), data)
     return scatters.into_slices(
         None, 0, (ids, *sorting), data, rows, reduce, dtype or dtype_of(data), settings
     )
@@ -203,6 +221,26 @@ def _segments(
 def _index_add(
     input: Array, dim: int, index: Array, source: Array, alpha: float, settings: Settings, *, in_place: bool
 ) -> Array:
+    if settings.check_indices:
+        (table, _) = as_arrays(input, source)
+        index = _checked("index", index, table.shape[checks.axis_of(dim, table)], table)
+    if not isinstance(alpha, int | float) or alpha != 1:
+        source = _scaled(as_arrays(input, source, *arrays_of(index))[1], alpha)
+    return call_checked_once(_into_slices, (input, source, index), dim, settings, in_place)
+
+
+def _scaled(source: Array, alpha: float) -> Array:
+    dtype = dtype_of(source)
+    if isinstance(alpha, float) and "int" in dtype:
+        if not alpha.is_integer():
+            raise ArgumentError(f"alpha is {alpha}, but the source holds integers")
+        alpha = int(alpha)
+    return cast(source * alpha, dtype)
+
+
+def _into_slices(
+    input: Array, source: Array, index: Array, dim: int, settings: Settings, in_place: bool
+) -> Request:
     target, source, ids, *sorting = as_arrays(input, source, *arrays_of(index))
     if in_place and target is not input and not is_jax(target) and getattr(target, "base", None) is not input:
         raise ArgumentError(
@@ -214,14 +252,7 @@ def _index_add(
     if ids.ndim > 1 or source.shape != wanted:
         shapes = f"index has shape {list(ids.shape)} and source {list(source.shape)}"
         raise ArgumentError(f"index must be a vector and source of shape {list(wanted)}, but {shapes}")
-    dtype = _require_alike(target, source)
-    if isinstance(alpha, float) and "int" in dtype:
-        if not alpha.is_integer():
-            raise ArgumentError(f"alpha is {alpha}, but the source holds integers")
-        alpha = int(alpha)
-    if not isinstance(alpha, int | float) or alpha != 1:
-        source = cast(source * alpha, dtype)
-    ids = flattened(_ids("index", ids, rows, settings.check_indices))
+    dtype, ids = _require_alike(target, source), flattened(checks.integers("index", ids))
     return scatters.into_slices(target, axis, (ids, *sorting), source, rows, "add", dtype, settings, in_place)
 
 
@@ -258,6 +289,13 @@ def _like_torch(input: Array, dim: int, index: Array, src: Array, reduce: str, s
 def _ids(name: str, ids: Array, rows: int, is_checked: bool) -> Array:
     checks.integers(name, ids)
     return checks.checked_ids(ids, [rows], name) if is_checked else ids
+
+
+def _checked(name: str, ids: Array, rows: int, like: Array | None) -> Array:
+    """Ids or a `Segments`, none of which is outside."""
+    _, plain, *sorting = as_arrays(like, *arrays_of(ids))
+    plain = _ids(name, plain, rows, is_checked=True)
+    return Segments._unflatten(ids.num_segments, (plain, *sorting)) if sorting else plain
 
 
 def _rows_of(table: Array, ids: Array) -> int:

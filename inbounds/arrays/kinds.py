@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from inbounds.runtime.frameworks import NUMPY, framework_of
 
@@ -40,6 +40,30 @@ def call(
 
     graph = recipes.graph_of((name, options, tuple([(each.dtype.name, each.ndim) for each in arrays])))
     return running.run(graph, arrays, given, deterministic, (0,) * in_place)
+
+
+class Request(NamedTuple):
+    """The arguments of `call`."""
+
+    name: str
+    options: tuple[Any, ...]
+    arrays: Sequence[Array]
+    given: tuple[int, ...]
+    deterministic: bool
+    in_place: bool
+
+
+def call_checked_once(describe: Callable[..., Request], arrays: tuple[Array, ...], *constants: Any) -> Array:
+    """The result of `describe(*arrays, *constants)`, which checks the arguments and reads no array's values.
+
+    For tensors like those of an earlier call, the kernels are launched at once.
+    """
+    torch = sys.modules.get("torch")
+    if torch is not None and not torch.compiler.is_compiling():
+        short_path = getattr(sys.modules.get("inbounds.arrays.torch_ops"), "short_path", None)
+        if short_path is not None:
+            return short_path(describe, arrays, constants)
+    return call(*describe(*arrays, *constants))[0]
 
 
 def as_arrays(*arrays: Array | None) -> Sequence[Array]:

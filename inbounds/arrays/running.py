@@ -59,7 +59,7 @@ def _family(
     graph: Graph, fixed: tuple[tuple[str, int], ...], deterministic: bool, donated: tuple[int, ...],
     gpu: int | None,
 ) -> Family:  # fmt: skip
-    backend: Backend = HostBackend() if gpu is None else CudaBackend(ordinal=gpu)
+    backend: Backend = HostBackend(optimized=True) if gpu is None else CudaBackend(ordinal=gpu)
     # The host's threads run in order, so there the simplest schedule is repeatable, and needs no sorted ids.
     is_in_order = gpu is None and all(each.type.bytes <= _WIDEST_ATOMIC_BYTES for each in graph.nodes)
     options = Options(False, "updates", donated) if is_in_order else Options(deterministic, None, donated)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from inbounds.arrays import checks
-from inbounds.arrays.kinds import call, dtype_of, is_jax, is_torch
+from inbounds.arrays.kinds import Request, call, dtype_of, is_jax, is_torch
 from inbounds.arrays.segments import flattened, unheld
 from inbounds.indexing.errors import ArgumentError
 
@@ -37,7 +37,7 @@ def as_rows(name: str, ids: Array, data: Array | None) -> tuple[Array, Array]:
 def into_slices(
     operand: Array | None, axis: int, ids: Sequence[Array], updates: Array | None, rows: int, reduce: str,
     dtype: str, settings: Settings, in_place: bool = False,
-) -> Array:  # fmt: skip
+) -> Request:  # fmt: skip
     """Slice `k` of the updates along `axis` goes to slice `ids[0][k]`. The shapes have been checked.
 
     A missing operand is the identity, and missing updates are 1.
@@ -45,7 +45,7 @@ def into_slices(
     rank = 1 if updates is None else updates.ndim
     numbers = ((*range(axis), *range(axis + 1, rank)), (axis,), (axis,), (), ())
     given = unheld(rows, ids) if operand is None else ()
-    return _call(operand, ids, updates, given, dtype, numbers, (), reduce, settings, in_place)
+    return _request(operand, ids, updates, given, dtype, numbers, (), reduce, settings, in_place)
 
 
 def along_axis(
@@ -67,9 +67,10 @@ def along_axis(
     window = tuple([k for k in range(updates.ndim) if is_same[k]])
     numbers = (window, (axis,), (axis,), batch, tuple([kept.index(k) for k in batch]))
     given = (rows,) if operand is None else ()
-    return _call(
-        operand, (index,), updates, given, dtype_of(updates), numbers, (), reduce, settings, in_place
-    )
+    dtype = dtype_of(updates)
+    return call(*_request(operand, (index,), updates, given, dtype, numbers, (), reduce, settings, in_place))[
+        0
+    ]
 
 
 def general(
@@ -88,7 +89,7 @@ def general(
     partial = tuple([k for k, extent in window.items() if k not in axes[2] and extent != shape[k]])
     unbound = [k for k in range(len(shape)) if k in axes[1] or k in axes[2] or k in partial]
     given = tuple([shape[k] for k in sorted(unbound, key=str)]) if operand is None else ()
-    return _call(operand, ids, updates, given, dtype, axes, partial, reduce, settings, False)
+    return call(*_request(operand, ids, updates, given, dtype, axes, partial, reduce, settings, False))[0]
 
 
 def _window(
@@ -128,10 +129,10 @@ def _window(
     return window
 
 
-def _call(
+def _request(
     operand: Array | None, ids: Sequence[Array], updates: Array | None, given: tuple[int, ...], dtype: str,
     numbers: Numbers, partial: tuple[int, ...], reduce: str, settings: Settings, in_place: bool,
-) -> Array:  # fmt: skip
+) -> Request:  # fmt: skip
     is_sorted, is_unique, deterministic, _ = settings
     if reduce == "set" and not is_unique and is_jax(ids[0]):
         reduce = "last"  # JAX gives the gradient to the update that won, and PyTorch to all of them
@@ -148,4 +149,4 @@ def _call(
         bool(is_unique),
     )
     arrays = [each for each in (operand, updates, *ids) if each is not None]
-    return call("scatter", options, arrays, given, bool(deterministic), in_place)[0]
+    return Request("scatter", options, arrays, given, bool(deterministic), in_place)

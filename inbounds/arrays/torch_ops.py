@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd import forward_ad
 
-from inbounds.arrays import running, torch_library
+from inbounds.arrays import kinds, running, torch_library
 from inbounds.arrays.checks import require_inside
 from inbounds.arrays.derivatives import is_differentiable
+from inbounds.arrays.kinds import Request
 from inbounds.arrays.recipes import Recipe, derived, graph_of
 from inbounds.runtime.autograd import may_need_derivatives
+from inbounds.runtime.backend import Run
 
 Tensor = Any
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
 _modes, _is_transforming = torch._C._len_torch_dispatch_stack, torch._C._are_functorch_transforms_active
+_is_jit_tracing, _is_deterministic = torch._C._is_tracing, torch._C._get_deterministic_algorithms
 
 torch_library.register()
 
@@ -29,15 +33,31 @@ def call(
         from inbounds.arrays import torch_tracing
 
         return torch_tracing.call(name, options, tensors, given, deterministic, in_place)
-    if may_need_derivatives(tensors) or not _is_plain(tensors):
+    key = _eager_key(tensors, (name, options, given, deterministic, in_place))
+    if key is None:
         return call_visibly(name, options, tensors, given, deterministic, in_place)
-    deterministic = deterministic or torch._C._get_deterministic_algorithms()
-    key = (name, options, given, deterministic, in_place, *[(t.dtype, t.shape, t.device) for t in tensors])
-    run = running.RUNS.get(key)
-    if run is None:
-        graph = graph_of(_recipe(name, options, tensors))
-        run = running.remember(key, graph, tensors, given, deterministic, (0,) * in_place)
+    run = running.RUNS.get(key) or _remember(
+        key, Request(name, options, tensors, given, deterministic, in_place)
+    )
     return run(tensors)
+
+
+def _eager_key(tensors: Sequence[Any], constants: object) -> object:
+    """All that decides how a call runs; or None if it needs derivatives or tracing, or is not on tensors."""
+    if _modes() or _is_transforming() or _is_jit_tracing() or forward_ad._current_level >= 0:
+        return None
+    key = [constants, _is_deterministic()]
+    for each in tensors:
+        if type(each) not in _PLAIN or each.is_meta or (each.requires_grad and torch.is_grad_enabled()):
+            return None
+        key += each.dtype, each.shape, each.get_device()
+    return tuple(key)
+
+
+def _remember(key: object, request: Request) -> Run:
+    name, options, tensors, given, deterministic, in_place = request
+    graph, deterministic = graph_of(_recipe(name, options, tensors)), deterministic or _is_deterministic()
+    return running.remember(key, graph, tensors, given, deterministic, (0,) * in_place)
 
 
 def call_visibly(
@@ -49,7 +69,7 @@ def call_visibly(
     if not in_place:
         return applied(whole, tensors)
     target = tensors[0]
-    if _is_transforming() or torch.autograd.forward_ad._current_level >= 0:
+    if _is_transforming() or forward_ad._current_level >= 0:
         return [target.copy_(applied(whole, tensors)[0])]
     if not may_need_derivatives(tensors):
         torch.ops.inbounds.update_(target, tensors[1:], json.dumps(whole.recipe), given, deterministic)
@@ -76,7 +96,7 @@ def _is_plain(tensors: Sequence[Tensor]) -> bool:
     for each in tensors:
         if type(each) not in _PLAIN or each.is_meta:
             return False
-    return not (_modes() or _is_transforming() or torch._C._is_tracing())
+    return not (_modes() or _is_transforming() or _is_jit_tracing())
 
 
 class Call(NamedTuple):
@@ -88,7 +108,7 @@ class Call(NamedTuple):
     in_place: bool = False
 
     def run(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        deterministic = self.deterministic or torch.are_deterministic_algorithms_enabled()
+        deterministic = self.deterministic or _is_deterministic()
         return running.run(graph_of(self.recipe), tensors, self.given, deterministic, (0,) * self.in_place)
 
     def of(self, recipe: Recipe, sizes: dict[str, int]) -> Call:
@@ -196,3 +216,15 @@ def batched(whole: Call, tensors: Sequence[Tensor], dims: Sequence[int | None]) 
     recipe = ("batch", whole.recipe, tuple([dim is not None for dim in dims]))
     moved = [each if dim is None else each.movedim(dim, 0) for each, dim in zip(tensors, dims, strict=True)]
     return whole._replace(recipe=recipe), moved
+
+
+def short_path(describe: Callable[..., Request], arrays: tuple[Any, ...], constants: tuple[Any, ...]) -> Any:
+    """`kinds.call_checked_once`. It stands last, since another thread may find it while this module loads."""
+    key = _eager_key(arrays, (describe, constants))
+    run = running.RUNS.get(key)
+    if run is None:
+        request = describe(*arrays, *constants)
+        if key is None or list(map(id, request.arrays)) != list(map(id, arrays)):
+            return kinds.call(*request)[0]
+        run = _remember(key, request)
+    return run(arrays)[0]

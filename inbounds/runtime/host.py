@@ -36,9 +36,10 @@ class HostBackend:
     device = H100
     has_triton = False
 
-    def __init__(self, checked: bool = False) -> None:
+    def __init__(self, checked: bool = False, *, optimized: bool = False) -> None:
+        """`optimized` code takes about twice as long to compile."""
         self._checked = checked
-        flags = f"{_FLAGS} {_CHECKED_FLAGS if checked else _LIBRARY_FLAGS}"
+        flags = f"{_FLAGS} {_CHECKED_FLAGS if checked else _LIBRARY_FLAGS} {'-O3' * optimized}"
         self._compiler = native.Compiler("the host backend", *flags.split())
         self.toolchain = self._compiler.toolchain
 
