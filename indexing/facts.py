@@ -231,7 +231,10 @@ class Facts:
         most, own = INFINITY, Counter(factors_of(atom))
         for product in self.products:
             if atom.variables <= product.variables and own < (whole := Counter(product.factors)):
-                others = [self.atoms.get(each, UNBOUNDED if each.operands else _SIZE) for each in (whole - own).elements()]
+                others = [
+                    self.atoms.get(each, UNBOUNDED if each.operands else _SIZE)
+                    for each in (whole - own).elements()
+                ]
                 if min(each.low for each in others) >= 1:
                     most = min(most, self.atoms[product].high // math.prod(each.low for each in others))
         return most

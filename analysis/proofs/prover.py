@@ -146,7 +146,8 @@ class Prover:
         doubtful = [
             each
             for each in finding.unproved
-            if not isinstance(each, Always) or each is finding.found.obligation
+            if not isinstance(each, Always)
+            or each is finding.found.obligation
             or not isinstance(self._solver.decide(each, Effort.QUICK, deadline), Holds)
         ]
 
@@ -157,8 +158,12 @@ class Prover:
         floors = _floors(finding.found)
         try:
             ranged = [each for each in doubtful if isinstance(each, Always)]
-            descent = smallest.Descent([p for o in ranged for p in self._solver.problems(o, deadline)], floors)
-            found = balanced = descent.lowered(finding.found, floors) or smallest.lowered_together(ask, finding.found, floors)
+            descent = smallest.Descent(
+                [p for o in ranged for p in self._solver.problems(o, deadline)], floors
+            )
+            found = balanced = descent.lowered(finding.found, floors) or smallest.lowered_together(
+                ask, finding.found, floors
+            )
             for each in reversed(floors) if len(floors) > 1 else ():
                 found = descent.lowered(found, [each]) or found
         except (InboundsError, OutOfTime):

@@ -69,7 +69,9 @@ class _Guess:
         standing = [(each.variable, context.expr(each.variable).as_atom) for each in context.scope.ranges]
         standing += [(term, atom) for atom, (term, _) in context.opaque.items()]
         self._unknown = dict.fromkeys(
-            atom.name for term, atom in standing if isinstance(atom, Variable) and atom.name not in shared and not term.variables <= shared
+            atom.name
+            for term, atom in standing
+            if isinstance(atom, Variable) and atom.name not in shared and not term.variables <= shared
         )
         self._values: dict[Atom, Expr] = {}
         self._digits: dict[Atom, Expr] = {}

@@ -34,7 +34,9 @@ def by_small_sizes(question: Exclusive | Covered, attempt: Attempt) -> Answer | 
     ends = {v: context.domain.bounds(context.expr(v)) for v, _, _ in outermost(question.scope).ranges}
     if all(low == high for low, high in ends.values()):
         return None
-    stated = all_of(*[within(*each) for each in context.scope.ranges if each.variable in ends], *context.scope.facts)
+    stated = all_of(
+        *[within(*each) for each in context.scope.ranges if each.variable in ends], *context.scope.facts
+    )
     for step in _SMALL_STEPS:
         values = {each: min(high, max(low, 0) + step) for each, (low, high) in ends.items()}
         if Evaluation(values).of(stated):

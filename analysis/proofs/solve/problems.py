@@ -22,6 +22,7 @@ from inbounds.analysis.proofs.solve.margins import (
 )
 from inbounds.analysis.proofs.solve.polynomials import divide
 from inbounds.indexing.bounds import is_finite
+from inbounds.indexing.errors import MapError
 from inbounds.indexing.expr import (
     ZERO,
     Atom,
@@ -32,6 +33,7 @@ from inbounds.indexing.expr import (
     Remainder,
     Variable,
     atoms_of,
+    replace_atoms,
 )
 
 
@@ -64,7 +66,7 @@ class Problem:
     def system(self) -> System:
         """Its solutions include all the points at which the goal fails."""
         context, system = self.context, System(self.context, self.deadline)
-        system.extend([*context.lines, negated(self.goal)])
+        system.extend(_with_equals_replaced([*context.lines, negated(self.goal)]))
         related = [context.opaque[atom][0] for atom in system.atoms if atom in context.opaque]
         for relation in functions.relations(each for each in related if each.op is Op.APPLY):
             self.deadline.check()
@@ -85,6 +87,27 @@ class Problem:
                 if atom.is_nonlinear or (atom in context.opaque and context.opaque[atom][0].op is Op.BIT_AND):
                     return text(context.term(atom.expr))
         return text(self.obligation.goal)
+
+
+def _with_equals_replaced(margins: list[Expr]) -> list[Expr]:
+    """Of two equal variables only one is left inside products, which then need no lemma to be equal."""
+    kept: list[Expr] = []
+    while True:
+        stated, inner = (
+            set(margins),
+            {f for atom in atoms_of(margins) if atom.is_nonlinear for f in atom.variables},
+        )
+        for margin in margins:
+            last, k = margin.terms[-1] if 0 < len(margin.terms) <= 2 else (None, 0)
+            if isinstance(last, Variable) and k == 1 and last.name in inner and -margin in stated:
+                break
+        else:
+            return [*margins, *kept]
+        try:
+            margins = list(replace_atoms(margins, {last: last.expr - margin}))
+        except MapError:
+            return [*margins, *kept]
+        kept += [margin, -margin]
 
 
 def failure_at(obligation: Always, suggested: Witness) -> Witness | None:
@@ -146,7 +169,9 @@ class System:
         elif isinstance(atom, Product):
             for factor in [each for each in atom.factors if is_piecewise(each)][:1]:
                 others = divide(atom.expr, factor.expr)[0]
-                yield disjunction(*[conjunction(m, vanishing(atom.expr - others * x)) for m, x in pieces(factor)])
+                yield disjunction(
+                    *[conjunction(m, vanishing(atom.expr - others * x)) for m, x in pieces(factor)]
+                )
 
     def _nestings(self, atom: Division) -> Iterator[Expr]:
         """`x / (a * b)` is `(x / a) / b`, for the quotients of one numerator that there are."""

@@ -8,44 +8,121 @@ to digits, strides and symbolic divisors, since a quotient is defined by a produ
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import combinations, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, islice, permutations
 
 from inbounds.analysis.proofs.solve.margins import Assignment, disjunction, is_piecewise, negated
-from inbounds.analysis.proofs.solve.polynomials import divide
+from inbounds.analysis.proofs.solve.polynomials import degree, divide
 from inbounds.analysis.proofs.solve.problems import System
 from inbounds.indexing.bounds import is_finite
-from inbounds.indexing.expr import Atom, Division, Expr, Product, from_terms, product_of
+from inbounds.indexing.expr import Atom, Expr, Extremum, Minimum, Product, from_terms, product_of
 
-_MOST_LEMMAS = 16  # for one stride and one solution
-_MOST_COFACTORS = 24  # of one stride. Every two are compared.
+_MOST_LEMMAS = 12  # of one kind, for one stride and one solution
+_MOST_COFACTORS = 16  # of one stride. Every two are compared.
+_ROUNDS_TO_WIDEN = 9
+_PATIENCE = 3  # rounds before the lemmas that hold a product to the values of one solution
+
+_Factors = tuple[Expr, Expr]
 
 
 class Lemmas:
+    """For a system whose variables were declared in the order of `names`."""
+
     def __init__(self, system: System, names: Sequence[str]) -> None:
         self._system, self._places = system, {name: place for place, name in enumerate(names)}
         self._cofactors: dict[Expr, dict[Expr, None]] = {}  # for each stride, what it is multiplied by
-        self._seen: set[Atom] = set()
+        self._rounds = 0
         sums = [each for atom in system.atoms if is_piecewise(atom) for each in atom.operands]
-        self._lines = [m for m in system.margins if not any(is_piecewise(atom) for atom, _ in m.terms)]
-        for each in (*system.margins, *sums):
+        for each in (*system.margins, *sums, *[atom.expr for atom in system.atoms]):
             self._note(each)
+        self._lines = self._comparisons()
+        self._multiples: dict[_Factors, Expr] = {}
+        self._widen()
 
     def against(self, values: Assignment) -> list[Expr]:
         """Margins that always hold, and fail at these values."""
-        for atom in self._system.atoms:
-            if atom not in self._seen:
-                self._seen.add(atom)
-                self._note(atom.expr)
+        self._rounds += 1
+        if self._rounds % _ROUNDS_TO_WIDEN == 0:
+            self._widen()
         found = [
-            pair for stride in self._cofactors for pair in islice(self._broken(stride, values), _MOST_LEMMAS)
+            pair for stride in self._cofactors for pair in islice(self._orders(stride, values), _MOST_LEMMAS)
         ]
-        for _, comparison in found:
-            self._note(comparison)
+        for (stride, line), multiple in self._multiples.items():
+            if values.of(line) >= 0:
+                anchors = self._anchors(stride, values)[:1]
+                found += _broken(
+                    stride, values.of(stride), anchors, line, values.of(line), values.of(multiple), [0]
+                )
+        if not found or self._rounds > _PATIENCE:
+            found += [
+                pair
+                for stride in self._cofactors
+                for pair in islice(self._tangents(stride, values), _MOST_LEMMAS)
+            ]
+        products = [one * other for one, other in found]
+        for each in (
+            *[comparison for _, comparison in found],
+            *[a.expr for p in products for a, _ in p.terms],
+        ):
+            self._note(each)
         return [
-            disjunction(*[negated(f) for f in pair if self._system.bounds(f).low < 0], pair[0] * pair[1])
-            for pair in found
+            disjunction(*[negated(each) for each in pair if self._system.bounds(each).low < 0], product)
+            for pair, product in zip(found, products, strict=True)
         ]
+
+    def _widen(self) -> None:
+        """Takes on each fact times a stride that brings in at most one more product, of no higher degree."""
+        known = {atom for atom in self._system.atoms if isinstance(atom, Product)}
+        most = max([len(atom.factors) for atom in known], default=0)
+        for stride, cofactors in self._cofactors.items():
+            related = frozenset().union(*[each.variables for each in cofactors])
+            for line in self._lines:
+                if degree(line) + degree(stride) <= most and not related.isdisjoint(line.variables):
+                    products = {atom for atom, _ in (line * stride).terms if isinstance(atom, Product)}
+                    if len(products - known) <= 1 <= len(products & known):
+                        self._multiples[stride, line] = line * stride
+
+    def _orders(self, stride: Expr, values: Assignment) -> Iterator[_Factors]:
+        """Of two multiples of a stride, the greater is a whole stride ahead."""
+        known = [(each, values.of(each), values.of(each * stride)) for each in self._cofactors[stride]]
+        anchors, at = self._anchors(stride, values)[:1], values.of(stride)
+        for each, value, product in known:
+            yield from _broken(stride, at, anchors, each, value, product, [_sign(value)])
+        for (one, a, x), (other, b, y) in combinations(known, 2):
+            if x - y != (a - b) * at and one.terms != other.terms:
+                yield from _broken(stride, at, anchors, one - other, a - b, x - y, [_sign(a - b)])
+
+    def _tangents(self, stride: Expr, values: Assignment) -> Iterator[_Factors]:
+        """Planes that touch a product at its factors' ends, or at their values here."""
+        at = values.of(stride)
+        anchors = [*self._anchors(stride, values), (at, 1), (at, -1)]
+        for each in self._cofactors[stride]:
+            ends = [*[end for end in self._system.bounds(each) if is_finite(end)], values.of(each)]
+            yield from _broken(stride, at, anchors, each, ends[-1], values.of(each * stride), ends)
+
+    def _anchors(self, stride: Expr, values: Assignment) -> list[tuple[int, int]]:
+        """Numbers, each with the side of it that the stride is on: first its sign, and then its ends."""
+        low, high = self._system.bounds(stride)
+        ends = [(end, side) for end, side in ((low, 1), (high, -1)) if is_finite(end)]
+        if low >= 0 or high <= 0:
+            nearest = ends.pop(0 if low >= 0 else -1)
+            return [nearest, *ends]
+        side = 1 if values.of(stride) >= 0 else -1
+        return [(0, side), *ends]
+
+    def _comparisons(self) -> list[Expr]:
+        """The system's own inequalities, and the order of any two factors whose variables one of them relates."""
+        system = self._system
+        lines = [m for m in system.margins if len(m.terms) > 1]
+        factors = dict.fromkeys(
+            factor for atom in system.atoms if isinstance(atom, Product) for factor in atom.factors
+        )
+        links = {line.variables for line in lines}
+        for one, other in permutations(factors, 2):
+            is_derived = bool(one.operands or other.operands)
+            if is_derived and any(link & one.variables and link & other.variables for link in links):
+                lines.append(other.expr - one.expr - 1)
+        return [*lines, *[m for atom in factors if isinstance(atom, Extremum) for m in _gaps(atom)]]
 
     def _note(self, expr: Expr) -> None:
         for stride in dict.fromkeys(s for atom, _ in expr.terms for s in self._strides(atom)):
@@ -58,50 +135,36 @@ class Lemmas:
         if isinstance(atom, Product):
             yield from (factor.expr for factor in atom.factors)
             yield product_of(sorted(atom.factors, key=self._place)[:-1])
-        elif isinstance(atom, Division) and atom.divisor.as_atom:
-            yield atom.divisor
 
     def _place(self, atom: Atom) -> int:
         return max(self._places.get(name, len(self._places)) for name in atom.variables)
 
-    def _broken(self, stride: Expr, values: Assignment) -> Iterator[tuple[Expr, Expr]]:
-        """Pairs of factors that are at least 0 at these values, though their product is not."""
-        low, high = self._system.bounds(stride)
-        at, sign = values.of(stride), 1 if values.of(stride) >= 0 else -1
-        anchors = [(end, side) for end, side in ((low, 1), (high, -1)) if is_finite(end)][:1] or [(0, sign)]
-        if low < 0 < at or at < 0 < high:
-            anchors.append((0, sign))
 
-        def broken(cofactor: Expr, value: int, product: int, ends: set[int]) -> Iterator[tuple[Expr, Expr]]:
-            for end in sorted(ends, key=abs):
-                for direction in (1, -1):
-                    for anchor, side in anchors:
-                        claimed = product - end * at - anchor * (value - end)
-                        if (value - end) * direction >= 0 > claimed * side * direction:
-                            yield (stride - anchor) * side, (cofactor - end) * direction
-                            return
-
-        known = [(each, values.of(each), values.of(each * stride)) for each in self._cofactors[stride]]
-        for each, value, product in known:
-            yield from broken(each, value, product, _nearest(value))
-        for (one, a, x), (other, b, y) in combinations(known, 2):
-            if x - y != (a - b) * at and one.terms != other.terms:
-                yield from broken(one - other, a - b, x - y, _nearest(a - b))
-        multiplied = {atom for each, _, _ in known for atom, _ in each.terms}
-        for line in self._lines:
-            if len(line.terms) > 1 and all(not isinstance(atom, Product) for atom, _ in line.terms):
-                if not multiplied.isdisjoint(atom for atom, _ in line.terms):
-                    yield from broken(line, values.of(line), values.of(line * stride), {0})
-        if is_finite(low) and is_finite(high):
-            anchors.append((high, -1))
-        anchors += [(at, 1), (at, -1)]
-        for each, value, product in known:
-            ends = {end for end in self._system.bounds(each) if is_finite(end)}
-            yield from broken(each, value, product, {value, *ends})
+def _broken(
+    stride: Expr,
+    at: int,
+    anchors: Iterable[tuple[int, int]],
+    cofactor: Expr,
+    value: int,
+    product: int,
+    ends: Iterable[int],
+) -> Iterator[_Factors]:
+    """The first pair of factors that are at least 0, though the solution's `product` says that theirs is not."""
+    for end in ends:
+        for anchor, side in anchors:
+            claimed = (product - end * at - anchor * (value - end)) * side
+            direction = -_sign(claimed)
+            if claimed and (value - end) * direction >= 0:
+                yield (stride - anchor) * side, (cofactor - end) * direction
+                return
 
 
-def _nearest(value: int) -> set[int]:
-    return {max(-1, min(value, 1))}
+def _gaps(atom: Extremum) -> list[Expr]:
+    return [(operand - atom.expr) * (1 if isinstance(atom, Minimum) else -1) for operand in atom.operands]
+
+
+def _sign(value: int) -> int:
+    return max(-1, min(value, 1))
 
 
 def _primitive(expr: Expr) -> Expr:

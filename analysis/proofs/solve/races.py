@@ -84,7 +84,11 @@ def by_enumeration(question: Exclusive, attempt: Attempt) -> Answer | None:
     # An owner's coordinate that the place has too is settled, and an axis that shares no variable tells nothing.
     telling = [column for column in owners if column not in places]
     uses = Counter(name for column in (*places, *telling) for name in _names(column))
-    axes = [c for c in places if c not in owners and (len(set(c)) > 1 or any(uses[name] > 1 for name in _names(c)))]
+    axes = [
+        c
+        for c in places
+        if c not in owners and (len(set(c)) > 1 or any(uses[name] > 1 for name in _names(c)))
+    ]
     columns = [*axes, *telling]
     table: dict[tuple[int, ...], tuple[tuple[int, ...], Footprint, list[str]]] = {}
     for position, access in enumerate(accesses):

@@ -117,7 +117,9 @@ class _Writer:
             split = cases(margin)
             parts = " ".join([self._condition(part) for case in split for part in case])
             whole = f"({'and' if len(split) == 1 else 'or'} {parts})"
-            self._names[margin,] = whole if len(whole) < _LONGEST_REPEATED else self._define((margin,), "Bool", whole)
+            self._names[margin,] = (
+                whole if len(whole) < _LONGEST_REPEATED else self._define((margin,), "Bool", whole)
+            )
         return self._names[margin,]
 
     def _sum(self, expr: Expr) -> str:
@@ -141,5 +143,7 @@ class _Writer:
 
     def _define(self, key: Atom | tuple[Expr], sort: str, value: str) -> str:
         self._names[key] = f"a{len(self._names)}"
-        self._lines.append(f"(declare-const {self._names[key]} {sort}) (assert (= {self._names[key]} {value}))")
+        self._lines.append(
+            f"(declare-const {self._names[key]} {sort}) (assert (= {self._names[key]} {value}))"
+        )
         return self._names[key]

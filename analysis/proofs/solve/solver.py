@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from inbounds.analysis.proofs.model import terms
@@ -20,10 +20,11 @@ from inbounds.analysis.proofs.solve.answers import (
     all_hold,
 )
 from inbounds.analysis.proofs.solve.context import Context
+from inbounds.analysis.proofs.solve.margins import cases
 from inbounds.analysis.proofs.solve.problems import Problem
 from inbounds.analysis.proofs.solve.table import PROCEDURES, Procedure
 from inbounds.indexing.errors import LimitError, MapError
-from inbounds.indexing.expr import ZERO
+from inbounds.indexing.expr import ZERO, Expr
 
 _TRIVIAL = Holds(Tier.INTERVALS)
 
@@ -113,10 +114,20 @@ class Solver:
         for level in (Effort.QUICK, effort)[: 1 + (effort > Effort.QUICK)]:
             context = self.context(obligation.scope, level > Effort.QUICK)
             stated = Always(context.scope, obligation.goal)
-            answer = all_hold(self._part(stated, context, g, level, deadline) for g in conjuncts(stated.goal))
+            answer = all_hold(self._parts(stated, context, stated.goal, level, deadline))
             if not isinstance(answer, Undecided):
                 break
         return replace(answer, obligation=obligation) if isinstance(answer, Counterexample) else answer
+
+    def _parts(
+        self, whole: Always, context: Context, goal: Term, effort: Effort, deadline: Deadline
+    ) -> Iterator[Answer]:
+        """An equation that took a search helps with those after it, as that of two blocks does with their threads."""
+        parts = conjuncts(goal)
+        for part in parts:
+            yield (answer := self._part(whole, context, part, effort, deadline))
+            if part.op is Op.EQUAL and answer is not _TRIVIAL and part is not parts[-1]:
+                context = context.where(part)
 
     def _part(
         self, whole: Always, context: Context, goal: Term, effort: Effort, deadline: Deadline
@@ -129,11 +140,14 @@ class Solver:
             for part in goal.operands[:-1]:
                 for fact in conjuncts(negation(part)):
                     context = context.where(fact)
-            parts = conjuncts(goal.operands[-1])
-            return all_hold(self._part(whole, context, each, effort, deadline) for each in parts)
-        return self._problem(whole, context, margin, effort, deadline)
+            return all_hold(self._parts(whole, context, goal.operands[-1], effort, deadline))
+        sides = cases(margin) if goal.op is Op.EQUAL and len(margin.terms) == 1 else []
+        margins = sides[0] if len(sides) == 1 else [margin]
+        return all_hold(self._problem(whole, context, each, effort, deadline) for each in margins)
 
-    def _problem(self, whole: Always, context: Context, margin: Expr, effort: Effort, deadline: Deadline) -> Answer:
+    def _problem(
+        self, whole: Always, context: Context, margin: Expr, effort: Effort, deadline: Deadline
+    ) -> Answer:
         key = context.domain, context.clauses, margin, tuple(context.opaque.items())
         if key in self._proofs:
             return self._proofs[key]
