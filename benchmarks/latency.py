@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import inbounds
-from inbounds.analysis.proofs.kernel import require_safe
+from inbounds.analysis.proofs.plans import require_safe
 from inbounds.emitters.planner import plan_module
 from inbounds.emitters.source import print_sources
 

@@ -101,7 +101,7 @@ def build(plan: Plan, backend: Backend, prove: bool = True) -> Build:
 
 def require_ready(plan: Plan) -> None:
     """Refuse a plan with an op that has no kernel, or a kernel that is not proved safe."""
-    from inbounds.analysis.proofs.kernel import require_safe
+    from inbounds.analysis.proofs.plans import require_safe
 
     _require_kernels(plan)
     require_safe(plan)

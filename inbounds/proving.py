@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from inbounds.analysis.proofs import maps
 from inbounds.analysis.proofs.frontends.maps import CHECKS as MAP_CHECKS
 from inbounds.analysis.proofs.frontends.maps import INDEX_TYPES
-from inbounds.analysis.proofs.verdict import Deadline, Report
+from inbounds.analysis.proofs.verdict import Report
 from inbounds.indexing.errors import ArgumentError, Source
 from inbounds.indexing.expr import Expr
 from inbounds.indexing.map import IndexingMap
@@ -82,14 +82,13 @@ def prove_file(
     planner: Callable[[Module], Plan] | None = None,
 ) -> Report:
     """A kernel file, known by its name or by its `format` line, or else an HLO program."""
-    deadline = _deadline(timeout)
     if index_type is not None:
         raise ArgumentError("an index type goes with a map; a file has its own")
     if source.name.endswith(".toml") or _KERNEL_FILE.search(source.text):
-        from inbounds.analysis.proofs.handwritten import claims, reader
+        from inbounds.analysis.proofs import kernel_files
 
-        checks = claims.CHECKS if checks is None else _chosen("check", checks, claims.CHECKS)
-        return claims.prove_kernel(reader.read_kernel(source), checks, deadline)
+        checks = kernel_files.CHECKS if checks is None else _chosen("check", checks, kernel_files.CHECKS)
+        return kernel_files.prove_kernel_file(source, checks, DEFAULT_TIMEOUT if timeout is None else timeout)
     return _prove_program(source, checks, timeout, planner)
 
 
@@ -100,7 +99,7 @@ def _prove_program(
     planner: Callable[[Module], Plan] | None,
 ) -> Report:
     from inbounds.analysis.hlo.parser import parse_hlo
-    from inbounds.analysis.proofs.kernel import CHECKS, prove_plan
+    from inbounds.analysis.proofs.plans import CHECKS, prove_plan
     from inbounds.emitters.planner import plan_module
     from inbounds.runtime import triton
     from inbounds.stablehlo import to_hlo
@@ -108,10 +107,6 @@ def _prove_program(
     checks = CHECKS if checks is None else _chosen("check", checks, CHECKS)
     planner = planner or partial(plan_module, triton=triton.installed() is not None)
     return prove_plan(planner(parse_hlo(to_hlo(source))), checks=checks, timeout=timeout)
-
-
-def _deadline(timeout: float | None) -> Deadline:
-    return Deadline(DEFAULT_TIMEOUT if timeout is None else timeout)
 
 
 def shape_text(shape: Shape) -> str:

@@ -22,8 +22,8 @@ CHECKS = ("launch", "bounds", "overflow", "races", "coverage")
 _HOST_ARITHMETIC = "sizes and the ends of ranges are the host's arithmetic, and are not checked for overflow"
 
 
-def prove_kernel_file(source: Source, checks: Collection[str], prover: Prover) -> Report:
-    kernel = read_kernel(source)
+def prove_kernel_file(source: Source, checks: Collection[str], timeout: float) -> Report:
+    prover, kernel = Prover(timeout), read_kernel(source)
     report = prove_kernels([kernel], checks, prover, counts_premises=False)
     failures = {  # of each `Require` that makes a note
         (each.kind, each.subject, each.span): obligation.scope.where(negation(obligation.goal))

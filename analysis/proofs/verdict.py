@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
-import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from inbounds.analysis.proofs.report import text
 from inbounds.analysis.proofs.report.claims import Claim, Fix, Point, Verdict
 from inbounds.analysis.proofs.solve.answers import Tier
-from inbounds.indexing.errors import ArgumentError
 
 __all__ = ["Audit", "Claim", "Fix", "Opaque", "Point", "Report", "Tier", "Verdict"]
 
@@ -83,81 +80,3 @@ class Report:
     def __repr__(self) -> str:
         """The text, which is what pytest shows of a failed assertion."""
         return "\n".join("".join(words for words, _ in line) for line in self.lines())
-
-
-# OLD: what follows serves the old prover, and goes with it.
-@dataclass(frozen=True, slots=True)
-class Holds:
-    tier: Tier
-
-
-@dataclass(frozen=True, slots=True)
-class Counterexample:
-    """A point that was replayed in exact integers. It gives every size a value."""
-
-    point: Point
-    tier: Tier
-    other: Point | None = None  # races: the second point
-    element: tuple[int, ...] | None = None  # coverage: what nothing writes
-
-
-@dataclass(frozen=True, slots=True)
-class Undecided:
-    reason: str
-
-
-Answer = Holds | Counterexample | Undecided
-
-
-def all_hold(answers: Iterable[Answer]) -> Answer:
-    """The answer to several questions together. It asks none after the first counterexample."""
-    tiers, undecided = [], None
-    for answer in answers:
-        if isinstance(answer, Counterexample):
-            return answer
-        if isinstance(answer, Holds):
-            tiers.append(answer.tier)
-        else:
-            undecided = undecided or answer
-    return undecided or Holds(Tier.dearest(tiers))
-
-
-class OutOfTime(Exception):
-    """Unwinds a search. The functions of `search` turn it into `Undecided`."""
-
-
-class Deadline:
-    """A moment, some seconds from now, after which every tier gives up. No tier dearer than `last` starts."""
-
-    __slots__ = ("_end", "last", "seconds")
-
-    def __init__(self, seconds: float = math.inf, last: Tier = Tier.ISL) -> None:
-        if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds > 0:
-            raise ArgumentError(f"the timeout must be a positive number of seconds, not {seconds!r}")
-        self.seconds, self.last = seconds, last
-        self._end = time.monotonic() + seconds
-
-    @property
-    def remaining(self) -> float:
-        return max(0.0, self._end - time.monotonic())
-
-    def share(self, seconds: float, last: Tier) -> Deadline:
-        """A deadline for optional work: this one, or sooner."""
-        shared = Deadline(seconds, last)
-        shared._end = min(shared._end, self._end)
-        return shared
-
-    def check(self) -> None:
-        if time.monotonic() >= self._end:
-            raise OutOfTime(f"the timeout of {self.seconds:g} s passed")
-
-
-def answered(cls, kind, subject, answer):
-    if isinstance(answer, Holds):
-        return cls(kind, subject, Verdict.PROVED, answer.tier)
-    if isinstance(answer, Undecided):
-        return cls(kind, subject, Verdict.UNKNOWN, reason=answer.reason)
-    return cls(kind, subject, Verdict.REFUTED, answer.tier, None, answer.point, answer.other, answer.element)
-
-
-Claim.answered = classmethod(answered)

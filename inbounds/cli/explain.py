@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from inbounds.analysis.hlo.parser import parse_hlo
-from inbounds.analysis.proofs.kernel import prove_plan
 from inbounds.analysis.proofs.maps import CHECKS
+from inbounds.analysis.proofs.plans import prove_plan
 from inbounds.cli.mapping import add_subject_arguments, map_and_shape, sizes_from
 from inbounds.cli.planning import add_planning_arguments, device_from, plan_from
 from inbounds.cli.streams import print_json, read_file

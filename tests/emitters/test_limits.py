@@ -4,7 +4,7 @@ import pytest
 
 import inbounds
 from inbounds.analysis.kernel.device import MAX_ARGUMENT_BYTES, typical_device
-from inbounds.analysis.proofs.kernel import prove_plan
+from inbounds.analysis.proofs.plans import prove_plan
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc
 from tests.seeds import seeds

@@ -10,7 +10,7 @@ from inbounds.analysis.hlo.module import Computation, Module
 from inbounds.analysis.hlo.size_classes import SizeClasses, with_sizes
 from inbounds.analysis.hlo.sizes import NamedSize, size
 from inbounds.analysis.hlo.types import ArrayShape, ElementType
-from inbounds.analysis.proofs.kernel import prove_plan
+from inbounds.analysis.proofs.plans import prove_plan
 from inbounds.emitters.planner import plan_module
 from inbounds.emitters.scatter.choice import SCHEDULES
 from inbounds.program import load

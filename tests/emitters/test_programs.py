@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import inbounds
-from inbounds.analysis.proofs.kernel import prove_plan
+from inbounds.analysis.proofs.plans import prove_plan
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc, settings
 from tests.random_programs import random_program

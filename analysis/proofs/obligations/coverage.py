@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from inbounds.analysis.proofs.model.buffers import Buffer
-from inbounds.analysis.proofs.model.terms import ZERO, Op, Term, conjuncts, constant, variable
+from inbounds.analysis.proofs.model.terms import ZERO, Op, Term, conjuncts, constant, variable, walk
 from inbounds.analysis.proofs.obligations.footprints import address, common_unit, rolled, spread
 from inbounds.analysis.proofs.obligations.launch import host_scope
 from inbounds.analysis.proofs.obligations.linear import known_factor, quotient
@@ -36,7 +36,7 @@ def coverage(trace: Trace, buffer: Buffer, events: Sequence[Accessed]) -> Covere
     scope = host.over(*axes)
     if not by_axis:
         position = buffer.position(coordinates)
-        if buffer.strides is None and all(extent.op is Op.CONSTANT for extent in buffer.shape[1:]):
+        if buffer.strides is None and (len(axes) < 2 or not any(_has_stride(trace, each) for each in stores)):
             position = variable("#element")
             scope, coordinates = (
                 host.over(Range(position, ZERO, buffer.length - 1)),
@@ -58,6 +58,16 @@ def coverage(trace: Trace, buffer: Buffer, events: Sequence[Accessed]) -> Covere
     certain = tuple(each for each in found if _is_certain(each))
     is_whole = len(writes) == len(stores) and len(certain) == len(found)
     return Covered(scope, element, certain, buffer.span, Filling(buffer, coordinates, is_whole))
+
+
+def _has_stride(trace: Trace, event: Accessed) -> bool:
+    """Whether a parameter multiplies part of its address. If none does, the buffer is best taken as flat."""
+    parameters = {each.name for each in trace.kernel.parameters}
+    factors = (part.operands for part in walk(address(event)) if part.op is Op.MULTIPLY)
+    return any(
+        all(each.variables for each in pair) and any(each.variables <= parameters for each in pair)
+        for pair in factors
+    )
 
 
 def _reached(event: Accessed, host: Scope) -> Scope:

@@ -10,7 +10,7 @@ import pytest
 import inbounds
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
-from inbounds.analysis.proofs.kernel import prove_kernel, prove_plan
+from inbounds.analysis.proofs.plans import prove_kernel, prove_plan
 from inbounds.emitters.builder import KernelBuilder, below
 from inbounds.program import load
 from tests import hlo, plans

@@ -7,7 +7,7 @@ import pytest
 
 import inbounds
 from inbounds.analysis.kernel.device import typical_device
-from inbounds.analysis.proofs.kernel import prove_plan
+from inbounds.analysis.proofs.plans import prove_plan
 from inbounds.emitters.scatter import grouped
 from inbounds.emitters.scatter.choice import SCHEDULES
 from tests import hlo

@@ -8,7 +8,7 @@ import pytest
 import inbounds
 from inbounds.analysis.kernel.device import H100
 from inbounds.analysis.kernel.plan import Choice, Copy, arrays
-from inbounds.analysis.proofs.kernel import prove_plan
+from inbounds.analysis.proofs.plans import prove_plan
 from inbounds.emitters.scatter.choice import SCHEDULES
 from inbounds.program import load
 from tests import hlo

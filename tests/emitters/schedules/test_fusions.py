@@ -5,7 +5,7 @@ import pytest
 
 from inbounds.analysis import kernel_maps
 from inbounds.analysis.kernel.device import Device
-from inbounds.analysis.proofs.kernel import prove_plan
+from inbounds.analysis.proofs.plans import prove_plan
 from inbounds.program import load
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc, settings

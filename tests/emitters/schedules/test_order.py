@@ -5,7 +5,7 @@ import pytest
 
 import inbounds
 from inbounds.analysis.hlo.sizes import NamedSize
-from inbounds.analysis.proofs.kernel import prove_plan
+from inbounds.analysis.proofs.plans import prove_plan
 from inbounds.emitters.schedules.terms import commutes
 from inbounds.program import load
 from tests import hlo

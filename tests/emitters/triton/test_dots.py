@@ -11,7 +11,7 @@ import inbounds
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import typical_device
-from inbounds.analysis.proofs.kernel import prove_kernel, prove_plan
+from inbounds.analysis.proofs.plans import prove_kernel, prove_plan
 from inbounds.runtime.triton import compile_tiles
 from tests import hlo
 from tests.analysis.proofs.mutants import rewritten

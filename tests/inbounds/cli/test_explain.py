@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from inbounds.analysis.proofs.kernel import prove_plan
+from inbounds.analysis.proofs.plans import prove_plan
 from inbounds.explain import document, page
 from tests import hlo
 

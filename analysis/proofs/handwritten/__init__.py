@@ -1,1 +1,0 @@
-"""Proofs about a hand-written kernel, from the TOML file that describes it."""
