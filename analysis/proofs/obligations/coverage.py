@@ -54,7 +54,7 @@ def coverage(trace: Trace, buffer: Buffer, events: Sequence[Accessed]) -> Covere
             place = (number,)
         if all(each.is_exact for each in event.path.iterations):
             writes.append(Footprint(inner, place, (), event.statement.span))
-    found = rolled(writes, host)
+    found = rolled(writes, host, allows_cases=True)
     certain = tuple(each for each in found if _is_certain(each))
     is_whole = len(writes) == len(stores) and len(certain) == len(found)
     return Covered(scope, element, certain, buffer.span, Filling(buffer, coordinates, is_whole))

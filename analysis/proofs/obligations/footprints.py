@@ -13,13 +13,17 @@ from dataclasses import replace
 from inbounds.analysis.proofs.model.terms import (
     ONE,
     ZERO,
+    Op,
     Term,
+    all_of,
+    any_of,
+    conjuncts,
     constant,
-    negation,
     rewrite,
     variable,
 )
 from inbounds.analysis.proofs.obligations.linear import as_sum, as_term, known_factor, quotient, slack
+from inbounds.analysis.proofs.obligations.logic import without_idle_atoms
 from inbounds.analysis.proofs.obligations.questions import Footprint, Range, Scope
 from inbounds.analysis.proofs.obligations.trace import Accessed
 
@@ -43,16 +47,21 @@ def spread(scope: Scope, start: Term, width: int, unit: int) -> tuple[Scope, Ter
     """A point for each unit of `width` bytes from `start` on, and its number."""
     if width == unit:
         return scope, quotient(start, unit)
-    part = Range(variable("#unit"), ZERO, constant(width // unit - 1))
+    part = Range(variable("unit#0"), ZERO, constant(width // unit - 1))
     return scope.over(part), quotient(start, unit) + part.variable
 
 
-def rolled(footprints: Iterable[Footprint], kept: Scope) -> list[Footprint]:
-    """The same places in fewer footprints. Each one's scope starts with the ranges and facts of `kept`."""
+def rolled(footprints: Iterable[Footprint], kept: Scope, allows_cases: bool = False) -> list[Footprint]:
+    """The same places in fewer footprints. Each one's scope starts with the ranges and facts of `kept`.
+
+    Only if it `allows_cases` may one of them get a new "or" among its facts.
+    """
     current = list(footprints)
     if len(current) > 1:
         current = [_with_plain_counters(each, kept) for each in current]
-    while len(current) > 1 and len(fewer := list(_copies_joined(_arms_joined(current), kept))) < len(current):
+    while len(current) > 1 and len(
+        fewer := list(_copies_joined(_arms_joined(current, kept, allows_cases), kept))
+    ) < len(current):
         current = fewer
     return current
 
@@ -75,15 +84,25 @@ def _with_plain_counters(footprint: Footprint, kept: Scope) -> Footprint:
     return replace(footprint, scope=scope, place=renamed(footprint.place), owner=renamed(footprint.owner))
 
 
-def _arms_joined(footprints: Sequence[Footprint]) -> list[Footprint]:
-    """A test makes no difference if both of its outcomes lead to the same places."""
-    found = {(each.scope.ranges, each.place, each.owner, each.scope.facts): each for each in footprints}
-    joined = {}
-    for (*rest, facts), each in found.items():
-        if facts and (*rest, (*facts[:-1], negation(facts[-1]))) in found:
-            each = replace(each, scope=Scope(each.scope.ranges, facts[:-1]))
-        joined[*rest, each.scope.facts] = each
-    return list(joined.values())
+def _arms_joined(footprints: Sequence[Footprint], kept: Scope, allows_cases: bool) -> list[Footprint]:
+    """Branches that lead to the same places make one footprint, often with no test left."""
+    groups: defaultdict[object, list[Footprint]] = defaultdict(list)
+    for each in footprints:
+        groups[each.scope.ranges, each.place, each.owner].append(each)
+    joined = []
+    for first, *others in groups.values():
+        common = [fact for fact in first.scope.facts if all(fact in each.scope.facts for each in others)]
+        cases = [
+            all_of(*[fact for fact in each.scope.facts if fact not in common]) for each in (first, *others)
+        ]
+        either = without_idle_atoms(any_of(*cases))
+        if others and (allows_cases or either.op is not Op.OR):
+            joined.append(
+                replace(first, scope=Scope(first.scope.ranges, (*common, *conjuncts(either)), kept))
+            )
+        else:
+            joined += [first, *others]
+    return joined
 
 
 def _copies_joined(footprints: Sequence[Footprint], kept: Scope) -> Iterator[Footprint]:

@@ -122,7 +122,7 @@ class Trace:
         default_factory=dict
     )  # of unwritten buffers
     sites: dict[object, None] = field(default_factory=dict)  # every checked operation that was met
-    _numbers: Iterator[int] = field(default_factory=itertools.count)
+    _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     _plain: dict[Term, Term] = field(default_factory=dict)
     _answers: dict[object, bool] = field(default_factory=dict)
 
