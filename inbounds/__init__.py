@@ -32,9 +32,9 @@ from inbounds.indexing.errors import (
     UnsupportedError,
 )
 from inbounds.indexing.map import IndexingMap
+from inbounds.jitting import jit
 from inbounds.program import Program, compile
 from inbounds.stablehlo import parse_hlo
-from inbounds.tracing import jit
 
 if TYPE_CHECKING:
     from inbounds.capture.call import prove_call

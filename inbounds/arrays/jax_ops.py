@@ -28,11 +28,7 @@ def call(
     name: str, options: tuple[Any, ...], arrays: Sequence[Array], given: tuple[int, ...],
     deterministic: bool, in_place: bool,
 ) -> Sequence[Array]:  # fmt: skip
-    from inbounds import tracing
-
     recipe = name, options, tuple([(each.dtype.name, each.ndim) for each in arrays])
-    if tracing.IS_TRACING.get():  # the whole function becomes our kernels, which could not call out to others
-        return with_lax(*arrays, recipe=recipe, given=given)
     if in_place and not any(isinstance(each, jax.core.Tracer) for each in arrays):
         return running.run(graph_of(recipe), arrays, given, deterministic, (0,))
     return _bind(arrays, recipe, given, deterministic)

@@ -56,6 +56,11 @@ def _handler() -> _Handler:
     return _Handler()
 
 
+def prepare() -> None:
+    """Compiles the handler, which the first call would otherwise wait for."""
+    _handler()
+
+
 def default_gpu() -> int:
     """The ordinal of the GPU on which JAX runs what has no other place."""
     chosen = jax.config.jax_default_device

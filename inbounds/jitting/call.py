@@ -1,0 +1,89 @@
+"""The primitive that holds a whole function until JAX lowers it.
+
+It has the rules of JAX's own calls, so its derivatives and batches are calls of the same kind.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import jax
+from jax._src import checkify  # which has no public way to learn of a call
+from jax.extend import core
+from jax.interpreters import mlir
+
+from inbounds.coverage import Coverage
+from inbounds.jitting import jaxprs
+from inbounds.jitting.inlining import CALL_NAME
+from inbounds.jitting.options import Options
+from inbounds.jitting.policy import Target
+from inbounds.jitting.split import split
+
+_RECORDED: ContextVar[list[Coverage] | None] = ContextVar("recorded", default=None)
+
+
+def staged(options: Options, compute: Callable[[], Any]) -> Any:
+    """What `compute` returns, as the result of one call. All that it closes over becomes an operand."""
+    closed, result = jax.make_jaxpr(compute, return_shape=True)()
+    body = jaxprs.with_constants_as_inputs(closed)
+    params = call_p.get_bind_params(
+        {"call_jaxpr": body if _HAS_CALL_FACTORY else body.jaxpr, "options": options}
+    )
+    return jax.tree.structure(result).unflatten(call_p.bind(*closed.consts, **params))
+
+
+@contextmanager
+def recorded() -> Iterator[list[Coverage]]:
+    """The reports of the calls that this thread lowers meanwhile."""
+    reports: list[Coverage] = []
+    token = _RECORDED.set(reports)
+    try:
+        yield reports
+    finally:
+        _RECORDED.reset(token)
+
+
+def _lower(context: Any, *operands: Any, call_jaxpr: Any, options: Options, **_: Any) -> Any:
+    module = context.module_context
+    mesh = getattr(module.axis_context, "mesh", None)  # inside `shard_map`
+    target = Target(
+        platform=module.platforms[0] if len(module.platforms) == 1 else None,
+        devices=mesh.size if mesh is not None else getattr(module.axis_context, "num_devices", 1),
+        is_exported=module.lowering_parameters.for_export,
+    )
+    body, coverage = split(jaxprs.closed(call_jaxpr), options, target)
+    if (reports := _RECORDED.get()) is None:
+        coverage.announce()
+    else:
+        reports.append(coverage)
+    return mlir.core_call_lowering(context, *operands, name=CALL_NAME, call_jaxpr=body)
+
+
+def _restaged(rule: Callable[..., Any], *arguments: Any, call_jaxpr: Any, options: Options, **_: Any) -> Any:
+    """A rule for JAX's plain call, whose result is a call of ours again."""
+    return staged(options, partial(rule, *arguments, call_jaxpr=jaxprs.closed(call_jaxpr)))
+
+
+def _call_primitive_by_hand() -> Any:
+    """What `create_call_primitive` does from JAX 0.11.1 on. The releases before it will not change."""
+    from jax._src.interpreters import ad, partial_eval
+    from jax._src.state import discharge
+
+    plain, primitive = core.primitives.call_p, core.CallPrimitive(CALL_NAME)
+    primitive.def_impl(plain.impl)
+    ad.fancy_transposes[primitive] = partial(ad.call_transpose_fancy, primitive)
+    for rules in partial_eval.dce_rules, partial_eval.partial_eval_jaxpr_custom_rules:
+        rules[primitive] = rules[plain]
+    discharge.register_discharge_rule(primitive)(partial(_restaged, discharge._closed_call_discharge_rule))
+    return primitive
+
+
+_HAS_CALL_FACTORY = hasattr(core, "create_call_primitive")
+call_p = core.create_call_primitive(CALL_NAME) if _HAS_CALL_FACTORY else _call_primitive_by_hand()
+if _plain_check := checkify.error_checks.get(core.primitives.closed_call_p):
+    checkify.error_checks[call_p] = partial(_restaged, _plain_check)
+mlir.register_lowering(call_p, _lower, cacheable=False)

@@ -1,0 +1,59 @@
+"""The function that `inbounds.jit` returns: JAX's own jitted function, around one call of ours."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any
+
+import jax
+
+from inbounds.coverage import Coverage
+from inbounds.jitting import call, inlining
+from inbounds.jitting.options import Options
+
+
+def jitted(fun: Callable[..., Any], options: Options, jit_options: Mapping[str, Any]) -> Any:
+    def fresh() -> Any:
+        @wraps(fun)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            if jax.config.jax_disable_jit:
+                return fun(*args, **kwargs)
+            return call.staged(options, partial(with_donations_marked, args, kwargs))
+
+        return jax.jit(wrapped, **jit_options)
+
+    def with_donations_marked(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        donated = _donated(fun, jit_options, len(args))
+
+        def marked(key: int | str, argument: Any) -> Any:
+            return jax.tree.map(inlining.marked_as_donated, argument) if key in donated else argument
+
+        return fun(*map(marked, range(len(args)), args), **{k: marked(k, v) for k, v in kwargs.items()})
+
+    def coverage(*args: Any, **kwargs: Any) -> Coverage:
+        """Which ops our kernels take for such arguments, and which are left to XLA. Nothing runs."""
+        with call.recorded() as reports:
+            fresh().lower(*args, **kwargs)  # JAX would not lower a function that it knows again
+        return Coverage(options.name, "XLA", tuple(op for report in reports for op in report.ops))
+
+    function = fresh()
+    function.coverage = coverage
+    return function
+
+
+def _donated(fun: Callable[..., Any], jit_options: Mapping[str, Any], positional: int) -> set[int | str]:
+    """Each donated argument's number and name."""
+    donated: set[int | str] = set()
+    for given in filter(
+        lambda each: each is not None, map(jit_options.get, ("donate_argnums", "donate_argnames"))
+    ):
+        donated.update([given] if isinstance(given, int | str) else given)
+    donated |= {each + positional for each in donated if isinstance(each, int) and each < 0}
+    with suppress(ValueError):  # a built-in function may have no signature
+        for both in enumerate(inspect.signature(fun).parameters):
+            if donated.intersection(both):
+                donated.update(both)
+    return donated
