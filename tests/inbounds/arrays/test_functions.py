@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import inbounds
-from inbounds.arrays import running
 
 RNG = np.random.default_rng(0)
 
@@ -131,14 +130,64 @@ def test_scatter_takes_rows_dimension_numbers_or_an_axis(call):
     ]
 
 
-def test_batches_of_changing_length_share_one_program(call):
+def test_changing_rows_and_edges_compile_nothing(call, monkeypatch):
     call(inbounds.segment_sum, numbers(3, 2), np.int32([0, 1, 1]), 7)
-    before = running._family.cache_info().misses
-    for count in (1, 50, 7001):
-        data, ids = numbers(count + 1, 2)[1:], RNG.integers(0, 7, count, dtype=np.int32)
-        want = at(np.add, np.zeros((7, 2), np.float32), ids, data)
-        np.testing.assert_array_equal(call(inbounds.segment_sum, data, ids, 7), want)
-    assert running._family.cache_info().misses == before
+    monkeypatch.setattr("inbounds.building.cached_executable", None)
+    for count, rows in (1, 1), (50, 900), (7001, 13):
+        data, ids = numbers(count + 1, 2)[1:], RNG.integers(0, rows, count, dtype=np.int32)
+        want = at(np.add, np.zeros((rows, 2), np.float32), ids, data)
+        np.testing.assert_array_equal(call(inbounds.segment_sum, data, ids, rows), want)
+
+
+def test_segments_from_offsets(call):
+    def sums(data, offsets, length):
+        return inbounds.segment_sum(data, inbounds.Segments.from_offsets(offsets, length))
+
+    data = np.float32([1, 2, 4, 8, 16])
+    assert call(sums, data, np.int32([0, 2, 2, 5]), None).tolist() == [3, 0, 28]
+    assert call(sums, data, np.int32([1, 2, 4]), 5).tolist() == [2, 12]
+
+
+def test_index_add_in_place_writes_through_a_view(call):
+    def updated(table, ids, source):
+        if not hasattr(table, "at"):
+            assert inbounds.index_add_(view := table[:, 1::2], 0, ids, source) is view
+            return table
+        return table.at[:, 1::2].set(inbounds.index_add_(table[:, 1::2], 0, ids, source))
+
+    have = call(updated, np.zeros((2, 4), np.float32), np.int32([1, 1]), np.ones((2, 2), np.float32))
+    assert have.tolist() == [[0, 0, 0, 0], [0, 2, 0, 2]]
+
+
+def test_a_target_that_overlaps_is_refused_and_left_as_it_was():
+    table = np.ones((4, 4), np.float32)
+    repeated = np.lib.stride_tricks.as_strided(table, (4, 4), (0, 4))
+    for target, source, message in (
+        (table, table[1:3], "another argument"),
+        (repeated, numbers(2, 4), "itself"),
+    ):
+        with pytest.raises(inbounds.ArgumentError, match=f"overlaps {message}"):
+            inbounds.index_add_(target, 0, [0, 1], source)
+    assert (table == 1).all()
+    inbounds.index_add_(table[:, :2], 0, [0, 0], table[2:, 2:])  # near, but apart
+    assert table[0].tolist() == [3, 3, 1, 1]
+
+
+def test_an_index_outside_is_named_on_request(call):
+    data = numbers(3)
+    assert call(inbounds.segment_sum, data, np.int32([0, 1, 0]), 2, check_indices=True)[1] == data[1]
+    with pytest.raises(IndexError, match=r"segment_ids\[2\] is -1, which is outside \[0, 2\)"):
+        call(inbounds.segment_sum, data, np.int32([0, 1, -1]), 2, check_indices=True)
+    with pytest.raises(inbounds.ArgumentError, match=r"indices\[0, 1\] is 3, which is outside \[0, 3\)"):
+        windows = numbers(2, 4), np.int32([[1, 3]]), numbers(1, 2), ([1], [0], [0, 1])
+        call(inbounds.scatter, *windows, check_indices=True)
+
+
+def test_scatter_takes_torchs_names_and_a_number(call):
+    def by_name(x, index):
+        return inbounds.scatter(input=x, dim=np.int64(1), index=index, value=2, reduce="add")
+
+    assert call(by_name, np.ones((2, 2), np.float32), np.int32([[0], [1]])).tolist() == [[3, 1], [1, 3]]
 
 
 @pytest.mark.parametrize(
@@ -151,6 +200,13 @@ def test_batches_of_changing_length_share_one_program(call):
         (lambda: inbounds.index_add(numbers(3), 1, [0], numbers(1)), "no axis 1"),
         (lambda: inbounds.scatter(numbers(3), [0], [1]), "the updates are int64"),
         (lambda: inbounds.scatter(numbers(3), [0], numbers(1), reduce="mean"), "unknown reduce"),
+        (lambda: inbounds.scatter(numbers(3), [[0]], numbers(1, 4), ([1], [], [0])), "window does not fit"),
+        (lambda: inbounds.scatter(numbers(3), [0], numbers(1), ([], [1], [0])), "distinct axes below 1"),
+        (lambda: inbounds.aggregate(numbers(3), [0], [0, 1], 2), "vectors of one length"),
+        (lambda: inbounds.aggregate(numbers(3), [0], [0], 2, numbers(2)), r"weights' shape \[2\]"),
+        (lambda: inbounds.segment_softmax([1], [0], 1), "takes floats"),
+        (lambda: inbounds.gather(numbers(3), inbounds.Segments([0], 2)), "has 2 segments"),
+        (lambda: inbounds.index_add_([1.0], 0, [0], [1.0]), "in place"),
     ],
 )
 def test_bad_arguments_are_named(wrong, message):

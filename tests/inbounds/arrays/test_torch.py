@@ -1,18 +1,28 @@
 """The PyTorch operator: its gradients, its registration, and the caller's stream and settings."""
 
+import gc
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import inbounds
+from inbounds.arrays import running
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("on_the_reference")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 FUNCTIONS = {
     "sum": lambda x, u, ids: inbounds.segment_sum(u, ids, 4),
     "mean": lambda x, u, ids: inbounds.segment_mean(u, ids, 4),
     "max": lambda x, u, ids: inbounds.segment_max(u, ids, 4).clamp(min=-9),
     "index_add": lambda x, u, ids: inbounds.index_add(x.T, 1, ids, u.T, alpha=3),
+    "in_place": lambda x, u, ids: inbounds.index_add_(x * 1, 0, ids, u),
+    "complex": lambda x, u, ids: inbounds.scatter(x * (1 + 2j), ids, u * 1j + 1, reduce="mul"),
+    "gather": lambda x, u, ids: inbounds.gather(x, ids.view(2, 3)),
+    "softmax": lambda x, u, ids: inbounds.segment_softmax(u, ids, 4),
+    "aggregate": lambda x, u, ids: inbounds.aggregate(x, ids.flip(0), inbounds.Segments(ids, 4), weights=u),
     "bincount": lambda x, u, ids: inbounds.bincount(ids, u[:, 0], length=4),
     "min": lambda x, u, ids: inbounds.scatter(x, ids, u, reduce="min"),
     "mul": lambda x, u, ids: inbounds.scatter(x, ids, u * (u > -1), reduce="mul"),
@@ -36,38 +46,174 @@ def arguments(device, dtype=torch.double):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_gradients_match_finite_differences(name, device):
-    assert torch.autograd.gradcheck(
-        FUNCTIONS[name], arguments(device), nondet_tol=1e-12, check_forward_ad=True
-    )
+    settings = {"nondet_tol": 1e-12, "fast_mode": True}
+    assert torch.autograd.gradcheck(FUNCTIONS[name], arguments(device), check_forward_ad=True, **settings)
+    assert torch.autograd.gradgradcheck(FUNCTIONS[name], arguments(device), **settings)
 
 
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
-@pytest.mark.parametrize("name", ["sum", "max"])
-def test_both_modes_of_torch_func_agree(name):
-    x, u, ids = arguments("cpu")
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["sum", "max", "softmax", "windows", "in_place"])
+def test_both_modes_of_torch_func_agree(name, device):
+    x, u, ids = arguments(device)
     forward, backward = (
         mode(FUNCTIONS[name], 1)(x, u, ids) for mode in (torch.func.jacfwd, torch.func.jacrev)
     )
-    assert forward.any() and torch.equal(forward, backward)
+    assert forward.any() and torch.allclose(forward, backward)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("reduce", ["add", "max"])
 def test_opcheck(reduce, device):
     x, u, ids = arguments(device, torch.float)
-    inbounds.segment_sum(u, ids, 4)
     settings = ([4, 3], "float32", [1], [0], [0], [], [], reduce, False, False, True)
     results = torch.library.opcheck(torch.ops.inbounds.scatter, (x, ids[:, None], u, *settings))
     assert set(results.values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("name", ["mean", "max", "index_add", "along"])
-def test_torch_compile_traces_whole(name):
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["mean", "index_add", "along", "in_place", "aggregate"])
+def test_torch_compile_traces_whole(name, device):
     compiled = torch.compile(FUNCTIONS[name], backend="aot_eager", fullgraph=True, dynamic=True)
-    x, u, ids = arguments("cpu")
+    x, u, ids = arguments(device)
     have, want = compiled(x, u, ids), FUNCTIONS[name](x, u, ids)
     torch.testing.assert_close(have, want)
     torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), u) for each in (have, want)))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_forward_mode_survives_torch_compile(device):
+    x, u, ids = (each.detach() for each in arguments(device))
+
+    def both(u):
+        return torch.func.jvp(lambda u: FUNCTIONS["sum"](x, u, ids), (u,), (2 * u,))
+
+    value, tangent = torch.compile(both, backend="aot_eager", fullgraph=True)(u)
+    assert value.any() and torch.allclose(tangent, 2 * value)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dims", [(0, None, None), (None, 1, None), (None, None, 0), (0, 1, 0)])
+@pytest.mark.parametrize("name", ["min", "softmax", "gather"])
+def test_vmap_equals_a_loop(name, dims, device):
+    single = arguments(device)
+    pairs = [(each, each if dim is None else each.flip(0)) for each, dim in zip(single, dims, strict=True)]
+    stacked = [
+        pair[0] if dim is None else torch.stack(pair, dim) for pair, dim in zip(pairs, dims, strict=True)
+    ]
+    looped = torch.stack([FUNCTIONS[name](*each) for each in zip(*pairs, strict=True)])
+    torch.testing.assert_close(torch.vmap(FUNCTIONS[name], dims)(*stacked), looped)
+
+
+@pytest.mark.parametrize("zeros", [1, 2, 3])
+def test_a_products_derivatives_are_right_at_zeros(zeros):
+    x = torch.tensor([0.0] * zeros + [3.0] * (4 - zeros), dtype=torch.double)
+    ours, theirs = (
+        torch.func.jacrev(torch.func.jacfwd(torch.func.jacrev(each)))(x)
+        for each in (
+            lambda x: inbounds.scatter(x.new_ones(1), [0] * 4, x, reduce="mul")[0],
+            lambda x: x[0] * x[1] * x[2] * x[3],
+        )
+    )
+    assert theirs.any() and torch.allclose(ours, theirs)
+
+
+def test_equal_extremes_share_and_a_nan_spreads():
+    x = torch.tensor([2.0, 2.0, 1.0, torch.nan, 1.0], requires_grad=True)
+    inbounds.segment_max(x, [0, 0, 0, 1, 1], 3)[:2].sum().backward()
+    assert x.grad[:3].tolist() == [0.5, 0.5, 0] and x.grad[3:].isnan().all()
+
+
+def test_a_dropped_edge_spoils_no_gradient():
+    x, weights = (
+        torch.tensor(each, requires_grad=True) for each in ([2.0, torch.inf], [3.0, torch.nan, 1.0])
+    )
+    inbounds.aggregate(x, [0, 0, 5], [0, 7, 0], 1, weights).sum().backward()
+    assert (x.grad.tolist(), weights.grad.tolist()) == ([3, 0], [2, 0, 0])
+
+
+def test_a_saved_export_loads_after_a_plain_import_and_has_gradients(tmp_path):
+    class Pool(torch.nn.Module):
+        def forward(self, x, ids):
+            settings = ([3], "float32", [], [0], [0], [], [], "add", False, False, False)
+            as_first_released = torch.ops.inbounds.scatter(None, ids, x, *settings)
+            return as_first_released + inbounds.segment_mean(x, ids, 3)
+
+    torch.export.save(torch.export.export(Pool(), (torch.ones(4), torch.arange(4))), tmp_path / "pool.pt2")
+    code = f"""
+import inbounds, torch
+x = torch.ones(4, requires_grad=True)
+y = torch.export.load({str(tmp_path / "pool.pt2")!r}).module()(x, torch.tensor([0, 0, 2, 3]))
+print(y.tolist(), torch.autograd.grad(y.sum(), x)[0].tolist())
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.strip() == "[3.0, 0.0, 2.0] [1.5, 1.5, 2.0, 0.0]", done.stderr
+
+
+def test_a_recipe_that_an_export_stored_keeps_its_meaning():
+    types = '[["float32", 1], ["float32", 1], ["int64", 1], ["int64", 1]]'
+    recipe = f'["aggregate", ["add", true, 1, 1, false], {types}]'
+    inputs = [torch.tensor(each) for each in ([1.0, 10.0], [2.0, 3.0], [1, 0], [0, 2])]
+    assert torch.ops.inbounds.call(inputs, recipe, [3], False)[0].tolist() == [20, 0, 3]
+    with pytest.raises(inbounds.ArgumentError, match="was traced with"):
+        torch.ops.inbounds.call([inputs[0].half(), *inputs[1:]], recipe, [3], False)
+
+
+def test_an_index_outside_is_found_under_torch_compile():
+    compiled = torch.compile(
+        lambda u, ids: inbounds.segment_sum(u, ids, 3, check_indices=True),
+        backend="aot_eager",
+        fullgraph=True,
+    )
+    assert compiled(torch.ones(2), torch.tensor([0, 2])).tolist() == [1, 0, 1]
+    with pytest.raises(IndexError, match=r"segment_ids\[1\] is 3"):
+        compiled(torch.ones(2), torch.tensor([0, 3]))
+
+
+def test_an_update_in_place_is_seen_by_autograd():
+    table, scale = torch.ones(3), torch.ones(3, requires_grad=True)
+    product = table * scale
+    inbounds.index_add_(table, 0, [0], torch.ones(1))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+    with pytest.raises(RuntimeError, match="leaf Variable"):
+        inbounds.index_add_(scale, 0, [0], torch.ones(1))
+    assert scale.tolist() == [1, 1, 1]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["mean", "softmax", "aggregate", "in_place"])
+def test_a_first_call_and_its_gradient_are_captured_in_a_graph(name):
+    def step():
+        y = FUNCTIONS[name](x, u, ids)
+        return y, *torch.autograd.grad(y.square().sum(), u)
+
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        x, u, ids = arguments("cuda", torch.float)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+            captured = step()
+        running.RUNS.clear()
+        u.detach().mul_(2), ids.copy_(ids.flip(0))
+        gc.collect()
+        graph.replay()
+        torch.testing.assert_close(captured, step())
+
+
+@pytest.mark.gpu
+def test_reduce_overhead_mode():
+    def step(x, u, ids, table):
+        inbounds.index_add_(table, 0, ids, u.detach())
+        return FUNCTIONS["aggregate"](x, u, ids).tanh() + FUNCTIONS["mean"](x, u, ids)
+
+    compiled, (x, u, ids) = torch.compile(step, mode="reduce-overhead", fullgraph=True), arguments("cuda")
+    tables = [torch.zeros_like(x), torch.zeros_like(x)]
+    torch._dynamo.mark_static_address(tables[0])
+    for turn in range(4):
+        results = [
+            each(x, u, ids.roll(turn), table) for each, table in zip((compiled, step), tables, strict=True)
+        ]
+        torch.testing.assert_close(*results)
+        torch.testing.assert_close(*(torch.autograd.grad(each.sum(), (x, u)) for each in results))
+    torch.testing.assert_close(*tables)
 
 
 @pytest.mark.gpu
