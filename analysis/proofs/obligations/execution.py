@@ -39,7 +39,7 @@ def execute(kernel: Kernel, oracle: Oracle, settled: Callable[[Always], None] | 
     host, intervals = host_scope(kernel), Intervals()
     for each in host.ranges:
         intervals.declare(*each)
-    intervals.assume(host.facts)
+    intervals = intervals.given(host.facts).given(host.facts)  # the second time, by what the first found
     counts = zip((*BLOCK_IDS, *THREAD_IDS), (*kernel.grid, *kernel.block), strict=True)
     ids, lanes = [Range(name, ZERO, count - 1) for name, count in counts if count is not ONE], _lanes(kernel)
     for each in (*ids, *lanes.values()):

@@ -1,11 +1,11 @@
-"""Numeric ends for terms, which hold on every path. They spare the procedures most questions."""
+"""Numeric ends for terms. They spare the procedures most questions."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from math import inf
 
-from inbounds.analysis.proofs.model.terms import MAX_EXPONENT, Op, Term, conjuncts, walk
+from inbounds.analysis.proofs.model.terms import MAX_EXPONENT, Op, Term, walk
 
 Ends = tuple[float, float]  # integers, or infinite
 
@@ -91,14 +91,16 @@ class Intervals:
     def declare(self, variable: Term, low: Term | None, high: Term | None) -> None:
         self._limits[variable] = self._between(low, high)
 
-    def assume(self, facts: Iterable[Term]) -> None:
-        """Narrows the sides of comparisons that hold everywhere."""
-        for fact in [each for whole in facts for each in conjuncts(whole)] * 2:
+    def given(self, facts: Iterable[Term]) -> Intervals:
+        """Narrower ends, where these hold: each narrows the two sides of a comparison."""
+        narrowed = Intervals()
+        narrowed._limits = limits = dict(self._limits)
+        for fact in facts:
             for term, (low, high) in self._implied(fact).items():
-                least, most = self.ends(term)
-                if term.op is not Op.CONSTANT and max(low, least) <= min(high, most):
-                    self._limits[term] = max(low, least), min(high, most)
-            self._known.clear()
+                least, most = limits.get(term) or self.ends(term)
+                if term.value is None and max(low, least) <= min(high, most):
+                    limits[term] = max(low, least), min(high, most)
+        return narrowed
 
     def ends(self, term: Term) -> Ends:
         known = self._known
@@ -110,7 +112,9 @@ class Intervals:
                     found = _RULES[part.op](*[known[operand] for operand in part.operands])
                 else:
                     found = _ANY if part.op is Op.VARIABLE else (part.label, part.label)
-                known[part] = self._limits.get(part, found)
+                low, high = self._limits.get(part, found)
+                is_met = low <= found[1] and found[0] <= high
+                known[part] = (max(low, found[0]), min(high, found[1])) if is_met else found
         return known[term]
 
     def holds(self, condition: Term) -> bool:
@@ -132,6 +136,9 @@ class Intervals:
                 for term in cases[0]
                 if all(term in case for case in cases)
             }
+        if fact.op is Op.NOT and (inner := fact.operands[0]).op in (Op.LESS, Op.LESS_EQUAL):
+            left, right = inner.operands
+            fact = left >= right if inner.op is Op.LESS else left > right
         if fact.op not in (Op.EQUAL, Op.LESS, Op.LESS_EQUAL):
             return {}
         (left, right), gap = fact.operands, fact.op is Op.LESS

@@ -161,13 +161,19 @@ class Trace:
         """Without its checks."""
         return rewrite(term, _unchecked, self._plain)
 
-    def is_evident(self, path: Path, condition: Term) -> bool:
-        """Whether intervals show that it holds."""
-        if condition is TRUE or not self.intervals.holds(condition):
-            return condition is TRUE
+    def is_evident(self, path: Path, condition: Term, narrows: bool = True) -> bool:
+        """Whether intervals show that it holds. The path's facts count only if it `narrows`, which costs more."""
+        if condition is TRUE:
+            return True
+        if not self.intervals.holds(condition) and not (narrows and self._narrowed(path).holds(condition)):
+            return False
         if self.settled:
             self.settled(Always(path.mentioning(condition).scope, condition))
         return True
+
+    def _narrowed(self, path: Path) -> Intervals:
+        facts = path.scope.facts[len(self.host.facts) :]
+        return self.intervals.given(facts) if facts else self.intervals
 
     def holds(self, path: Path, condition: Term) -> bool:
         """True only if it is proved, with little effort."""
@@ -182,7 +188,7 @@ class Trace:
     def decided(self, path: Path, condition: Term) -> Term:
         """TRUE or FALSE if intervals or the path's own facts say which, or else the condition."""
         for truth, test in (TRUE, condition), (FALSE, negation(condition)):
-            if test in path.scope.facts or self.is_evident(path, test):
+            if test in path.scope.facts or self.is_evident(path, test, narrows=False):
                 return truth
         return condition
 
