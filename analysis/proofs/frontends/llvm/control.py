@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from inbounds.analysis.llvm import ir
+from inbounds.analysis.llvm.alignment import with_natural_alignments
 from inbounds.analysis.llvm.flow import flow_of
 from inbounds.analysis.llvm.shortcuts import with_direct_branches
 from inbounds.analysis.proofs.frontends.llvm import assembly, integers, intrinsics
@@ -103,10 +104,11 @@ class Control:
         return result
 
     def _prepare(self, symbol: str) -> Frame:
-        function = with_direct_branches(self.thread.module.function(symbol))
+        module = self.thread.module
+        function = with_direct_branches(with_natural_alignments(module, module.function(symbol)))
         if (flow := flow_of(function)) is None:
             raise NotModelled("a function with a jump into the middle of a loop")
-        return Frame(function, flow, (), locals=dict(declared_locals(self.thread.module, function)))
+        return Frame(function, flow, (), locals=dict(declared_locals(module, function)))
 
     def _new_frame(self, symbol: str, calls: tuple[int | None, ...]) -> Frame:
         model = self._prepared(symbol)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from inbounds.analysis.kernel.device import H100, MAX_BLOCKS, MAX_THREADS, Device
+from inbounds.analysis.kernel.ir import WIDEST_ACCESS
 from inbounds.analysis.llvm.debug import place_of
 from inbounds.analysis.llvm.module import Module
 from inbounds.analysis.proofs.frontends.contract.meaning import DEFAULT_MEMORY, Host
@@ -23,8 +24,6 @@ from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS, Kernel
 from inbounds.analysis.proofs.model.statements import Access, Unmodelled
 from inbounds.analysis.proofs.model.terms import Term
 from inbounds.indexing.errors import LimitError, Span
-
-_WIDEST_ACCESS = 16  # bytes
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def _placed(arrays: Sequence[Buffer]) -> dict[Buffer, Buffer]:
     """Shared arrays lie end to end in any order, so each starts on a multiple of the others' sizes."""
     renewed = {}
     for array in arrays:
-        granule = math.gcd(_WIDEST_ACCESS, *(_bytes(other) for other in arrays if other is not array))
+        granule = math.gcd(WIDEST_ACCESS, *(_bytes(other) for other in arrays if other is not array))
         renewed[array] = replace(array, alignment=max(array.alignment, granule))
     return renewed
 
