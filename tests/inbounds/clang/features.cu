@@ -294,6 +294,14 @@ __global__ void groups(const float* x, float* y) {
   block.sync();
   if (tile.thread_rank() == 0) y[tile.meta_group_rank()] = sum;
 }
+__device__ void rotate(cg::thread_group group, int* cells) {
+  cells[group.thread_rank()] = 1;
+  group.sync();
+  volatile int next = cells[(group.thread_rank() + 1) % group.size()];
+}
+// expect proved
+// inbounds: <<<1, 64>>>
+__global__ void group_of_any_kind() { __shared__ int cells[64]; rotate(cg::this_thread_block(), cells); }
 // expect coverage
 // inbounds: <<<n / 32 + 1, 32>>>; y: out[n]
 __global__ void tail_is_not_written(float* y, int n) { if (B < n / 32) y[B * 32 + T] = 0; }

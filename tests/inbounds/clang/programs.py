@@ -35,6 +35,7 @@ DEVICE int search(const int* table, int wanted, int count) {
   }
   return -1;
 }
+struct Fields { unsigned low : 3; int middle : 7; unsigned high : 20; };
 struct Counted { int* count; DEVICE ~Counted() { *count ^= 9; } };
 """
 
@@ -66,6 +67,7 @@ class Writer:
                 draw.choice(
                     ["pair.first", "pair.second", f"pair.rest[{x} & 1]", "(*chosen)", "halves.whole"]
                 ),
+                f"fields.{draw.choice(['low', 'middle', 'high'])}",
                 f"lesser<long long>({x}, {y})",
                 f"search(table, {x}, {y} & 3)",
                 f"{draw.choice(['min', 'max'])}(({(type := draw.choice(TYPES[:4]))}){x}, ({type}){y})",
@@ -96,6 +98,7 @@ class Writer:
             f"pair.first = {x}; pair = swapped(pair);",
             f"chosen = {x} ? &pair.first : {y} ? table + 2 : &a;",
             f"*chosen = {x};",
+            f"fields.{draw.choice(['low', 'middle', 'high'])} = {x};",
             "exchange(chosen, other);",
             "memcpy(&halves, table + 1, 6);",
             f"if ({x}) {draw.choice(['break', 'continue', 'return'] if in_loop else ['SHOW(a)'])};",
@@ -139,6 +142,7 @@ def body(seed):
     return f"""
     int table[4] = {{a, 5, -1, (int)b}};
     Pair pair = {{1, 2, {{b, 4}}}};
+    Fields fields; fields.low = 5; fields.high = b; fields.middle = -3;
     Halves halves; halves.whole = c;
     int *chosen = &a, *other = table;
     {"".join(writer.statements(3) for _ in range(2))}

@@ -262,6 +262,10 @@ class _Machine:
         warps.warp_barrier(self.draft, None, instruction.opcode)
         return [self.draft.havoc(64, "a fragment of a matrix") for _ in _names(instruction.operand(0))]
 
+    def _fetch(self, instruction: _Instruction) -> list[Value]:
+        """The hardware keeps a texture's coordinates in bounds."""
+        return [self.draft.havoc(64, "a value of a texture") for _ in _names(instruction.operand(0))]
+
     def _shuffle(self, instruction: _Instruction) -> list[Value]:
         if not (found := re.fullmatch(r"sync (up|down|bfly|idx) b32", " ".join(instruction.modifiers))):
             raise NotModelled(str(instruction))
@@ -291,7 +295,7 @@ class _Machine:
 
 
 def _names(operand: str) -> list[str]:
-    return [name.strip() for name in re.split(r"[,|]", operand.strip("{}"))]
+    return [name.strip() for name in re.split(r"[,|]", re.sub("[{}]", "", operand))]
 
 
 _RULES: Mapping[str, Callable[[_Machine, _Instruction], list[Value]]] = {
@@ -304,6 +308,7 @@ _RULES: Mapping[str, Callable[[_Machine, _Instruction], list[Value]]] = {
     **dict.fromkeys(("atom", "red"), _Machine._update),
     "ldmatrix": _Machine._load_matrix,
     **dict.fromkeys(("mma", "movmatrix"), _Machine._matrix_product),
+    **dict.fromkeys(("tex", "tld4"), _Machine._fetch),
     "shfl": _Machine._shuffle,
     **dict.fromkeys(("bar", "barrier"), _Machine._barrier),
     **dict.fromkeys(("exit", "trap"), _Machine._stop),

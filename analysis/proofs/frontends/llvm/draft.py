@@ -10,6 +10,7 @@ from itertools import count
 
 from inbounds.analysis.llvm import types
 from inbounds.analysis.proofs.frontends.contract.meaning import Host
+from inbounds.analysis.proofs.frontends.llvm.known_bits import KnownBits
 from inbounds.analysis.proofs.frontends.llvm.values import (
     Aggregate,
     NotModelled,
@@ -37,6 +38,7 @@ MOST_MEMBERS = 4096  # of an aggregate in a register
 class Draft:
     def __init__(self, host: Host, locate: Callable[[], Span | None], is_wide: bool) -> None:
         self._is_wide = is_wide
+        self.known_bits = KnownBits()
         self.host, self.ranges = host, host.ranges
         self.locate = locate  # gives the place of the instruction that is being translated
         self.statements: list[Statement] = []

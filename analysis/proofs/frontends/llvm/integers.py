@@ -62,6 +62,8 @@ def binary(draft: Draft, opcode: str, left: Word, right: Word, is_signed: bool =
         term = _shift(draft, opcode, left, right, is_signed)
     else:
         term = _division(draft, opcode, left, right)
+    if opcode in ("and", "lshr") and right.term.value is not None:
+        term = draft.known_bits.folded(term, draft.integer_type(left.bits, is_signed).bits)
     if opcode in ("add", "sub", "and", "or", "xor") and not (left.origin and right.origin):
         origin = left.origin or right.origin
     return resized(draft, Word(term, left.bits, origin), left.bits)

@@ -75,7 +75,9 @@ def call(thread: Thread, name: str, instruction: ir.Instruction, arguments: Sequ
             return rule(_Call(thread, found, instruction, arguments))
     attributes = thread.module.attributes(name)
     is_pure = name.startswith("llvm.") and "memory(none)" in attributes and "convergent" not in attributes
-    if not (is_pure or name.startswith("__nv_")) or any(isinstance(each, Pointer) for each in arguments):
+    if not (is_pure or name.startswith("__nv_")) or any(
+        each.type == types.POINTER for each in instruction.operands[1:]
+    ):
         raise NotModelled(f"a call of {name}, which has no body here")
     inputs = list(terms_of(arguments))
     return thread.draft.anything(instruction.type, f"the result of {name}", inputs or None)
@@ -205,12 +207,12 @@ def _is_in_space(call: _Call) -> Value:
 def _results_through_pointers(call: _Call) -> Value:
     """sincos, modf, frexp and remquo. The last two write an int, and the others what they are given."""
     type = types.integer(32) if call.name[1] in ("frexp", "remquo") else call.instruction.operands[1].type
-    inputs = [each.term for each in call.arguments if isinstance(each, Word)]
-    for each in call.arguments:
-        if isinstance(each, Pointer):
-            call.thread.memory.store(
-                each, call.draft.anything(type, floats.ARITHMETIC, inputs), type, type.alignment
-            )
+    are_pointers = [each.type == types.POINTER for each in call.instruction.operands[1:]]
+    inputs = [call.word(place).term for place, is_pointer in enumerate(are_pointers) if not is_pointer]
+    for place, is_pointer in enumerate(are_pointers):
+        if is_pointer:
+            result = call.draft.anything(type, floats.ARITHMETIC, inputs)
+            call.thread.memory.store(call.pointer(place), result, type, type.alignment)
     return call.draft.anything(call.instruction.type, floats.ARITHMETIC, inputs)
 
 

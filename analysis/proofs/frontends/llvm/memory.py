@@ -32,7 +32,6 @@ from inbounds.analysis.proofs.model.terms import TRUE, all_of, constant, equal, 
 
 MOST_PLACES = 64  # that a variable index may choose among in a local, if its value is to be followed
 MOST_FOLLOWED_BYTES = 1024  # of a copy or a fill whose values are followed
-LOADED_POINTER = "a pointer that is loaded from memory"
 
 Layout = Sequence[tuple[int, int]]  # the offset and the size of each scalar that is moved
 
@@ -65,9 +64,10 @@ class Memories:
         if type.kind == "void":
             raise NotModelled("a load of no bytes")
         value = cells.read(self.pointers, found, offset, type.bytes)
-        if type.kind == "pointer":
-            is_data = isinstance(value, Word) and not value.origin and value.term.value is None
-            return Pointer.to(Unknown(LOADED_POINTER)) if is_data else self.pointers.as_pointer(value)
+        if (
+            type.kind == "pointer"
+        ):  # a word stays one until it is used, since a union may be copied as a pointer
+            return value
         value = self.pointers.as_word(value)
         return value if value.bits == type.bits else integers.resized(self.draft, value, type.bits)
 

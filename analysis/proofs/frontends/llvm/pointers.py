@@ -79,7 +79,9 @@ class Pointers:
         term, bits, origin = word(value)
         if origin:
             return Pointer.to(origin, self.draft.signed(Word(term - self.start(origin), bits)))
-        return Pointer.to(NULL if term is ZERO else Unknown("a pointer that is made from an integer"))
+        return Pointer.to(
+            NULL if term is ZERO else Unknown("a pointer that is loaded from memory, or made from an integer")
+        )
 
     def compared(self, predicate: str, left: Pointer, right: Pointer) -> Term:
         return any_of(

@@ -194,7 +194,7 @@ class Thread:
         (predicate,) = instruction.flags
         if isinstance(left, Pointer) and isinstance(right, Pointer):
             return Word(self.pointers.compared(predicate, left, right), 1)
-        return Word(integers.compared(self.draft, predicate, word(left), word(right)), 1)
+        return Word(integers.compared(self.draft, predicate, *map(self.pointers.as_word, (left, right))), 1)
 
     def _fcmp(self, instruction: ir.Instruction, left: Value, right: Value) -> Value:
         (predicate,) = instruction.flags
