@@ -9,6 +9,7 @@ from pathlib import Path
 from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.analysis.proofs.maps import CHECKS
 from inbounds.analysis.proofs.plans import prove_plan
+from inbounds.cli import prove_cuda
 from inbounds.cli.mapping import add_subject_arguments, map_and_shape, sizes_from
 from inbounds.cli.planning import add_planning_arguments, device_from, plan_from
 from inbounds.cli.streams import print_json, read_file
@@ -27,10 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where to write, or - (default: FILE's name with .html, in this folder)",
     )
     add_planning_arguments(parser)
+    prove_cuda.add_reading_arguments(parser, kernel=True)
 
 
 def run(options: argparse.Namespace) -> int:
-    if subject := map_and_shape(options):
+    if prove_cuda.is_cuda(options):
+        stem, shown = Path(options.file).stem, _of_cuda(options)
+    elif subject := map_and_shape(options):
         stem, shown = "map", _of_map(*subject, options)
     else:
         plan = plan_from(options, parse_hlo(read_file(options.file)))
@@ -49,6 +53,14 @@ def run(options: argparse.Namespace) -> int:
     else:
         print(*outcome.values())
     return 0
+
+
+def _of_cuda(options: argparse.Namespace) -> document.Document:
+    from inbounds.clang.mapping import mapped_kernels
+    from inbounds.clang.proving import prove_file
+
+    file = prove_cuda.cuda_file(options)
+    return document.of_cuda(file.source, mapped_kernels(file, sizes_from(options)), prove_file(file))
 
 
 def _of_map(text: Source, shape: Source, options: argparse.Namespace) -> document.Document:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.plan import Plan
@@ -13,9 +13,13 @@ from inbounds.analysis.proofs.report.text import claim_details
 from inbounds.analysis.proofs.verdict import Claim, Report
 from inbounds.analysis.thread_maps import AccessMap, kernel_maps, thread_of, warp_cost
 from inbounds.emitters.source import print_sources
+from inbounds.indexing.errors import Source
 from inbounds.indexing.expr import Expr, Variable, atoms_of, variable
 from inbounds.indexing.map import IndexingMap
 from inbounds.indexing.points import probe
+
+if TYPE_CHECKING:
+    from inbounds.clang.mapping import MappedKernel
 
 Document = dict[str, Any]
 _SHOWN_SIZE = 48
@@ -41,6 +45,20 @@ def of_program(plan: Plan, report: Report) -> Document:
         "kernels": kernels,
         "sources": print_sources(plan.kernels),
     }
+
+
+def of_cuda(source: Source, kernels: Sequence[MappedKernel], report: Report) -> Document:
+    shown = [
+        {
+            "name": each.kernel.name,
+            "about": f"The claims are for all sizes. The pictures are of {each.launch}.",
+            "claims": _claims(claim for claim in report.claims if claim.kernel == each.kernel.name),
+            "accesses": list(map(_kernel_access, each.accesses)),
+        }
+        for each in kernels
+    ]
+    others = [claim for claim in report.claims if claim.kernel is None]
+    return _overview(source.name, report, others) | {"kernels": shown, "sources": {"cuda": source.text}}
 
 
 def of_map(
@@ -77,7 +95,8 @@ def of_map(
 
 def _overview(title: str, report: Report, claims: Iterable[Claim]) -> Document:
     sizes = [f"size {name} {ends}" for name, ends in report.sizes.items()]
-    verdict = {"verdict": report.verdict, "summary": report.summary, "notes": [*sizes, *report.notes]}
+    notes = [*sizes, *(f"assumes: {each}" for each in report.assumptions), *report.notes]
+    verdict = {"verdict": report.verdict, "summary": report.summary, "notes": notes}
     return {"title": title, "claims": _claims(claims)} | verdict
 
 
@@ -92,13 +111,15 @@ def _claims(claims: Iterable[Claim]) -> list[Document]:
 def _kernel_access(access: AccessMap) -> Document:
     m = access.map
     start = probe(m.domain, [()]) or {}
-    fixed = {name: start.get(name, 0) for name in (ir.BLOCK.name, *m.runtime_variables)}
+    blocks = [name for name in m.dimensions if name.startswith(ir.BLOCK.name)]
+    fixed = {name: start.get(name, 0) for name in (*blocks, *m.runtime_variables)}
+    place = f", on line {access.span.line}: {access.span.text}" if access.span else ""
     return {
-        "title": f"{access.kind} of {access.bytes} bytes, {access.buffer} in {access.space} memory",
+        "title": f"{access.kind} of {access.bytes} bytes, {access.buffer} in {access.space} memory{place}",
         "before": str(access.unsimplified),
         "after": str(m),
         "costs": [access.cost.described(access.space)] if access.cost else [],
-        "picture": _picture(m, access.shape, ir.THREAD.name, fixed),
+        "picture": _picture(m, access.shape, thread_of(m, None), fixed),
     }
 
 

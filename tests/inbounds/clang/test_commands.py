@@ -41,7 +41,9 @@ def project(tmp_path_factory):
     """One folder for all tests, so that its file is compiled once."""
     folder = tmp_path_factory.mktemp("a project")
     (folder / "include").mkdir()
-    (folder / "include/rows.cuh").write_text("__device__ float row(const float* t, int k) {\n  return t[k];\n}\n")
+    (folder / "include/rows.cuh").write_text(
+        "__device__ float row(const float* t, int k) {\n  return t[k];\n}\n"
+    )
     (folder / "library.cu").write_text(LIBRARY)
     return folder
 
@@ -67,7 +69,9 @@ def refuted(report):
 )
 def test_an_example_is_proved_and_its_twin_is_refuted_at_its_fault(name, kind, text, fix):
     assert inbounds.prove(EXAMPLES / "cuda" / f"{name}.cu", timeout=600)
-    first = refuted(inbounds.prove(EXAMPLES / "cuda" / f"{name}_faulty.cu", check=kind, timeout=600).to_json())[0]
+    first = refuted(
+        inbounds.prove(EXAMPLES / "cuda" / f"{name}_faulty.cu", check=kind, timeout=600).to_json()
+    )[0]
     assert (first["kind"], first["source"]["text"]) == (kind, text) and first["witness"]
     assert fix is None or fix in [each["kind"] for each in first["fixes"]]
 
@@ -85,7 +89,9 @@ def test_a_fault_in_a_header_has_its_line_its_caller_and_a_promise_that_mends_it
     assert claim["source"] == {"file": "include/rows.cuh", "line": 2, "column": 10, "text": "t[k]"}
     assert claim["details"] == ["called from library.cu:11:20"]
     (promise,) = re.findall(r"give ids `(.*?)`", " ".join(fix["description"] for fix in claim["fixes"]))
-    assert prove("--kernel", "lookup", "--contract", contract.replace("in[8]", f"in[8] {promise}")).status == 0
+    assert (
+        prove("--kernel", "lookup", "--contract", contract.replace("in[8]", f"in[8] {promise}")).status == 0
+    )
 
 
 def test_the_report_lists_what_it_assumed(prove):
@@ -103,9 +109,18 @@ def test_the_report_lists_what_it_assumed(prove):
         (("--kernel", "scale"), ["several", "outer::scale<float>", "outer::scale<double>"]),
         (("--kernel", "fill"), ["several", "fill(int*)"]),
         (("--kernel", "absent"), ["no kernel absent", "lookup"]),
-        (("--kernel", "scale<float>", "--contract", SCALE.replace("in[n]", "in[m]")), ["--contract:1:32", "m is no"]),
-        (("--kernel", "scale<float>", "--contract", "<<<1, 1>>>; x: in[n]"), ["library.cu:3:", "pointer y no extent"]),
-        (("--kernel", "scale<float>", "--contract", f"{SCALE}; require n < 1"), ["no sizes satisfy", "n >= 1"]),
+        (
+            ("--kernel", "scale<float>", "--contract", SCALE.replace("in[n]", "in[m]")),
+            ["--contract:1:32", "m is no"],
+        ),
+        (
+            ("--kernel", "scale<float>", "--contract", "<<<1, 1>>>; x: in[n]"),
+            ["library.cu:3:", "pointer y no extent"],
+        ),
+        (
+            ("--kernel", "scale<float>", "--contract", f"{SCALE}; require n < 1"),
+            ["no sizes satisfy", "n >= 1"],
+        ),
         (("--kernel", "scale<float>", "--contract", SCALE, "--check", "speed"), ["convergence"]),
         (("--memory", "lots"), ["--memory"]),
         (("-p", "include"), ["compile_commands.json"]),
@@ -125,7 +140,9 @@ def test_a_compiler_error_is_shown_as_clang_gives_it(command):  # noqa: F811
 
 def test_flags_come_from_the_build(command, project):  # noqa: F811
     Path("more.rsp").write_text("-DEXTRA=1")
-    line = f"nvcc -ccbin g++ -Iinclude --options-file '{Path.cwd()}/more.rsp' -arch=sm_80 -c library.cu -o a.o"
+    line = (
+        f"nvcc -ccbin g++ -Iinclude --options-file '{Path.cwd()}/more.rsp' -arch=sm_80 -c library.cu -o a.o"
+    )
     entry = {"directory": str(project), "file": "library.cu", "command": line}
     Path("compile_commands.json").write_text(json.dumps([entry]))
     arguments = ("--kernel", "scale<float>", "--check", "bounds", "--contract", f"{SCALE}; require n < 999")
@@ -135,8 +152,9 @@ def test_flags_come_from_the_build(command, project):  # noqa: F811
 def test_a_file_is_compiled_again_only_when_it_or_a_header_changes(command, monkeypatch):  # noqa: F811
     runs, run = [], driver._run
     monkeypatch.setattr(driver, "_run", lambda *arguments: runs.append(arguments) or run(*arguments))
-    text = '\ufeff#include "a $b.h"\n/* inbounds: <<<1, 1>>>\n *  y: inout[2] é */\n__global__ void k(int* y) { y[K] = 0; }\n'
-    Path("k.cu").write_text(text.replace("é", "// é"), newline="\r\n")
+    contract = "/* inbounds: <<<1, 1>>>\n *  y: inout[2]  // é\n */"
+    text = f'\ufeff#include "a $b.h"\n{contract}\n__global__ void k(int* y) {{ y[K] = 0; }}\n'
+    Path("k.cu").write_text(text, encoding="utf-8", newline="\r\n")
     statuses = []
     for index in (1, 1, 2, 2, 1):
         Path("a $b.h").write_text(f"#define K {index}\n")
@@ -171,7 +189,9 @@ def test_maps_show_the_bank_conflicts_of_an_unpadded_tile(command):  # noqa: F81
     def passes(path):
         (kernel,) = command("maps", path, "--size", "rows=64", "--json").json["kernels"]
         assert kernel["sizes"]["rows"] == 64 and not kernel["unmapped"]
-        return {each["source"]["text"]: each["cost"]["wavefronts"] for each in kernel["accesses"]}["tile[x][y]"]
+        return {each["source"]["text"]: each["cost"]["wavefronts"] for each in kernel["accesses"]}[
+            "tile[x][y]"
+        ]
 
     Path("plain.cu").write_text((EXAMPLES / "cuda/transpose.cu").read_text().replace("TILE + 1", "TILE"))
     assert (passes(EXAMPLES / "cuda/transpose.cu"), passes("plain.cu")) == (1, 32)

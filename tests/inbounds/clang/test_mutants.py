@@ -4,7 +4,6 @@ from collections import Counter
 
 import pytest
 
-
 from inbounds.analysis.proofs.obligations.conjectures import KINDS, conjectures
 from inbounds.analysis.proofs.prover import Prover
 from inbounds.analysis.proofs.verdict import Verdict
@@ -36,7 +35,10 @@ def test_no_unsafe_mutant_is_proved_and_nearly_all_are_refuted(tmp_path):
         is_original = mutant.body == mutant.original.body
         if is_original or faults[mutant.name]:
             found = verdict(file.translate(subject).kernel)
-            assert found is not (Verdict.REFUTED if is_original else Verdict.PROVED), (mutant, faults[mutant.name])
+            assert found is not (Verdict.REFUTED if is_original else Verdict.PROVED), (
+                mutant,
+                faults[mutant.name],
+            )
             assert not (is_original and faults[mutant.name])
             unsafe[found] += not is_original
     print(f"{COUNT} mutants, of which checked mode shows {unsafe.total()} unsafe: {dict(unsafe)}")

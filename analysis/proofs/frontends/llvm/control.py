@@ -81,11 +81,7 @@ class Control:
         thread, caller = self.thread, self._stack[-1] if self._stack else None
         if any(frame.function.name == symbol for frame in self._stack):
             raise NotModelled("a recursive call")
-        if (caller, call) not in self._frames:
-            self._frames[caller, call] = self._new_frame(
-                symbol, (call.location, *caller.calls) if call and caller else ()
-            )
-        frame = self._frames[caller, call]
+        frame = self.frame(symbol, caller, call)
         if len(arguments) < len(frame.function.parameters):
             raise NotModelled("a call with too few arguments")
         copies = {
@@ -110,10 +106,12 @@ class Control:
             raise NotModelled("a function with a jump into the middle of a loop")
         return Frame(function, flow, (), locals=dict(declared_locals(module, function)))
 
-    def _new_frame(self, symbol: str, calls: tuple[int | None, ...]) -> Frame:
-        model = self._prepared(symbol)
-        locals = {name: Local(each.name, each.bytes, each.variable) for name, each in model.locals.items()}
-        return Frame(model.function, model.flow, calls, locals=locals)
+    def frame(self, symbol: str, caller: Frame | None = None, call: ir.Instruction | None = None) -> Frame:
+        if (caller, call) not in self._frames:
+            model, calls = self._prepared(symbol), (call.location, *caller.calls) if call and caller else ()
+            own = {name: Local(each.name, each.bytes, each.variable) for name, each in model.locals.items()}
+            self._frames[caller, call] = Frame(model.function, model.flow, calls, locals=own)
+        return self._frames[caller, call]
 
     def _copied(self, call: ir.Instruction | None, place: int, argument: Value) -> Value:
         assert call and call.by_value and call.alignments

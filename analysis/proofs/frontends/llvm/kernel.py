@@ -65,7 +65,9 @@ def _translate(job: Job, span: Span | None) -> Translation:
     _grant_launch(host)
     thread = Thread(module, host, places, job.is_wide)
     try:
-        Control(thread).inline(symbol, arguments.values(thread, passed))
+        control = Control(thread)
+        thread.frame = control.frame(symbol)
+        control.inline(symbol, arguments.values(thread, passed))
     except NotModelled as unknown:
         thread.draft.emit(Unmodelled(str(unknown), span=span))
 
