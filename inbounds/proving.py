@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 from inbounds.analysis.proofs import maps
 from inbounds.analysis.proofs.frontends.maps import CHECKS as MAP_CHECKS
@@ -25,6 +25,7 @@ DEFAULT_INDEX_TYPE = "s32"
 CUDA_SUFFIXES = (".cu", ".cuh")
 
 _MAP = re.compile(r"[\s\ufeff]*(\(|KNOWN\s+EMPTY|(#\w+\s*=\s*)?#xla\w*\.indexing_map<)")
+_CUDA_KERNEL = re.compile(r"^[^\n\"#/]*(\"C\"\s*)?\b__global__\s", re.MULTILINE)
 _KERNEL_FILE = re.compile(r"^[ \t\ufeff]*(format[ \t]*=[ \t]*\d+[ \t\r]*(#|$)|\[launch\])", re.MULTILINE)
 
 Shape = str | int | Sequence[int | str | Expr]
@@ -37,15 +38,31 @@ def prove(
     check: str | Iterable[str] | None = None,
     index_type: str | None = None,
     timeout: float | None = None,
+    kernel: str | None = None,
+    contract: str | None = None,
+    flags: Sequence[str] = (),
 ) -> Report:
-    """Prove a map against the `shape` that it indexes, or a kernel file or HLO program, as text or a path.
+    """Prove a map against the `shape` that it indexes, or a kernel file, CUDA C++ or HLO, as text or a path.
 
     `check` picks among "bounds", "races", "coverage" and "overflow". A map gets the first and last,
     and a file gets every claim. The report is true only if all are proved, for all sizes.
     `timeout` is in seconds. Without it a map or kernel file has `DEFAULT_TIMEOUT`, and a program has
     a minute for each claim.
+
+    For CUDA C++, `kernel` names one kernel, `contract` stands for the comment above it, and `flags` are the
+    compiler's. It has a minute, once clang is done.
     """
     checks = None if check is None else [check] if isinstance(check, str) else list(check)
+    if _is_cuda(subject):
+        from inbounds.clang.proving import prove_cuda
+
+        if shape is not None or index_type is not None:
+            raise ArgumentError("a shape and an index type go with a map; CUDA C++ has a contract")
+        return prove_cuda(subject, kernel, contract, flags, checks, timeout)
+    if kernel is not None or contract is not None or flags:
+        raise ArgumentError(
+            "`kernel`, `contract` and `flags` go with CUDA C++: its text, or a Path to a .cu file"
+        )
     if isinstance(subject, IndexingMap) or (isinstance(subject, str) and _MAP.match(subject)):
         extents = None if shape is None else Source(shape_text(shape), "<shape>")
         return prove_map(Source(str(subject), "<map>"), extents, checks, index_type, timeout)
@@ -58,6 +75,12 @@ def prove(
     from inbounds.cli.streams import read_file
 
     return prove_file(read_file(os.fspath(subject)), checks, index_type, timeout)
+
+
+def _is_cuda(subject: object) -> TypeGuard[str | os.PathLike[str]]:
+    if isinstance(subject, str):
+        return bool(_CUDA_KERNEL.search(subject))
+    return isinstance(subject, os.PathLike) and os.fspath(subject).endswith(CUDA_SUFFIXES)
 
 
 def prove_map(

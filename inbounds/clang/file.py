@@ -75,39 +75,46 @@ class CudaFile:
         return self._signatures[symbol][self._signatures[symbol].index(name) :] if is_overloaded else name
 
     def _choose(self, wanted: str) -> list[str]:
-        spellings = {symbol: [symbol, *names.spellings(each)] for symbol, each in self._signatures.items()}
-        for column in zip(*spellings.values(), strict=True):
-            found = [
-                symbol
-                for symbol, each in zip(spellings, column, strict=True)
-                if each == names.normalised(wanted)
-            ]
+        if found := self._named(wanted):
             if len(found) > 1:
                 raise ArgumentError(
                     f"{wanted} names several kernels; pass one to --kernel:{self._listed(found)}"
                 )
-            if found:
-                return found
-        why = ""
+            return found
+        template, _, arguments = wanted.strip().partition("<")
+        instances, why = self._named(template), ""
         if _INSTANCE.fullmatch(
             wanted.strip()
         ):  # the file may not use this instance, or may spell it otherwise
+            templates = {names.template_name(self._signatures[each]) for each in instances}
             try:
-                self._load(f'extern "C" {{ __device__ void* {_CHOSEN} = (void*)&{wanted}; }}\n')
+                return [
+                    self._instantiated(f"{templates.pop() if len(templates) == 1 else template}<{arguments}")
+                ]
             except CompilerError as error:
                 why = "".join(f" ({each})" for each in re.findall(r"error: (.*)", error.message)[:1])
-            pointer = self.module.variable(_CHOSEN)
-            if (
-                pointer
-                and isinstance(pointer.initializer, ir.Symbol)
-                and pointer.initializer.name in self._signatures
-            ):
-                return [pointer.initializer.name]
-        stem = names.normalised(wanted).partition("<")[0].rpartition("::")[2]
-        similar = [symbol for symbol, each in self._signatures.items() if stem in each]
-        raise ArgumentError(
-            f"{self.source.name} has no kernel {wanted}{why}. {self._offer(similar or self.module.kernels)}"
-        )
+        offer = self._offer(instances or self.module.kernels)
+        raise ArgumentError(f"{self.source.name} has no kernel {wanted}{why}. {offer}")
+
+    def _named(self, wanted: str) -> list[str]:
+        """The kernels that it names most exactly."""
+        spellings = {symbol: [symbol, *names.spellings(each)] for symbol, each in self._signatures.items()}
+        for column in zip(*spellings.values(), strict=True):
+            if found := [
+                symbol
+                for symbol, each in zip(spellings, column, strict=True)
+                if each == names.normalised(wanted)
+            ]:
+                return found
+        return []
+
+    def _instantiated(self, instance: str) -> str:
+        self._load(f'extern "C" {{ __device__ void* {_CHOSEN} = (void*)&{instance}; }}\n')
+        pointer = self.module.variable(_CHOSEN)
+        target = pointer.initializer if pointer else None
+        if not isinstance(target, ir.Symbol) or target.name not in self._signatures:
+            raise CompilerError("error: it is no __global__ function with a body")
+        return target.name
 
     def _offer(self, symbols: Sequence[str]) -> str:
         if not symbols:

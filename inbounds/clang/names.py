@@ -8,6 +8,8 @@ from functools import cache
 
 from inbounds.indexing.errors import BackendError
 
+_ANONYMOUS = "(anonymous namespace)::"
+
 
 @cache
 def _library() -> ctypes.CDLL:
@@ -42,11 +44,15 @@ def short_name(signature: str) -> str:
     return signature[:end]
 
 
+def template_name(signature: str) -> str:
+    """As C++ outside the function's namespace writes it, less any template arguments."""
+    return short_name(signature).replace(_ANONYMOUS, "").partition("<")[0]
+
+
 def spellings(signature: str) -> list[str]:
     """What may name this function, from the most exact: a later one leaves out more."""
     name = short_name(signature)
-    bare = name.replace("(anonymous namespace)::", "")
-    template = bare.partition("<")[0]
+    bare, template = name.replace(_ANONYMOUS, ""), template_name(signature)
     unqualified = template.rpartition("::")[2]
     with_parameters = signature[signature.index(name) :]
     return list(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,9 +15,9 @@ from inbounds.analysis.proofs.obligations.conjectures import KINDS
 from inbounds.analysis.proofs.obligations.launch import parameter_scope
 from inbounds.analysis.proofs.prover import Prover
 from inbounds.analysis.proofs.verdict import Claim, Report, Verdict
-from inbounds.clang.file import CudaFile, Subject
+from inbounds.clang.file import CudaFile, Request, Subject
 from inbounds.clang.fixes import Guesses
-from inbounds.indexing.errors import ArgumentError, Span
+from inbounds.indexing.errors import ArgumentError, Source, Span
 
 DEFAULT_TIMEOUT = 60.0
 _MOST_NAMED = 8  # kernels in a note
@@ -25,11 +26,26 @@ _COMPILER_TEST = re.compile(
 )
 
 
-def prove_file(
-    file: CudaFile, check: str | Sequence[str] | None = None, timeout: float | None = None
+def prove_cuda(
+    subject: str | os.PathLike[str],
+    kernel: str | None,
+    contract: str | None,
+    flags: Sequence[str],
+    checks: Sequence[str] | None,
+    timeout: float | None,
 ) -> Report:
+    """`inbounds.prove` on source text or a path."""
+    is_list = isinstance(flags, list | tuple)
+    if not is_list or not all(isinstance(each, str) for each in (*flags, kernel or "", contract or "")):
+        raise ArgumentError("`kernel` and `contract` are strings, and `flags` is a list of strings")
+    file = Source(subject.removeprefix("\ufeff")) if isinstance(subject, str) else os.fspath(subject)
+    given = None if contract is None else Source(contract, "<contract>")
+    return prove_file(CudaFile(Request(file, kernel, given, flags)), checks, timeout)
+
+
+def prove_file(file: CudaFile, check: Sequence[str] | None = None, timeout: float | None = None) -> Report:
     """`timeout` starts once clang is done."""
-    checks = KINDS if check is None else [check] if isinstance(check, str) else list(check)
+    checks = KINDS if check is None else list(dict.fromkeys(check))
     if not checks or not set(checks) <= set(KINDS):
         raise ArgumentError(f"the claims about a CUDA kernel are {', '.join(KINDS)}; not {check!r}")
     prover = Prover(DEFAULT_TIMEOUT if timeout is None else timeout)

@@ -293,6 +293,7 @@ _RULES: Sequence[tuple[re.Pattern[str], Callable[[_Call], Value | None]]] = [
         r"__nv_(u)?mul(?:64)?hi": _integer_rule(lambda type, x, y: x * y // (1 << type.bits), 2),
         r"__nv_(u)?mul24": _mul24,
         r"(?:__nv_|llvm\.)(popc|ctpop|clz|ctlz|ffs|cttz)(?:ll|\.i\d+)?": _bit_count,
+        r"__nv_nanf?|_ZL\dnanf?PKc": lambda call: call.draft.havoc(call.bits, "a NaN", ()),
         r"__nv_f(min|max)f?": _float_extreme,
         r"__nv_fabsf?|llvm\.fabs\.f\d+": lambda call: floats.magnitude(call.word(0)),
     }.items()
