@@ -211,7 +211,7 @@ class LineParser:
         if tokens.accept("syncscope", "("):
             draft = replace(draft, flags=draft.flags | {unquoted(tokens.take())})
         alignment, location = self.trailer()
-        return replace(draft, alignment=alignment, location=location)
+        return replace(draft, alignment=alignment, location=draft.location or location)
 
     def _binary(self, draft: ir.Instruction) -> ir.Instruction:
         left = self.typed()
@@ -343,7 +343,13 @@ class LineParser:
         self.tokens.expect("(")
         address = self.typed()
         self.tokens.expect(",")
-        return replace(draft, opcode="declare", operands=(address,), variable=self.tokens.integer("!"))
+        variable = self.tokens.integer("!")
+        self.tokens.expect(",")
+        self.tokens.expect("!DIExpression")
+        self.tokens.skip()
+        self.tokens.expect(",")
+        location = self.tokens.integer("!")
+        return replace(draft, opcode="declare", operands=(address,), variable=variable, location=location)
 
     def _label(self) -> str:
         self.tokens.expect("label")

@@ -47,7 +47,7 @@ class Places:
         spans = [span for span in map(self.of, locations) if span]
         if len(spans) < 2:
             return spans[0] if spans else None
-        return InlinedSpan(spans[0].source, spans[0].start, spans[0].end, tuple(spans[1:]))
+        return InlinedSpan(spans[0].source, spans[0].start, spans[0].end, callers=tuple(spans[1:]))
 
     def of(self, location: int | None) -> Span | None:
         if location not in self._spans:
