@@ -280,6 +280,12 @@ __global__ void barrier_under_a_block_vote(const int* x) { if (__syncthreads_or(
 // inbounds: <<<1, 64>>>; x: in[64]
 __global__ void barrier_under_a_warp_vote(const int* x) { if (__any_sync(~0u, x[T])) __syncthreads(); }
 // expect proved
+// inbounds: <<<1, 64>>>
+__global__ void mask_from_a_ballot() { const unsigned mask = __ballot_sync(~0u, T < 40); if (T < 40) __shfl_down_sync(mask, 1, 1); }
+// expect convergence
+// inbounds: <<<1, 64>>>
+__global__ void mask_from_another_ballot() { const unsigned mask = __ballot_sync(~0u, T < 41); if (T < 40) __shfl_down_sync(mask, 1, 1); }
+// expect proved
 // inbounds: <<<1, 64>>>; y: out[64]
 __global__ void shuffled_index(float* y) { y[__shfl_xor_sync(~0u, T, 5)] = 0; }
 // expect races

@@ -272,6 +272,13 @@ class _Machine:
         value, distance, control, mask = (self.word(instruction.operand(place), 32) for place in range(1, 5))
         return list(warps.shuffle(self.draft, found[1], mask, value, distance, control))
 
+    def _vote(self, instruction: _Instruction) -> list[Value]:
+        if instruction.opcode != "activemask":
+            if "sync" not in instruction.modifiers or not instruction.operands:
+                raise NotModelled(str(instruction))
+            warps.warp_barrier(self.draft, self.word(instruction.operands[-1], 32), instruction.opcode)
+        return [self.draft.havoc(64, f"the result of {instruction}") for _ in _names(instruction.operand(0))]
+
     def _barrier(self, instruction: _Instruction) -> list[Value]:
         name = " ".join(instruction.modifiers)
         if name == "warp sync":
@@ -309,6 +316,7 @@ _RULES: Mapping[str, Callable[[_Machine, _Instruction], list[Value]]] = {
     "ldmatrix": _Machine._load_matrix,
     **dict.fromkeys(("mma", "movmatrix"), _Machine._matrix_product),
     **dict.fromkeys(("tex", "tld4"), _Machine._fetch),
+    **dict.fromkeys(("vote", "match", "redux", "activemask"), _Machine._vote),
     "shfl": _Machine._shuffle,
     **dict.fromkeys(("bar", "barrier"), _Machine._barrier),
     **dict.fromkeys(("exit", "trap"), _Machine._stop),

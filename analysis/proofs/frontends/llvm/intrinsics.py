@@ -130,6 +130,10 @@ def _shuffle(call: _Call) -> Value:
 def _vote(call: _Call) -> Value:
     what = call.name[1]
     group = warps.warp_barrier(call.draft, call.word(len(call.arguments) - 1 if what == "redux" else 0), what)
+    if "ballot" in call.name[0] and (
+        known := warps.ballot(call.draft, call.word(0), as_condition(call.word(1).term))
+    ):
+        return known
     if what == "match":
         return call.draft.anything(call.instruction.type, "the result of a match")
     return call.draft.havoc(call.bits, f"the result of a warp's {what}", group=group)

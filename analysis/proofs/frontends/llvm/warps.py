@@ -9,7 +9,16 @@ from inbounds.analysis.proofs.frontends.llvm.values import Word
 from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS
 from inbounds.analysis.proofs.model.machine import S32
 from inbounds.analysis.proofs.model.statements import WARP_SIZE, Barrier, Group, Shuffle
-from inbounds.analysis.proofs.model.terms import ONE, ZERO, Term, constant, power_of_two, select
+from inbounds.analysis.proofs.model.terms import (
+    ONE,
+    ZERO,
+    Term,
+    all_of,
+    constant,
+    power_of_two,
+    select,
+    substitute,
+)
 
 _WHOLE_WARP = 2**WARP_SIZE - 1
 _LANE_MASKS: Mapping[str, Callable[[Term], Term]] = {
@@ -39,9 +48,32 @@ def _ids(ids: tuple[Term, ...], extents: tuple[Term, ...]) -> tuple[Term, ...]:
     return tuple(ZERO if extent is ONE else each for each, extent in zip(ids, extents, strict=True))
 
 
-def lane(draft: Draft) -> Term:
+def _number(draft: Draft) -> Term:
+    """Of the thread in its block."""
     (x, y, z), (width, height, _) = _ids(THREAD_IDS, draft.host.block), draft.host.block
-    return (x + width * (y + height * z)) % WARP_SIZE
+    return x + width * (y + height * z)
+
+
+def lane(draft: Draft) -> Term:
+    return _number(draft) % WARP_SIZE
+
+
+def ballot(draft: Draft, mask: Word, vote: Term) -> Word | None:
+    """The lanes in `mask` for which `vote` holds, if that depends only on where a thread is."""
+    host, members = draft.host, draft.unsigned(mask).value
+    if members is None or not all(map(host.is_taken, vote.variables)):
+        return None
+    (width, height, depth), total = host.block, ZERO
+    for bit in (each for each in range(WARP_SIZE) if members >> each & 1):
+        other = _number(draft) // WARP_SIZE * WARP_SIZE + bit
+        ids = (
+            (other, ZERO, ZERO)
+            if height is depth is ONE
+            else (other % width, other // width % height, other // (width * height))
+        )
+        its_vote = substitute(vote, dict(zip(THREAD_IDS, ids, strict=True)))
+        total += select(all_of(other < width * height * depth, its_vote), 1 << bit, 0)
+    return Word(total, 32)
 
 
 def block_barrier(draft: Draft) -> None:
