@@ -159,7 +159,7 @@ class Prover:
         try:
             ranged = [each for each in doubtful if isinstance(each, Always)]
             descent = smallest.Descent(
-                [p for o in ranged for p in self._solver.problems(o, deadline)], floors
+                [p for o in ranged for p in self._solver.problems(o)], floors
             )
             found = balanced = descent.lowered(finding.found, floors) or smallest.lowered_together(
                 ask, finding.found, floors

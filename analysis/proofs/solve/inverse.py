@@ -90,9 +90,18 @@ class _Guess:
             outermost = max(self._numbers, key=lambda number: len(atoms_of([number])))
             target = replace_atoms([self._numbers.pop(outermost)], self._digits)[0]
             self._solve(outermost, target, self._moduli.pop(outermost))
+        for guard in self._domain.guards:  # the place leaves these free, so any point will do
+            if self._is_open(guard.expr):
+                self._solve(guard.expr, ZERO)
         for name in list(self._unknown):
             self._assign(name, self._end(variable(name), 1))
         return Inverse(self._values, tuple(Search(name, self._current(m)) for name, m in self._searches))
+
+    def _is_open(self, line: Expr) -> bool:
+        """Whether it fails when all that is still unknown in it is as low as it goes."""
+        line = self._current(line)
+        lowest = {name: self._end(variable(name), 1) for name in line.variables if name in self._unknown}
+        return bool(lowest) and (line.substitute(lowest).as_int or 0) < 0
 
     def _choose(self, options: Sequence[_Option]) -> _Option:
         step = len(self.options)
@@ -142,7 +151,7 @@ class _Guess:
         high, low = divide(expr, stride)
         if high is expr or high is ZERO:
             return self._solve_atom(self._choose(expr.terms)[0], target)
-        least = self._end(low, 1)
+        least = self._choose([*dict.fromkeys([self._end(low, 1), self._end(low, 1, by_lines=False)])])
         digit, rest = (target - least) // stride, (target - least) % stride + least
         if self._may_overlap(low, stride) and self._choose([False, True]):
             digit = minimum(digit, self._end(high, -1))
@@ -174,9 +183,9 @@ class _Guess:
             case Extremum(left, right):
                 self._solve(right if self._unknown.keys().isdisjoint(left.variables) else left, value)
 
-    def _end(self, expr: Expr, sign: int) -> Expr:
+    def _end(self, expr: Expr, sign: int, by_lines: bool = True) -> Expr:
         """The least value of a sum (sign 1) or its greatest (-1): from a line of the domain, or by terms."""
-        for line in reversed(self._domain.inequalities):
+        for line in reversed(self._domain.inequalities) if by_lines else ():
             if expr.variables <= line.variables and not UNLIMITED.variables <= line.variables:
                 end = expr - self._current(line) * sign
                 if expr.terms and self._unknown.keys().isdisjoint(end.variables):
@@ -187,7 +196,7 @@ class _Guess:
             if part is expr:
                 number = self._domain.bounds(part)[side < 0]
                 return as_expr(number) if isinstance(number, int) else ZERO
-            total += step * self._end(part, side)
+            total += step * self._end(part, side, by_lines)
         return total
 
     def _assign(self, name: str, value: Expr) -> None:

@@ -60,7 +60,11 @@ class Problem:
     obligation: Always
     context: Context
     goal: Expr
-    deadline: Deadline
+    attempt: Attempt
+
+    @property
+    def deadline(self) -> Deadline:
+        return self.attempt.deadline
 
     @cached_property
     def system(self) -> System:

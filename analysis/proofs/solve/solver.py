@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 from inbounds.analysis.proofs.model import terms
 from inbounds.analysis.proofs.model.terms import Op, Term, conjuncts, negation
 from inbounds.analysis.proofs.obligations.questions import Always, Obligation, Range, Scope, Witness
+from inbounds.analysis.proofs.solve import smt
 from inbounds.analysis.proofs.solve.answers import (
     Answer,
     Counterexample,
@@ -22,11 +25,9 @@ from inbounds.analysis.proofs.solve.answers import (
 from inbounds.analysis.proofs.solve.context import Context
 from inbounds.analysis.proofs.solve.margins import cases
 from inbounds.analysis.proofs.solve.problems import Problem
-from inbounds.analysis.proofs.solve.table import PROCEDURES, Procedure
+from inbounds.analysis.proofs.solve.table import PROCEDURES, SOME_STEPS, Procedure
 from inbounds.indexing.errors import LimitError, MapError
 from inbounds.indexing.expr import ZERO, Expr
-
-_TRIVIAL = Holds(Tier.INTERVALS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,143 +63,133 @@ class Solver:
 
     def __init__(self, limits: Limits | None = None) -> None:
         self._limits = limits or Limits()
-        self._deadline = Deadline()
+        self.deadline = Deadline()  # of the question in hand
         # Beyond quick effort, scopes are translated again, with an oracle.
         self._roots = {False: Context(), True: Context(self._is_implied)}
         self._contexts: dict[tuple[Scope, bool], Context] = {}
-        self._problems: dict[object, tuple[Problem, set[Procedure]]] = {}
         self._instances: dict[object, Solver] = {}
+        self._open: dict[object, tuple[Problem, set[Procedure]]] = {}  # with what was tried in vain
         self._proofs: dict[object, Holds] = {}
 
     def decide(self, obligation: Obligation, effort: Effort, deadline: Deadline) -> Answer:
-        self._deadline = deadline
+        self.deadline = deadline
         try:
-            return _Attempt(self, effort, deadline).ask(obligation)
+            return _Attempt(self, effort).ask(obligation)
         except OutOfTime:
             return Undecided("its share of the timeout passed", is_final=False)
 
     def at(self, parameters: Witness) -> Solver:
-        """One whose only limits are these values."""
+        """One that also holds these parameters at values which the limits allow."""
         key = frozenset(parameters.items())
         if key not in self._instances:
-            self._instances[key] = Solver(Limits({name: (value, value) for name, value in key}))
-        self._instances[key]._deadline = self._deadline
+            ranges = {**self._limits.ranges, **{name: (value, value) for name, value in key}}
+            self._instances[key] = Solver(Limits(ranges, self._limits.facts))
+        self._instances[key].deadline = self.deadline
         return self._instances[key]
 
-    def context(self, scope: Scope, is_careful: bool = False) -> Context:
-        chain: list[Scope] = []
+    def context(self, scope: Scope, effort: Effort = Effort.QUICK) -> Context:
+        is_careful, chain = effort > Effort.QUICK, list[Scope]()
         outer: Scope | None = scope
         while outer is not None and (outer, is_careful) not in self._contexts:
             chain.append(outer)
             outer = outer.parent
         context = self._roots[is_careful] if outer is None else self._contexts[outer, is_careful]
         for each in reversed(chain):
-            self._deadline.check()
+            self.deadline.check()
             known = each.parent or Scope()
             for declared in each.ranges[len(known.ranges) :]:
                 context = self._limits.applied(context, declared)
             for fact in each.facts[len(known.facts) :]:
-                for part in conjuncts(fact):
-                    context = context.where(part)
+                context = reduce(Context.where, conjuncts(fact), context)
             self._contexts[each, is_careful] = self._contexts[context.scope, is_careful] = context
         return context
 
-    def problems(self, obligation: Always, deadline: Deadline) -> list[Problem]:
+    def problems(self, obligation: Always) -> list[Problem]:
         """One for each part of the goal that intervals leave in doubt."""
-        context = self.context(obligation.scope)
+        context, attempt = self.context(obligation.scope), _Attempt(self, Effort.QUICK)
         margins = [context.expr(goal) for goal in conjuncts(obligation.goal)]
-        return [Problem(obligation, context, each, deadline) for each in margins if each is not ZERO]
+        return [Problem(obligation, context, each, attempt) for each in margins if each is not ZERO]
 
-    def always(self, obligation: Always, effort: Effort, deadline: Deadline) -> Answer:
-        answer: Answer = Undecided("")
-        for level in (Effort.QUICK, effort)[: 1 + (effort > Effort.QUICK)]:
-            context = self.context(obligation.scope, level > Effort.QUICK)
-            stated = Always(context.scope, obligation.goal)
-            answer = all_hold(self._parts(stated, context, stated.goal, level, deadline))
+    def always(self, obligation: Always, effort: Effort) -> Answer:
+        for level in sorted({Effort.QUICK, effort}):
+            try:
+                context = self.context(obligation.scope, level)
+                answer = all_hold(self._parts(Always(context.scope, obligation.goal), context, obligation.goal, level))
+            except (LimitError, MapError) as error:  # z3 has no limit on the size of a term
+                may_ask = level > Effort.QUICK and self._limits == Limits()
+                answer = (may_ask and smt.as_written(obligation, SOME_STEPS, self.deadline)) or Undecided(error.message)
             if not isinstance(answer, Undecided):
                 break
         return replace(answer, obligation=obligation) if isinstance(answer, Counterexample) else answer
 
-    def _parts(
-        self, whole: Always, context: Context, goal: Term, effort: Effort, deadline: Deadline
-    ) -> Iterator[Answer]:
-        """An equation that took a search helps with those after it, as that of two blocks does with their threads."""
+    def _parts(self, whole: Always, context: Context, goal: Term, effort: Effort) -> Iterator[Answer]:
         parts = conjuncts(goal)
         for part in parts:
-            yield (answer := self._part(whole, context, part, effort, deadline))
-            if part.op is Op.EQUAL and answer is not _TRIVIAL and part is not parts[-1]:
+            self.deadline.check()
+            margin = context.expr(part)
+            if (not margin.terms and margin.constant >= 0) or context.domain.known_empty:
+                continue
+            if part.op is Op.OR:  # mostly an implication, whose premises make useful facts
+                premises = conjuncts(terms.all_of(*map(negation, part.operands[:-1])))
+                yield from self._parts(whole, reduce(Context.where, premises, context), part.operands[-1], effort)
+                continue
+            sides = cases(margin) if part.op is Op.EQUAL and len(margin.terms) == 1 else []
+            for side in sides[0] if len(sides) == 1 else [margin]:
+                yield self._solved(Problem(whole, context, side, _Attempt(self, effort)), effort)
+            if part.op is Op.EQUAL and part is not parts[-1]:  # as that of two blocks helps with their threads
                 context = context.where(part)
 
-    def _part(
-        self, whole: Always, context: Context, goal: Term, effort: Effort, deadline: Deadline
-    ) -> Answer:
-        deadline.check()
-        margin = context.expr(goal)
-        if (not margin.terms and margin.constant >= 0) or context.domain.known_empty:
-            return _TRIVIAL
-        if goal.op is Op.OR:  # mostly an implication, whose premises make useful facts
-            for part in goal.operands[:-1]:
-                for fact in conjuncts(negation(part)):
-                    context = context.where(fact)
-            return all_hold(self._parts(whole, context, goal.operands[-1], effort, deadline))
-        sides = cases(margin) if goal.op is Op.EQUAL and len(margin.terms) == 1 else []
-        margins = sides[0] if len(sides) == 1 else [margin]
-        return all_hold(self._problem(whole, context, each, effort, deadline) for each in margins)
-
-    def _problem(
-        self, whole: Always, context: Context, margin: Expr, effort: Effort, deadline: Deadline
-    ) -> Answer:
-        key = context.domain, context.clauses, margin, tuple(context.opaque.items())
+    def _solved(self, problem: Problem, effort: Effort) -> Answer:
+        context = problem.context
+        key = context.domain, context.clauses, problem.goal, tuple(context.opaque.items())
         if key in self._proofs:
             return self._proofs[key]
-        if key not in self._problems:
-            self._problems[key] = Problem(whole, context, margin, deadline), set()
-        problem, tried = self._problems[key]
-        problem.obligation, problem.context, problem.deadline = whole, context, deadline
+        earlier, tried = self._open.setdefault(key, (problem, set()))
+        earlier.obligation, earlier.context, earlier.attempt = problem.obligation, context, problem.attempt
         for procedure in PROCEDURES:
             if procedure.question is Always and procedure.effort <= effort and procedure not in tried:
-                answer = procedure.run(problem)
+                answer = procedure.run(earlier)
                 if isinstance(answer, Holds):
                     self._proofs[key] = answer
-                    del self._problems[key]
+                    self._open.pop(key, None)
                 if answer is not None:
                     return answer
                 tried.add(procedure)
-        return Undecided(f"neither a proof nor a witness was found; the hardest term is `{problem.hardest}`")
+        return Undecided(f"neither a proof nor a witness was found; the hardest term is `{earlier.hardest}`")
 
     def _is_implied(self, context: Context, margin: Expr) -> bool:
-        whole = Always(context.scope, context.term(margin) >= 0)
-        simplified = context.domain.simplify(margin)
-        return isinstance(self._problem(whole, context, simplified, Effort.BRIEF, self._deadline), Holds)
+        whole, attempt = Always(context.scope, context.term(margin) >= 0), _Attempt(self, Effort.BRIEF)
+        return isinstance(self._solved(Problem(whole, context, context.domain.simplify(margin), attempt), Effort.BRIEF), Holds)
 
 
 @dataclass(frozen=True, slots=True)
 class _Attempt:
     solver: Solver
     effort: Effort
-    deadline: Deadline
+
+    @property
+    def deadline(self) -> Deadline:
+        return self.solver.deadline
 
     def context(self, scope: Scope) -> Context:
-        return self.solver.context(scope, self.effort > Effort.QUICK)
+        return self.solver.context(scope, self.effort)
 
     def at(self, parameters: Witness) -> _Attempt:
-        return replace(self, solver=self.solver.at(parameters))
+        return _Attempt(self.solver.at(parameters), self.effort)
 
     def quickly(self) -> _Attempt:
-        return replace(self, effort=Effort.QUICK)
+        return _Attempt(self.solver, Effort.QUICK)
 
     def ask(self, obligation: Obligation) -> Answer:
-        try:
-            if isinstance(obligation, Always):
-                return self.solver.always(obligation, self.effort, self.deadline)
-            undecided = Undecided("no write was found for each element, and no element without one")
-            for procedure in PROCEDURES:
-                if isinstance(obligation, procedure.question) and procedure.effort <= self.effort:
+        if isinstance(obligation, Always):
+            return self.solver.always(obligation, self.effort)
+        undecided = Undecided("no write was found for each element, and no element without one")
+        for procedure in PROCEDURES:
+            if isinstance(obligation, procedure.question) and procedure.effort <= self.effort:
+                with suppress(LimitError, MapError):  # an expression grew too large for this one
                     answer = procedure.run(obligation, self)
                     if isinstance(answer, Undecided):
                         undecided = answer
                     elif answer is not None:
                         return answer
-            return undecided
-        except (LimitError, MapError) as error:
-            return Undecided(error.message)
+        return undecided
