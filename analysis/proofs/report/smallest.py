@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -36,22 +36,22 @@ class Descent:
             lowered = {each: max(floors[each], min(start[each], cap)) for each in moved}
             return {each.label: value for each, value in (start | lowered).items()}
 
-        top = max([start[each] for each in moved], default=0)
-        if self._worst(capped(top))[0] < 0:
-            return None
-        cap = last_nonnegative(lambda cap: self._worst(capped(cap))[0], top, 0)
-        _, problem, point = self._worst(capped(cap))
-        return problem and at_point(problem, point)
+        def excess(cap: int) -> int:
+            return max([each[0] for each in self._corners(capped(cap))], default=-1)
 
-    def _worst(self, sizes: Mapping[str, int]) -> tuple[int, Problem | None, Mapping[str, int]]:
-        """By how much the worst corner at these sizes fails, less 1, and that corner."""
-        failures = []
+        top = max([start[each] for each in moved], default=0)
+        if excess(top) < 0:
+            return None
+        corners = self._corners(capped(last_nonnegative(excess, top, 0)))
+        return next(filter(None, (at_point(problem, point) for over, problem, point in corners if over >= 0)), None)
+
+    def _corners(self, sizes: Mapping[str, int]) -> Iterator[tuple[int, Problem, Mapping[str, int]]]:
+        """Each corner at these sizes, after by how much it fails, less 1."""
         for problem in self._problems:
             problem.deadline.check()
             with suppress(ZeroDivisionError, KeyError):
-                corners = problem.context.domain.corners.at(sizes, problem.goal)
-                failures += [(-1 - corner.of(problem.goal), problem, corner.point) for corner in corners]
-        return max(failures, key=lambda failure: failure[0], default=(-1, None, {}))
+                for corner in problem.context.domain.corners.at(sizes, problem.goal):
+                    yield -1 - corner.of(problem.goal), problem, corner.point
 
 
 def lowered_together(ask: Question, found: Counterexample, floors: Mapping[Term, int]) -> Counterexample:

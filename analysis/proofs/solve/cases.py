@@ -7,6 +7,7 @@ from collections.abc import Container
 from inbounds.analysis.proofs.model.terms import Op, Term
 from inbounds.analysis.proofs.obligations.questions import Always, Covered, Exclusive, Obligation
 from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Holds, all_hold
+from inbounds.analysis.proofs.solve.bits import BitAnd
 from inbounds.analysis.proofs.solve.context import Context
 from inbounds.analysis.proofs.solve.problems import Attempt, Problem, failure_at
 from inbounds.indexing.expr import Variable
@@ -15,11 +16,12 @@ from inbounds.indexing.expr import Variable
 def of_problem(problem: Problem) -> Answer | None:
     """Only on one that makes the problem harder than linear, and first on one that is in a mask."""
     context, atoms = problem.context, problem.system.atoms
-    masks = [context.opaque[atom][0] for atom in atoms if atom in context.opaque]
-    in_masks = {name for term in masks if term.op is Op.BIT_AND for name in term.variables}
+    in_masks = {name for atom in atoms if isinstance(atom, BitAnd) for name in atom.variables}
     in_products = {name for atom in atoms if atom.is_nonlinear for name in atom.variables}
     part = Always(context.scope, context.term(problem.goal) >= 0)
-    answer = _split(part, context, in_masks, problem.attempt) or _split(part, context, in_products, problem.attempt)
+    answer = _split(part, context, in_masks, problem.attempt) or _split(
+        part, context, in_products, problem.attempt
+    )
     if not isinstance(answer, Counterexample):
         return answer if isinstance(answer, Holds) else None
     witness = failure_at(problem.obligation, answer.witness)
@@ -44,9 +46,15 @@ def _choices(context: Context) -> list[tuple[Term, list[int]]]:
     """The facts of the form `x == 1 or x == 2 or ...`, where `x` is not yet a number."""
     found = []
     for fact in context.scope.facts:
-        if fact.op is Op.OR and len(fact.variables) == 1 and all(each.op is Op.EQUAL for each in fact.operands):
+        if (
+            fact.op is Op.OR
+            and len(fact.variables) == 1
+            and all(each.op is Op.EQUAL for each in fact.operands)
+        ):
             name = fact.operands[0].operands[0]
-            if name.op is Op.VARIABLE and all(e.operands[0] is name and e.operands[1].value is not None for e in fact.operands):
+            if name.op is Op.VARIABLE and all(
+                e.operands[0] is name and e.operands[1].value is not None for e in fact.operands
+            ):
                 low, high = context.domain.bounds(expr := context.expr(name))
                 values = [each.operands[1].label for each in fact.operands]
                 if isinstance(expr.as_atom, Variable) and expr.as_atom.name == name.label:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import copy
 import operator
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from inbounds.analysis.proofs.model import terms
 from inbounds.analysis.proofs.model.terms import MAX_EXPONENT, Op, Term, walk
 from inbounds.analysis.proofs.obligations.questions import Range, Scope
 from inbounds.analysis.proofs.solve import functions, polynomials
+from inbounds.analysis.proofs.solve.bits import BitAnd, bit_and
 from inbounds.analysis.proofs.solve.margins import (
     NEVER,
     Select,
@@ -28,10 +28,7 @@ from inbounds.indexing.expr import ONE, ZERO, Atom, Expr, Variable, as_expr, ato
 
 # A domain's ranges have two ends. This name is a size, so it can be greater than any value, and ends none.
 UNLIMITED = forms.variable("#unlimited")
-_MOST_SPELLED_BITS = 12  # `x & y` is written out bit by bit if one of them has no more
 _MOST_GUARDS = 16  # that one fact is split into
-
-_Number = TypeVar("_Number", Term, Expr)
 
 
 class Context:
@@ -44,7 +41,9 @@ class Context:
     def __init__(self, oracle: Callable[[Context, Expr], bool] | None = None) -> None:
         self.scope, self.domain = Scope(), Domain()
         self.clauses: tuple[Expr, ...] = ()  # margins with an "or" in them, which a domain makes no use of
-        self.opaque: dict[Atom, tuple[Term, tuple[Expr, ...]]] = {}  # what a variable of ours stands for
+        self.opaque: dict[
+            Atom, tuple[Term, tuple[Expr, ...]]
+        ] = {}  # the application that a variable stands for
         self._oracle = oracle
         self._names: dict[object, str] = {}  # of those variables, in the whole tree
         self._known: dict[Term, Expr] = {}
@@ -215,34 +214,11 @@ class Context:
 
         return between(*(min(max(end, 0), MAX_EXPONENT) for end in self.domain.bounds(exponent)))
 
-    def _bit_and(self, term: Term, x: Expr, y: Expr) -> Expr:
-        if not x.terms or not y.terms:
-            return masked(x, y.constant) if x.terms else masked(y, x.constant)
-        possible = self._possible_bits(x) & self._possible_bits(y)
-        if possible >= 0 and possible.bit_count() <= _MOST_SPELLED_BITS:
-            weights = [1 << place for place in range(possible.bit_length()) if possible >> place & 1]
-            return sum((minimum(x // weight % 2, y // weight % 2) * weight for weight in weights), ZERO)
-        left, right = term.operands
-        natural = [each for each, expr in ((left, x), (right, y)) if self.domain.is_nonnegative(expr)]
-        low, high = (terms.ZERO, reduce(terms.minimum, natural)) if natural else (None, None)
-        return self._opaque(left & right, Op.BIT_AND, (x, y), low, high)
-
-    def _possible_bits(self, x: Expr) -> int:
-        low, high = self.domain.bounds(x)
-        step = self.domain.known_factor(x)
-        allowed: int = (1 << high.bit_length()) - 1 if low >= 0 and isinstance(high, int) else -1
-        return allowed & -(step & -step)
-
     def _application(self, term: Term, *operands: Expr) -> Expr:
-        return self._opaque(term, term.label, operands, *functions.ends(term.label))
-
-    def _opaque(
-        self, term: Term, function: object, operands: tuple[Expr, ...], low: Term | None, high: Term | None
-    ) -> Expr:
-        name = self._names.setdefault((function, operands), f"#{len(self._names)}")
+        name = self._names.setdefault((term.label, operands), f"#{len(self._names)}")
         if Variable(name) in self.opaque:
             return forms.variable(name)
-        value = self._declare(name, *self._ends(low, high))
+        value = self._declare(name, *self._ends(*functions.ends(term.label)))
         if value is forms.variable(name):
             self.opaque[Variable(name)] = term, operands
         return value
@@ -253,17 +229,6 @@ def outermost(scope: Scope) -> Scope:
     while scope.parent is not None:
         scope = scope.parent
     return scope
-
-
-def masked(x: _Number, mask: int) -> _Number:
-    """`x & mask`, as a sum over the mask's runs of ones."""
-    if mask < 0:
-        return x - masked(x, ~mask)
-    return sum((x // low % (high // low) * low for low, high in _runs(mask)), x * 0)
-
-
-def _runs(mask: int) -> Iterator[tuple[int, int]]:
-    return ((1 << run.start(), 1 << run.end()) for run in re.finditer("1+", f"{mask:b}"[::-1]))
 
 
 def _undeclared(_: Context, term: Term) -> Expr:
@@ -282,9 +247,9 @@ _TRANSLATIONS: Mapping[Op, Callable[..., Expr]] = {
     Op.MIN: lambda _, __, x, y: minimum(x, y),
     Op.MAX: lambda _, __, x, y: maximum(x, y),
     Op.POWER_OF_TWO: Context._power_of_two,
-    Op.BIT_AND: Context._bit_and,
-    Op.BIT_OR: lambda context, term, x, y: x + y - context._bit_and(term, x, y),
-    Op.BIT_XOR: lambda context, term, x, y: x + y - context._bit_and(term, x, y) * 2,
+    Op.BIT_AND: lambda _, __, x, y: bit_and(x, y),
+    Op.BIT_OR: lambda _, __, x, y: x + y - bit_and(x, y),
+    Op.BIT_XOR: lambda _, __, x, y: x + y - bit_and(x, y) * 2,
     Op.SELECT: Context._select,
     Op.WRAP: Context._wrap,
     Op.STEP: lambda _, __, x: x,
@@ -302,5 +267,6 @@ _AS_TERMS: Mapping[type[Atom], Callable[..., Any]] = {
     forms.Remainder: operator.mod,
     forms.Minimum: terms.minimum,
     forms.Maximum: terms.maximum,
+    BitAnd: operator.and_,
     Select: lambda margin, then, otherwise: terms.select(margin >= 0, then, otherwise),
 }

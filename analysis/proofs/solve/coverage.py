@@ -16,8 +16,9 @@ from inbounds.analysis.proofs.solve.inverse import Inverse, inverses
 from inbounds.analysis.proofs.solve.problems import Attempt, failure_at
 from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.corners import last_nonnegative
-from inbounds.indexing.expr import Variable
+from inbounds.indexing.expr import ZERO, Variable
 
+_MOST_POINTS = 1 << 12  # that are enumerated for one write
 _MOST_REVISIONS = 8  # of the guesses, each after an element that they missed
 
 
@@ -54,7 +55,7 @@ def by_enumeration(question: Covered, attempt: Attempt) -> Answer | None:
     )
     if any(whole.expr(terms.variable(name)).terms for name in shared):
         return None
-    written: set[tuple[int, ...]] = set()
+    written: set[tuple[int, ...]] = set()  # each with a last 0, so that a scalar has a column too
     for write in question.writes:
         attempt.deadline.check()
         context = attempt.context(write.scope)
@@ -62,15 +63,18 @@ def by_enumeration(question: Covered, attempt: Attempt) -> Answer | None:
         if domain.known_empty:
             continue
         margins = [line for line in context.lines if len(line.terms) != 1 or line.terms[0][0].operands]
-        if context.opaque or (rows := enumeration.values(context, place, margins)) is None:
+        if (
+            context.opaque
+            or (rows := enumeration.values(context, [*place, ZERO], margins, _MOST_POINTS)) is None
+        ):
             return None
-        written.update(rows)
+        written.update(zip(*rows, strict=True))
     box = [whole.domain.bounds(each) for each in element]
     if whole.domain.known_empty or not all(is_finite(end) for ends in box for end in ends):
         return Holds(Tier.INTERVALS) if whole.domain.known_empty else None
     # So few elements are written that the first gap lies in this corner.
     corner = product(*[range(low, min(high, low + len(written)) + 1) for low, high in box])
-    gap = next((each for each in corner if each not in written), None)
+    gap = next((each for each in corner if (*each, 0) not in written), None)
     if gap is None:
         return Holds(Tier.ENUMERATION)
     values = dict(zip(element, gap, strict=True))

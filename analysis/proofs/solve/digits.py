@@ -13,13 +13,14 @@ from collections.abc import Iterable, Sequence
 from inbounds.analysis.proofs.obligations.questions import Always
 from inbounds.analysis.proofs.solve.answers import Holds
 from inbounds.analysis.proofs.solve.context import Context
-from inbounds.analysis.proofs.solve.polynomials import divide, strides
+from inbounds.analysis.proofs.solve.polynomials import are_linear, divide, strides
 from inbounds.analysis.proofs.solve.problems import Attempt
 from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.expr import (
     ONE,
     ZERO,
     Atom,
+    Division,
     Expr,
     Product,
     Quotient,
@@ -46,6 +47,8 @@ class Agreement:
     def extends(self, given: Sequence[Expr], wanted: Sequence[Expr]) -> bool:
         """Whether points that agree on all of `given` agree on all of `wanted`."""
         guarded = [guard.expr for guard in self._contexts[0].domain.guards]
+        if len(self._contexts) > 1:  # a divisor may be positive in that one alone
+            guarded = [each for each in guarded if are_linear([each])]
         given = [*given, *[each for each in (*guarded, *wanted) if self._varies_less(each, ONE)]]
         atoms = [atom for atom in atoms_of([*given, *wanted]) if self._operands(atom)]
         for expr in given:
@@ -191,6 +194,17 @@ class Agreement:
         if context.domain.is_nonnegative(margin):
             return True
         return isinstance(self._attempt.ask(Always(context.scope, context.term(margin) >= 0)), Holds)
+
+
+def in_digits(expr: Expr) -> Expr:
+    """An equal expression. A number that stands beside its own remainder or quotient is written as both."""
+    for atom, _ in expr.terms:
+        if isinstance(atom, Division):
+            numerator, divisor = atom.operands
+            last, weight = numerator.terms[-1] if numerator.terms else (atom, 0)
+            if weight and (k := dict(expr.terms).get(last, 0)) and not k % weight:
+                expr += (numerator // divisor * divisor + numerator % divisor - numerator) * (k // weight)
+    return expr
 
 
 def _quotients(numerator: Expr, divisor: Expr) -> Iterable[Expr]:

@@ -13,7 +13,6 @@ from inbounds.analysis.proofs.solve.margins import Select
 from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.expr import Atom, Division, Expr, Maximum, Minimum, Variable, atoms_of, variable
 
-_MOST_POINTS = 1 << 14
 _MOST_VARIABLES = 32  # NumPy's least limit on dimensions
 _MACHINE_LIMIT = 1 << 31  # no product or short sum of lesser numbers overflows 64 bits
 
@@ -24,13 +23,18 @@ _ON_ARRAYS: Mapping[type[Atom], Any] = {
 }
 
 
-def values(context: Context, exprs: Sequence[Expr], margins: Sequence[Expr]) -> list[tuple[int, ...]] | None:
-    """What `exprs` are wherever `margins` hold, within the bounds of their variables. None if that is too much."""
+def values(
+    context: Context, exprs: Sequence[Expr], margins: Sequence[Expr], most: int
+) -> list[list[int]] | None:
+    """A column for each of `exprs`, with its values wherever `margins` hold within their variables' bounds.
+
+    None if there are more than `most` points to try.
+    """
     names = sorted(frozenset().union(*[each.variables for each in (*exprs, *margins)]))
     box = [context.domain.bounds(variable(name)) for name in names]
     if not all(is_finite(end) for ends in box for end in ends) or len(box) > _MOST_VARIABLES:
         return None
-    if math.prod(max(0, high - low + 1) for low, high in box) > _MOST_POINTS:
+    if math.prod(max(0, high - low + 1) for low, high in box) > most:
         return None
     axes = np.ix_(*[np.arange(high - low + 1) for low, high in box])
     inside = np.ones([axis.size for axis in axes] or [1], bool)
@@ -56,5 +60,4 @@ def values(context: Context, exprs: Sequence[Expr], margins: Sequence[Expr]) -> 
             known[atom] = _ON_ARRAYS.get(type(atom), atom.compute)(*operands)
     for margin in margins:
         inside &= total(margin) >= 0
-    columns = [np.broadcast_to(total(expr), inside.shape)[inside].tolist() for expr in exprs]
-    return list(zip(*columns, strict=True)) if columns else [()] * bool(inside.any())
+    return [np.broadcast_to(total(expr), inside.shape)[inside].tolist() for expr in exprs]

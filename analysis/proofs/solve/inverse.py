@@ -94,7 +94,8 @@ class _Guess:
             if self._is_open(guard.expr):
                 self._solve(guard.expr, ZERO)
         for name in list(self._unknown):
-            self._assign(name, self._end(variable(name), 1))
+            ends = self._domain.ranges.get(name)
+            self._assign(name, self._end(variable(name), 1, by_lines=bool(ends and ends.low.terms)))
         return Inverse(self._values, tuple(Search(name, self._current(m)) for name, m in self._searches))
 
     def _is_open(self, line: Expr) -> bool:

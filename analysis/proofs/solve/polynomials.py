@@ -81,14 +81,14 @@ def coefficients(expr: Expr, is_known: Callable[[Atom], bool]) -> dict[Expr, Exp
 def strides(expr: Expr, is_known: Callable[[Atom], bool]) -> list[Expr]:
     """Steps, up to sign, at which an index may split into digits: symbolic, finest first, then numbers."""
     steps = list(coefficients(expr, is_known).values())
-    steps.sort(key=lambda step: (degree(step), _content(step)))
+    steps.sort(key=lambda step: (degree(step), content(step)))
     symbolic = [step for step in steps if step.terms]
     shared = [
         product_of(common_factors(term for step in symbolic[start:] for term, _ in monomials(step)))
-        * math.gcd(*map(_content, symbolic[start:]))
+        * math.gcd(*map(content, symbolic[start:]))
         for start in range(len(symbolic))
     ]
-    contents = sorted(map(_content, steps))
+    contents = sorted(map(content, steps))
     numbers = [math.gcd(*contents[start:]) for start in reversed(range(len(contents)))]
     found = [step for pair in zip(symbolic, shared, strict=True) for step in pair if step.terms]
     return list(dict.fromkeys([*found, *[as_expr(number) for number in numbers if number > 1]]))
@@ -98,7 +98,7 @@ def degree(expr: Expr) -> int:
     return max([len(factors_of(atom)) for atom, _ in expr.terms], default=0)
 
 
-def _content(expr: Expr) -> int:
+def content(expr: Expr) -> int:
     return math.gcd(expr.constant, *[k for _, k in expr.terms])
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from inbounds.analysis.proofs.model.terms import Op, text, within
+from inbounds.analysis.proofs.model.terms import text, within
 from inbounds.analysis.proofs.obligations.questions import Always, Obligation, Scope, Witness
 from inbounds.analysis.proofs.solve import functions
 from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Deadline, Tier
+from inbounds.analysis.proofs.solve.bits import BitAnd
 from inbounds.analysis.proofs.solve.context import Context
 from inbounds.analysis.proofs.solve.margins import (
     conjunction,
@@ -72,7 +73,7 @@ class Problem:
         context, system = self.context, System(self.context, self.deadline)
         system.extend(_with_equals_replaced([*context.lines, negated(self.goal)]))
         related = [context.opaque[atom][0] for atom in system.atoms if atom in context.opaque]
-        for relation in functions.relations(each for each in related if each.op is Op.APPLY):
+        for relation in functions.relations(related):
             self.deadline.check()
             system.extend([context.expr(relation)])
         return system
@@ -88,7 +89,7 @@ class Problem:
         context = self.context
         for exprs in ([self.goal], context.lines):
             for atom in reversed(atoms_of(exprs)):
-                if atom.is_nonlinear or (atom in context.opaque and context.opaque[atom][0].op is Op.BIT_AND):
+                if atom.is_nonlinear:
                     return text(context.term(atom.expr))
         return text(self.obligation.goal)
 
@@ -131,17 +132,14 @@ def failure_at(obligation: Always, suggested: Witness) -> Witness | None:
 class System:
     """Margins that all hold, with the linear facts that tie each of their atoms to its operands.
 
-    Only products are left unexplained. Without any, it has just the solutions of the margins that it was given.
+    Only products and masks are left unexplained. Without any, it has just the solutions of the margins that it was given.
     """
 
     def __init__(self, context: Context, deadline: Deadline) -> None:
         self.margins: dict[Expr, None] = {}
         self.atoms: dict[Atom, None] = {}
-        self.bounds, self._context, self._deadline = context.domain.bounds, context, deadline
-
-    @property
-    def is_linear(self) -> bool:
-        return not any(isinstance(atom, Product) for atom in self.atoms)
+        self.domain, self._context, self._deadline = context.domain, context, deadline
+        self.bounds = self.domain.bounds
 
     @property
     def columns(self) -> list[Atom]:
@@ -167,9 +165,12 @@ class System:
             if isinstance(atom, Remainder):
                 meaning = [atom.expr - rest, rest - atom.expr, atom.expr, divisor - 1 - atom.expr]
             else:
-                meaning = [rest, divisor - 1 - rest, *self._nestings(atom)]
+                least, most = self.bounds(numerator % divisor) if atom.radix else (0, divisor - 1)
+                meaning = [rest - least, most - rest, *self._nestings(atom)]
             is_positive = self._context.is_divisor(divisor)
             yield from meaning if is_positive else [disjunction(-divisor, conjunction(*meaning))]
+        elif isinstance(atom, BitAnd):
+            yield from atom.inequalities(self.domain)
         elif isinstance(atom, Product):
             for factor in [each for each in atom.factors if is_piecewise(each)][:1]:
                 others = divide(atom.expr, factor.expr)[0]

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from inbounds.analysis.proofs.model import terms
-from inbounds.analysis.proofs.obligations.questions import Exclusive, Footprint
+from inbounds.analysis.proofs.obligations.questions import Exclusive, Footprint, Range
 from inbounds.analysis.proofs.solve import enumeration
 from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Holds, Tier, all_hold
 from inbounds.analysis.proofs.solve.context import Context
-from inbounds.analysis.proofs.solve.digits import Agreement
+from inbounds.analysis.proofs.solve.digits import Agreement, in_digits
 from inbounds.analysis.proofs.solve.inverse import inverses
+from inbounds.analysis.proofs.solve.polynomials import content, divide
 from inbounds.analysis.proofs.solve.problems import Attempt, failure_at
 from inbounds.indexing.bounds import Bounds
 from inbounds.indexing.expr import ZERO, Division, Expr, atoms_of, replace_atoms, substitute_all, variable
 
+_MOST_POINTS = 1 << 15  # of all accesses together
 _Point = tuple[Footprint, dict[str, int]]
 
 
@@ -44,12 +47,15 @@ def by_intervals(question: Exclusive, attempt: Attempt) -> Answer | None:
 def by_digits(question: Exclusive, attempt: Attempt) -> Answer | None:
     """All have one expression for their place, and its digits give the owner."""
     accesses = _accesses((*question.firsts, *question.seconds), attempt)
+    if len({each.place for each in accesses}) > 1:
+        accesses = _as_shifts(accesses, _shared(question))
     if len({(each.place, each.owner) for each in accesses}) > 1:
         return None
     agreement = Agreement([each.context for each in accesses], _shared(question), attempt)
     # Facts are about simplified expressions, but simplifying can merge digits. So both forms are given.
     simplified = {tuple(map(each.context.domain.simplify, each.place)) for each in accesses}
     given = [*accesses[0].place, *(simplified.pop() if len(simplified) == 1 else ())]
+    given += map(in_digits, list(given))
     return Holds(Tier.STRUCTURE) if agreement.extends(given, accesses[0].owner) else None
 
 
@@ -90,22 +96,29 @@ def by_enumeration(question: Exclusive, attempt: Attempt) -> Answer | None:
         if c not in owners and (len(set(c)) > 1 or any(uses[name] > 1 for name in _names(c)))
     ]
     columns = [*axes, *telling]
-    table: dict[tuple[int, ...], tuple[tuple[int, ...], Footprint, list[str]]] = {}
+    samples, table = [], set[tuple[int, ...]]()
     for position, access in enumerate(accesses):
         attempt.deadline.check()
         exprs = [column[position] for column in columns]
         names = sorted(_names(exprs))
         margins = [m for m in access.context.lines if m.variables.issubset(names)]
-        rows = enumeration.values(access.context, [*exprs, *map(variable, names)], margins)
-        if rows is None:
+        sample = enumeration.values(
+            access.context, [*exprs, *map(variable, names)], margins, _MOST_POINTS // len(accesses)
+        )
+        if sample is None:
             return None
-        for row in rows:
-            own = row, access.footprint, names
-            other = table.setdefault(row[: len(axes)], own)
-            if other[0][: len(exprs)] != row[: len(exprs)]:
-                points = [(f, dict(zip(n, r[len(exprs) :], strict=True))) for r, f, n in (other, own)]
-                return _collision(question, *points) or _collision(question, *reversed(points))
-    return Holds(Tier.ENUMERATION)
+        samples.append((access.footprint, names, sample))
+        table.update(zip(*sample[: len(columns)], strict=True))
+    if len({row[: len(axes)] for row in table}) == len(table):
+        return Holds(Tier.ENUMERATION)
+    seen: dict[tuple[int, ...], tuple[tuple[int, ...], _Point]] = {}
+    for footprint, names, sample in samples:
+        for row in zip(*sample, strict=True):
+            point = footprint, dict(zip(names, row[len(columns) :], strict=True))
+            theirs, other = seen.setdefault(row[: len(axes)], (row[: len(columns)], point))
+            if theirs != row[: len(columns)]:
+                return _collision(question, other, point) or _collision(question, point, other)
+    return None
 
 
 def _collision(question: Exclusive, first: _Point, second: _Point) -> Counterexample | None:
@@ -150,6 +163,25 @@ def _accesses(footprints: tuple[Footprint, ...], attempt: Attempt) -> list[_Acce
         if not context.domain.known_empty:
             accesses.append(_Access(each, context, place, owner))
     return accesses
+
+
+def _as_shifts(accesses: list[_Access], shared: frozenset[str]) -> list[_Access]:
+    """Places that differ by multiples of one stride, as unrolled copies do, become one with a variable."""
+    first = accesses[0].place
+    gaps = [[at - start for at, start in zip(each.place, first, strict=True)] for each in accesses]
+    axis, gap = next((axis, each) for row in gaps for axis, each in enumerate(row) if each is not ZERO)
+    if not gap.variables <= shared or any(
+        e is not ZERO for row in gaps for k, e in enumerate(row) if k != axis
+    ):
+        return accesses
+    stride = gap // content(gap) * math.gcd(*[content(row[axis]) for row in gaps])
+    counts = [divide(row[axis], stride) for row in gaps]
+    if any(count.terms or rest is not ZERO for count, rest in counts):
+        return accesses
+    ends = [terms.constant(end(count.constant for count, _ in counts)) for end in (min, max)]
+    shift = Range(terms.variable("#shift"), *ends)
+    place = (*first[:axis], first[axis] + variable("#shift") * stride, *first[axis + 1 :])
+    return [each._replace(context=each.context.over(shift), place=place) for each in accesses]
 
 
 def _names(exprs: Iterable[Expr]) -> frozenset[str]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from inbounds.analysis.proofs.obligations.questions import Always, Covered
 from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Deadline, Holds, Tier
+from inbounds.analysis.proofs.solve.bits import BitAnd
 from inbounds.analysis.proofs.solve.margins import Assignment, Select, cases
 from inbounds.analysis.proofs.solve.problems import Problem, System, failure_at
 from inbounds.analysis.proofs.solve.products import Lemmas
@@ -60,10 +62,17 @@ def by_linearizing(problem: Problem, rounds: int, steps: int) -> Answer | None:
         values = writer.assignment(solution)
         if found := problem.checked(values.of, Tier.Z3):
             return found
-        if not (added := lemmas.against(values)):
+        if not (added := [*lemmas.against(values), *_bit_lemmas(system, values)]):
             return None
         system.extend(added)
     return None
+
+
+def _bit_lemmas(system: System, values: Assignment) -> Iterator[Expr]:
+    for atom in list(system.atoms):
+        is_wrong = isinstance(atom, BitAnd) and values[atom] != atom.compute(*map(values.of, atom.operands))
+        if is_wrong and isinstance(atom, BitAnd) and (value := atom.spelled(system.domain)):
+            yield from (atom.expr - value, value - atom.expr)
 
 
 def by_nonlinear_search(problem: Problem, steps: int, seed: int = 0) -> Answer | None:

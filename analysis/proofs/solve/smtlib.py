@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from inbounds.analysis.proofs.model.terms import MAX_EXPONENT, Op, Term, all_of, equal, negation, walk, within
 from inbounds.analysis.proofs.obligations.questions import Always, Covered, Scope
 from inbounds.analysis.proofs.solve import functions
-from inbounds.analysis.proofs.solve.context import masked
+from inbounds.analysis.proofs.solve.bits import masked
 
 _EXACT_BITS = 10  # `x & y` is exact if one of them has no more, and otherwise only bounded
 

@@ -18,7 +18,6 @@ from inbounds.analysis.proofs.solve.answers import (
     Effort,
     Holds,
     OutOfTime,
-    Tier,
     Undecided,
     all_hold,
 )
@@ -114,10 +113,14 @@ class Solver:
         for level in sorted({Effort.QUICK, effort}):
             try:
                 context = self.context(obligation.scope, level)
-                answer = all_hold(self._parts(Always(context.scope, obligation.goal), context, obligation.goal, level))
+                answer = all_hold(
+                    self._parts(Always(context.scope, obligation.goal), context, obligation.goal, level)
+                )
             except (LimitError, MapError) as error:  # z3 has no limit on the size of a term
                 may_ask = level > Effort.QUICK and self._limits == Limits()
-                answer = (may_ask and smt.as_written(obligation, SOME_STEPS, self.deadline)) or Undecided(error.message)
+                answer = (may_ask and smt.as_written(obligation, SOME_STEPS, self.deadline)) or Undecided(
+                    error.message
+                )
             if not isinstance(answer, Undecided):
                 break
         return replace(answer, obligation=obligation) if isinstance(answer, Counterexample) else answer
@@ -131,12 +134,16 @@ class Solver:
                 continue
             if part.op is Op.OR:  # mostly an implication, whose premises make useful facts
                 premises = conjuncts(terms.all_of(*map(negation, part.operands[:-1])))
-                yield from self._parts(whole, reduce(Context.where, premises, context), part.operands[-1], effort)
+                yield from self._parts(
+                    whole, reduce(Context.where, premises, context), part.operands[-1], effort
+                )
                 continue
             sides = cases(margin) if part.op is Op.EQUAL and len(margin.terms) == 1 else []
             for side in sides[0] if len(sides) == 1 else [margin]:
                 yield self._solved(Problem(whole, context, side, _Attempt(self, effort)), effort)
-            if part.op is Op.EQUAL and part is not parts[-1]:  # as that of two blocks helps with their threads
+            if (
+                part.op is Op.EQUAL and part is not parts[-1]
+            ):  # as that of two blocks helps with their threads
                 context = context.where(part)
 
     def _solved(self, problem: Problem, effort: Effort) -> Answer:
@@ -159,7 +166,10 @@ class Solver:
 
     def _is_implied(self, context: Context, margin: Expr) -> bool:
         whole, attempt = Always(context.scope, context.term(margin) >= 0), _Attempt(self, Effort.BRIEF)
-        return isinstance(self._solved(Problem(whole, context, context.domain.simplify(margin), attempt), Effort.BRIEF), Holds)
+        return isinstance(
+            self._solved(Problem(whole, context, context.domain.simplify(margin), attempt), Effort.BRIEF),
+            Holds,
+        )
 
 
 @dataclass(frozen=True, slots=True)
