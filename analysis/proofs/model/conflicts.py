@@ -55,6 +55,15 @@ def _is_dependent(one: Touch, other: Touch) -> bool:
     return is_one_iteration and (one.access in other.access.follows or other.access in one.access.follows)
 
 
+def broken_promise(run: Run) -> str | None:
+    """The reason of an `AssumeDisjoint` that this run does not keep. A key has only one box."""
+    for (reason, key, box), (same, other_key, other) in itertools.combinations(run.boxes, 2):
+        overlaps = all(max(a.start, b.start) < min(a.stop, b.stop) for a, b in zip(box, other, strict=False))
+        if reason == same and (overlaps or key == other_key):
+            return reason
+    return None
+
+
 def divergences(run: Run) -> Iterator[tuple[Place, Thread]]:
     """Each arrival at a barrier, with a thread that it waits for in vain. All threads must have ended."""
     reached = {

@@ -100,6 +100,7 @@ class Run:
     returned: set[Thread] = field(default_factory=set)
     excluded: set[Thread] = field(default_factory=set)  # an assumption failed, or a statement is unmodelled
     cells: dict[object, list[tuple[int, int | None]]] = field(default_factory=dict)  # when, and what
+    boxes: set[tuple[str, tuple[int, ...], tuple[range, ...]]] = field(default_factory=set)  # as promised
     offers: dict[object, int] = field(default_factory=dict)  # to shuffles
     _orders: dict[Term, list[Term]] = field(default_factory=dict)
 
@@ -109,6 +110,11 @@ class Run:
             [range(self.value(n)) for n in counts] for counts in (self.kernel.grid, self.kernel.block)
         )
         return (Thread(b, t) for b in itertools.product(*grid) for t in itertools.product(*block))
+
+    def spend(self) -> None:
+        self.steps -= 1
+        if self.steps < 0:
+            raise OutOfSteps
 
     def number(self, thread: Thread) -> int:
         """In its block."""
@@ -141,8 +147,6 @@ class Run:
             else:
                 known[part] = _operation(part, operands) if operands else part.label
         self.steps -= len(known)
-        if self.steps < 0:
-            raise OutOfSteps
         return known[term]
 
 
@@ -185,8 +189,8 @@ class _Runner:
             self._run.returned.add(self._thread)
 
     def _body(self, body: s.Body) -> _Steps:
-        self._run.value(self._run.kernel.shared_bytes)  # so that even an empty loop runs out of steps
         for statement in body:
+            self._run.spend()
             match statement:
                 case s.If():
                     test = self._used(statement.condition, statement)
@@ -221,7 +225,9 @@ class _Runner:
     def _points(self, lanes: Sequence[s.Lane]) -> Iterator[Lanes]:
         names = [lane.variable.label for lane in lanes]
         choices = [self._run.inputs.lanes(name.label, self._run.value(extent)) for name, extent in lanes]
-        return (dict(zip(names, point, strict=True)) for point in itertools.product(*choices))
+        for point in itertools.product(*choices):
+            self._run.spend()
+            yield dict(zip(names, point, strict=True))
 
     def _assign(self, target: Term, terms: Iterable[Term], compute: Callable[[_Values, Lanes], int]) -> None:
         """`terms` has all that `compute` evaluates."""
@@ -266,6 +272,7 @@ class _Runner:
                 return self._exclude(loop)
             indices = range(start, stop, step)
         for number, index in enumerate(indices):
+            self._run.spend()
             self._iterations = (*outer, (loop, number))
             if isinstance(loop, s.For):
                 self._values[loop.counter.label] = index
@@ -359,6 +366,14 @@ class _Runner:
     def _assume(self, assume: s.Assume) -> object:
         return None if self._used(assume.condition, assume) else self._exclude(assume)
 
+    def _promise(self, promise: s.AssumeDisjoint) -> None:
+        key, starts, extents = (
+            [self._run.value(term, self._values) for term in terms]
+            for terms in (promise.key, promise.starts, promise.extents)
+        )
+        box = tuple(range(start, start + extent) for start, extent in zip(starts, extents, strict=True))
+        self._run.boxes.add((promise.reason, tuple(key), box))
+
     def _exclude(self, statement: s.Statement) -> object:
         self._run.excluded.add(self._thread)
         return _RETURN
@@ -373,5 +388,5 @@ _PLAIN: Mapping[type, Callable[[_Runner, Any], object]] = {
     s.Use: _Runner._use,
     s.Require: _Runner._require,
     s.Assume: _Runner._assume,
-    s.AssumeDisjoint: lambda runner, statement: None,
+    s.AssumeDisjoint: _Runner._promise,
 }

@@ -22,12 +22,10 @@ from inbounds.analysis.proofs.obligations.questions import (
     Always,
     Conjecture,
     Exclusive,
-    Failure,
     Obligation,
     Oracle,
-    Witness,
 )
-from inbounds.analysis.proofs.obligations.replay import failure_at, replay
+from inbounds.analysis.proofs.obligations.replay import replay, replay_on_host
 from inbounds.analysis.proofs.obligations.trace import (
     Accessed,
     Arrived,
@@ -50,6 +48,8 @@ PREMISES: Mapping[str, tuple[str, ...]] = {
     "coverage": ("overflow", "convergence"),
 }
 
+_ORDERING = ("convergence", "races")  # what a value rests on that one thread stored, and another loaded
+
 _Item = TypeVar("_Item")
 
 
@@ -64,15 +64,11 @@ def conjectures(
     found = list(_about_parameters(kernel, checks))
     if set(checks) - {"launch"}:
         try:
-            found += _Claims(execute(kernel, oracle, settled)).of(checks)
+            found += _Claims(execute(kernel, oracle, settled, set(checks) >= set(_ORDERING))).of(checks)
         except InboundsError as error:
             found += [_unknown(kind, kernel.span, str(error)) for kind in checks if kind in _BODY]
     found.sort(key=lambda each: KINDS.index(each.kind) if each.kind in KINDS else len(KINDS))
     return (replace(each, assumptions=tuple(dict.fromkeys((*assumed, *each.assumptions)))) for each in found)
-
-
-def replay_on_host(obligation: Obligation, witness: Witness) -> Failure | str:
-    return failure_at(obligation, witness) if isinstance(obligation, Always) else "it is about threads"
 
 
 def _about_parameters(kernel: Kernel, checks: Collection[str]) -> Iterator[Conjecture]:
@@ -150,9 +146,10 @@ class _Claims:
             terms = [term for event in events for term in _terms(event)] if kind != "overflow" else None
             used = promised if terms is None else [each.label.promise for each in applications(*terms)]
             assumptions += filter(None, used)
-        premises = (*self._granted, *PREMISES.get(kind, ()))
+        ordering = [each for each in _ORDERING if self._trace.writers and each != kind]
+        premises = tuple(dict.fromkeys((*self._granted, *PREMISES.get(kind, ()), *ordering)))
         return Conjecture(
-            kind, subject, obligations, partial(replay, self._trace), span, tuple(assumptions), premises
+            kind, subject, obligations, partial(replay, self._trace, kind), span, tuple(assumptions), premises
         )
 
     def _overflow(self) -> Iterator[Conjecture]:
@@ -240,8 +237,7 @@ class _Claims:
 
 def _terms(event: Event) -> list[Term]:
     """All that decides whether and where it happens."""
-    scope = event.path.scope
-    terms = [*scope.facts, *[end for each in scope.ranges for end in each[1:]]]
+    terms: list[Term | None] = [*event.path.scope.terms]
     if isinstance(event, Accessed):
         terms += [event.offset, *(event.coordinates or ())]
     return [term for term in terms if term is not None]

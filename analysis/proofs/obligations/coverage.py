@@ -21,6 +21,7 @@ class Filling(NamedTuple):
     buffer: Buffer
     coordinates: tuple[Term, ...]  # of the element
     is_whole: bool  # whether the question has every store, or only those that happen whatever memory holds
+    can_be_run: bool  # whether the interpreter's run on zeros shows what really happens
 
 
 def coverage(trace: Trace, buffer: Buffer, events: Sequence[Accessed]) -> Covered:
@@ -57,7 +58,11 @@ def coverage(trace: Trace, buffer: Buffer, events: Sequence[Accessed]) -> Covere
     found = rolled(writes, host, allows_cases=True)
     certain = tuple(each for each in found if _is_certain(each))
     is_whole = len(writes) == len(stores) and len(certain) == len(found)
-    return Covered(scope, element, certain, buffer.span, Filling(buffer, coordinates, is_whole))
+    terms = [term for each in stores for term in (address(each), *each.path.scope.terms)]
+    # A kernel file says nothing of what its data is like, and a promise may forbid zeros.
+    is_free = not by_axis and not any(each.promise for each in trace.kernel.buffers)
+    can_be_run = is_whole or (is_free and not trace.doubt(*terms))
+    return Covered(scope, element, certain, buffer.span, Filling(buffer, coordinates, is_whole, can_be_run))
 
 
 def _has_stride(trace: Trace, event: Accessed) -> bool:
@@ -78,9 +83,7 @@ def _reached(event: Accessed, host: Scope) -> Scope:
 
 
 def _is_certain(footprint: Footprint) -> bool:
-    ends = [end for each in footprint.scope.ranges for end in each[1:] if end is not None]
-    terms = (*footprint.place, *footprint.scope.facts, *ends)
-    return next(applications(*terms), None) is None
+    return next(applications(*footprint.place, *footprint.scope.terms), None) is None
 
 
 def _digits(position: Term, buffer: Buffer) -> tuple[Term, ...]:

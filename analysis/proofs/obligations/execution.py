@@ -34,8 +34,16 @@ _MOST_STEPS = 300_000  # statements, counted again for each pass over a loop: so
 _WHOLE_WARP = (1 << s.WARP_SIZE) - 1
 
 
-def execute(kernel: Kernel, oracle: Oracle, settled: Callable[[Always], None] | None = None) -> Trace:
-    """Raises `ProofError` if the kernel breaks the model's rules, so that it has no meaning."""
+def execute(
+    kernel: Kernel,
+    oracle: Oracle,
+    settled: Callable[[Always], None] | None = None,
+    follows_stores: bool = False,
+) -> Trace:
+    """Raises `ProofError` if the kernel breaks the model's rules, so that it has no meaning.
+
+    If it `follows_stores` through shared memory, and the trace has `writers`, it holds only if nothing races.
+    """
     host, intervals = host_scope(kernel), Intervals()
     for each in host.ranges:
         intervals.declare(*each)
@@ -45,7 +53,7 @@ def execute(kernel: Kernel, oracle: Oracle, settled: Callable[[Always], None] | 
     for each in (*ids, *lanes.values()):
         intervals.declare(*each)
     trace, start = Trace(kernel, oracle, settled, host, intervals), Path(host.over(*ids), lanes)
-    executor = _Executor(trace, start)
+    executor = _Executor(trace, start, liveness.Liveness(kernel.body, follows_stores))
     executor.run(kernel.body, State(start))
     if stray := [label for label, _ in executor.exits if label is not None]:
         raise ProofError(f"{kernel.name} is malformed: no loop or block is labelled {stray[0]!r}")
@@ -67,8 +75,8 @@ def _lanes(kernel: Kernel) -> dict[str, Range]:
 class _Executor:
     """Each statement's method returns the state after it, or None if no thread gets there."""
 
-    def __init__(self, trace: Trace, start: Path) -> None:
-        self.trace, self.values, self.live = trace, Values(trace, start), liveness.Liveness(trace.kernel.body)
+    def __init__(self, trace: Trace, start: Path, live: liveness.Liveness) -> None:
+        self.trace, self.values, self.live = trace, Values(trace, start, live.reloaded), live
         self._steps = 0
         self.exits: list[tuple[str | None, State]] = []  # breaks that are under way; None is a return
 
@@ -131,7 +139,13 @@ class _Executor:
                 f"{self.trace.kernel.name} is malformed: an access to {buffer.name} has no place"
             )
         if predicate is not FALSE:
-            event = Accessed(access, path, offset, point, state.openings, state.boxes, self.values.loops)
+            is_followed = access.effect.overwrites and buffer.memory in self.live.reloaded
+            stored = tuple(
+                as_number(self.values.of(part.value, inside)) for part in access.parts if is_followed
+            )
+            event = Accessed(
+                access, path, offset, point, state.openings, state.boxes, self.values.loops, stored
+            )
             self.trace.events.append(event)
         if access in self.live.needed:
             offset = buffer.position(point or ()) * buffer.element_bytes if offset is None else offset

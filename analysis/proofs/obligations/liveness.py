@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from inbounds.analysis.proofs.model import statements as s
+from inbounds.analysis.proofs.model.buffers import Space
 from inbounds.analysis.proofs.model.terms import Term
 
 Names = frozenset[str]
@@ -24,11 +25,16 @@ def _names(terms: Iterable[Term | None]) -> Names:
 
 
 class Liveness:
-    def __init__(self, body: s.Body) -> None:
+    def __init__(self, body: s.Body, follows_stores: bool) -> None:
+        self.reloaded: set[object] = set()  # the memories in which stored values matter
+        self._follows_stores = follows_stores
         self.needed: set[s.Statement] = set()  # those whose results matter, and branches that do
         self.at_head: dict[s.Statement, Names] = {}  # of each loop
         self.after: dict[s.Statement, Names] = {}  # each branch, block and loop
-        self._before(body, frozenset(), {})
+        known = -1
+        while known < len(self.reloaded):
+            known = len(self.reloaded)
+            self._before(body, frozenset(), {})
 
     def _before(self, body: s.Body, live: Names, labels: Mapping[str, Names]) -> Names:
         for statement in reversed(body):
@@ -47,7 +53,11 @@ class Liveness:
         match statement:
             case s.Let():
                 return live | statement.value.variables
-            case s.Access():
+            case s.Access(buffer):
+                if statement in self.needed and self._follows_stores and buffer.space is not Space.GLOBAL:
+                    self.reloaded.add(buffer.memory)
+                if statement.effect.overwrites and buffer.memory in self.reloaded:
+                    live |= _names(part.value for part in statement.parts)
                 return live | _names((statement.offset, statement.predicate, *(statement.coordinates or ())))
             case s.Use():
                 return live | _names(statement.values)
@@ -79,10 +89,7 @@ class Liveness:
 
     def _loop(self, loop: s.For | s.Loop, head: Names, labels: Mapping[str, Names]) -> Names:
         head |= self.at_head.get(loop, head)
-        assigned = {target.label for each in s.statements(loop.body) for target in targets(each)}
-        while True:
-            new = self._before(loop.body, head, labels) - head
-            head |= new
-            if assigned.isdisjoint(new):
-                self.at_head[loop] = head
-                return head
+        while not (live := self._before(loop.body, head, labels)) <= head:
+            head |= live
+        self.at_head[loop] = head
+        return head

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +24,7 @@ from inbounds.analysis.proofs.model.terms import (
     conjuncts,
     constant,
     maximum,
+    minimum,
     negation,
     substitute,
     variable,
@@ -68,13 +70,13 @@ class _Loop:
     def __init__(self, executor: Executor, loop: s.For | s.Loop, entry: State) -> None:
         self._executor, self._loop, self._entry = executor, loop, entry
         self._trace, self._values = executor.trace, executor.values
-        self._marks = len(self._trace.events), len(executor.exits)
         self._name = loop.counter.label if isinstance(loop, s.For) else "iteration"
         self._counter = counter = self._trace.fresh(self._name)
         self._range, self._count, self._index, self._test = Range(counter, ZERO, None), None, counter, TRUE
         if isinstance(loop, s.For):
             self._read_ends(loop)
         self._trace.intervals.declare(*self._range)
+        self._marks = len(self._trace.events), len(executor.exits)
         inner = list(s.statements(loop.body))
         self._synchronizes = any(isinstance(each, s.Barrier) and each.orders_memory for each in inner)
         self._assigned = {target.label for each in inner for target in targets(each)}
@@ -339,10 +341,12 @@ class _Loop:
         going_on = iteration.end.condition(iteration.start) if iteration.end else FALSE
         if self._count is None and going_on is FALSE:
             return ZERO, True
-        if self._count is None:
-            count = induction.trip_count(trace, self._entry.path, going_on, counter)
-            if count is not None:
-                return count, True
+        counts = [
+            induction.trip_count(trace, self._entry.path, test, counter) for test in conjuncts(going_on)
+        ]
+        known = [count for count in (*counts, self._count) if count is not None]
+        if known and None not in counts:
+            return functools.reduce(minimum, known), True
         inputs = [going_on, *exits, *([] if self._count is None else [self._count])]
         function = Function(f"last {self._name}", ZERO)
         origin = Origin(self._loop, trace.doubt(*inputs))

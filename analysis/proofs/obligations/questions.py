@@ -34,6 +34,10 @@ class Scope:
     facts: tuple[Term, ...] = ()
     parent: Scope | None = field(default=None, repr=False)
 
+    @property
+    def terms(self) -> list[Term]:
+        return [*self.facts, *[end for each in self.ranges for end in each[1:] if end is not None]]
+
     def where(self, *facts: Term) -> Scope:
         return Scope(self.ranges, (*self.facts, *facts), self) if facts else self
 

@@ -7,28 +7,15 @@ closed form was checked, and the loops provably get that far.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from inbounds.analysis.proofs.model import conflicts
 from inbounds.analysis.proofs.model import statements as s
-from inbounds.analysis.proofs.model.buffers import Buffer, Space
-from inbounds.analysis.proofs.model.interpreter import Fault, Inputs, OutOfSteps, Place, Run, Thread
-from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS
-from inbounds.analysis.proofs.model.machine import IntType
-from inbounds.analysis.proofs.model.terms import (
-    ZERO,
-    Op,
-    Term,
-    constant,
-    evaluate,
-    substitute,
-    variable,
-    walk,
-)
+from inbounds.analysis.proofs.model.buffers import Buffer
+from inbounds.analysis.proofs.model.interpreter import Fault, OutOfSteps, Run
+from inbounds.analysis.proofs.model.terms import FALSE, ZERO, constant, evaluate, substitute, variable
 from inbounds.analysis.proofs.obligations.coverage import Filling
-from inbounds.analysis.proofs.obligations.pairs import primed
 from inbounds.analysis.proofs.obligations.paths import Path
 from inbounds.analysis.proofs.obligations.questions import (
     Always,
@@ -40,285 +27,149 @@ from inbounds.analysis.proofs.obligations.questions import (
     Witness,
 )
 from inbounds.analysis.proofs.obligations.races import Visit
-from inbounds.analysis.proofs.obligations.trace import Accessed, Arrived, Event, Required, Trace, Used
-from inbounds.indexing.syntax import NAME
+from inbounds.analysis.proofs.obligations.trace import Accessed, Arrived, Event, Trace, applications
+from inbounds.analysis.proofs.obligations.witnesses import Scenario
 
-_STEPS = 100_000  # operations of the interpreter for one or two threads: a tenth of a second
-_LAUNCH_STEPS = 400_000  # for a whole launch
+_LAUNCH_STEPS = 400_000  # operations of the interpreter for a whole launch
 _MOST_THREADS = 4096  # of a launch that is run whole
 _NOT_REAL = "the only witness that was found does not fail when it is run"
 
 
-def replay(trace: Trace, obligation: Obligation, witness: Witness) -> Failure | str:
-    values = _Chosen(trace, witness)
-    if isinstance(obligation, Covered):
-        return _coverage(values, obligation)
+def replay(trace: Trace, kind: str, obligation: Obligation, witness: Witness) -> Failure | str:
+    scenario = Scenario(trace, witness)
+    if isinstance(obligation, Covered) and isinstance(obligation.origin, Filling):
+        return _coverage(scenario, obligation.origin)
     if not isinstance(obligation, Always):
         return "a witness of a race must be one of a pair"
-    origin = obligation.origin
-    if origin is None:
-        return failure_at(obligation, witness)
-    terms = [obligation.goal, *obligation.scope.facts]
-    terms += [end for each in obligation.scope.ranges for end in each[1:] if end is not None]
+    origin, terms = obligation.origin, (obligation.goal, *obligation.scope.terms)
     if doubt := trace.doubt(*terms):
         return f"the only witness that was found rests on {doubt}"
-    if isinstance(origin, tuple):
-        return _race(values, *origin)
-    return _divergence(values, origin) if isinstance(origin, Arrived) else _fault(values, obligation, origin)
+    is_exact = all(each.label.is_exact for each in applications(*terms))
+    if isinstance(origin, Arrived):
+        return _divergence(scenario, origin)
+    if isinstance(origin, Event):
+        return _fault(scenario, kind, obligation, origin, is_exact)
+    assert isinstance(origin, tuple)
+    return _race(scenario, origin, is_exact)
 
 
-def failure_at(obligation: Always, witness: Witness) -> Failure:
+def replay_on_host(obligation: Obligation, witness: Witness) -> Failure | str:
     """For an obligation about the parameters alone, which has nothing to run."""
+    assert isinstance(obligation, Always)
     point = {name.label: witness[name] for name, *_ in obligation.scope.ranges if name in witness}
-    limits = obligation.limits and [evaluate(each, witness) for each in obligation.limits if each is not None]
+    limits = [evaluate(each, witness) for each in obligation.limits or () if each is not None]
     return _failure(obligation, limits, point)
 
 
-def _failure(obligation: Always, limits: Sequence[int] | None, point: Mapping[str, int]) -> Failure:
+def _failure(obligation: Always, limits: Sequence[int], point: Mapping[str, int]) -> Failure:
     if not limits or not obligation.limits:
         return Failure(obligation.what, point)
-    value, low, high = limits
-    origin, span = obligation.origin, obligation.span
-    is_whole_access = isinstance(origin, Accessed) and span is origin.statement.span
-    text = obligation.limits.variable if span is None else " ".join(span.text.split())
-    subject = "the offset" if is_whole_access else f"`{text}`"
+    (value, low, high), origin, span = limits, obligation.origin, obligation.span
+    subject = f"`{obligation.limits.variable if span is None else ' '.join(span.text.split())}`"
+    if isinstance(origin, Accessed) and span is origin.statement.span:
+        subject = f"the offset into {origin.buffer.name}"
     if obligation.what == "a divisor":
         return Failure(f"{subject} divides by 0", point, value=0)
-    return Failure(
-        f"{subject} is {value}, outside the range [{low}, {high}] of {obligation.what}", point, value=value
-    )
+    reason = f"{subject} is {value}, outside the range [{low}, {high}] of {obligation.what}"
+    return Failure(reason, point, value=value)
 
 
-class _Chosen(Inputs):
-    """The parameters, threads, lanes and memory of a witness. What it leaves open keeps the promises."""
-
-    def __init__(self, trace: Trace, witness: Witness) -> None:
-        self.trace, self.witness = trace, witness
-        self.parameters = {
-            name: witness.get(variable(name), low or 0) for name, low, _ in trace.kernel.parameters
-        }
-        self.threads = [self._thread(lambda name: name), self._thread(self.second)]
-        self._cells: defaultdict[object, dict[int, int]] = defaultdict(dict)
-        self._unknowns: defaultdict[object, list[tuple[object, int]]] = defaultdict(list)
-        for term, value in witness.items():
-            origin = trace.origins.get(term.label) if term.op is Op.APPLY else None
-            if origin is None or origin.statement is None:
-                continue
-            is_second = any(name.endswith("'") for name in term.variables)
-            if origin.type and isinstance(origin.statement, s.Access):
-                key = self._memory(origin.statement.buffer, origin.type, self.threads[is_second])
-                self._cells[key][self.value(term.operands[-1]) * origin.spacing] = value
-            else:
-                numbers = [self.value(self.second(n) if is_second else n) for n in origin.iterations]
-                self._unknowns[origin.statement].append(((self.threads[is_second], numbers), value))
-
-    def second(self, term: Term) -> Term:
-        """As the second thread has it."""
-        names = [variable(name) for name in term.variables]
-        return substitute(term, {name: primed(name) for name in names if primed(name) in self.witness})
-
-    def value(self, term: Term) -> int:
-        parts = [part for part in walk(term, skip=self.witness) if part.op in (Op.VARIABLE, Op.APPLY)]
-        return evaluate(
-            term, {**{part: self.parameters.get(part.label, 0) for part in parts}, **self.witness}
-        )
-
-    def _thread(self, own: Callable[[Term], Term]) -> Thread:
-        return Thread(
-            *[tuple(self.witness.get(own(name), 0) for name in ids) for ids in (BLOCK_IDS, THREAD_IDS)]
-        )
-
-    def _memory(self, buffer: Buffer, type: IntType, thread: Thread) -> object:
-        return (
-            buffer,
-            type,
-            {Space.GLOBAL: None, Space.SHARED: thread.block, Space.LOCAL: thread}[buffer.space],
-        )
-
-    def contents(self, buffer: Buffer, type: IntType, offset: int, thread: Thread) -> int:
-        cells, function = (
-            self._cells[self._memory(buffer, type, thread)],
-            self.trace.contents.get((buffer, type, buffer.element_bytes)),
-        )
-        if offset not in cells:
-            promise = buffer.promise
-            value = 0 if not promise or promise.low is None else self.value(promise.low)
-            if cells and function and function.is_sorted:
-                value = cells[max((at for at in cells if at < offset), default=min(cells))]
-            while function and function.is_distinct and not function.is_sorted and value in cells.values():
-                value += 1
-            cells[offset] = value
-        return cells[offset]
-
-    def unknown(self, place: Place, low: int | None, high: int | None, inputs: tuple[int, ...] | None) -> int:
-        key, choices = (
-            (place.thread, [number for _, number in place.iterations]),
-            self._unknowns[place.statement],
-        )
-        own = [value for at, value in choices if at == key]
-        own += [value for at, value in choices if isinstance(at, tuple) and at[0] == place.thread]
-        return next(iter(own + [value for _, value in choices]), super().unknown(place, low, high, inputs))
-
-    def lanes(self, name: str, extent: int) -> Iterable[int]:
-        return {self.value(each) for each in (variable(name), self.second(variable(name)))} & set(
-            range(extent)
-        )
-
-    def run(self, threads: Sequence[Thread], watches: Callable[[s.Statement], bool]) -> tuple[Run, bool]:
-        """With whether the threads got to their end."""
-        run = Run(self.trace.kernel, self.parameters, self, _STEPS, watches)
-        try:
-            run.execute(dict.fromkeys(threads))
-            return run, True
-        except (OutOfSteps, RecursionError):
-            return run, False
-        finally:
-            run.steps = _LAUNCH_STEPS
-
-    def point(self, thread: Thread, names: Mapping[str, int]) -> dict[str, int]:
-        """In the user's own names. A front end's temporaries are no identifiers."""
-        ids = dict(zip((*BLOCK_IDS, *THREAD_IDS), (*thread.block, *thread.thread), strict=True))
-        point = self.parameters | {
-            name.label: ids.pop(name) for name in (*self.trace.blocks, *self.trace.threads)
-        }
-        hidden = {name.label for name in ids}
-        return point | {
-            name: value for name, value in names.items() if NAME.fullmatch(name) and name not in hidden
-        }
-
-    def at(self, place: Place) -> dict[str, int]:
-        return self.point(place.thread, {**place.names, **place.lanes})
-
-    def on(self, path: Path, side: int = 0) -> dict[str, int]:
-        """The point on a path, by its closed forms."""
-        terms = {each.name: each.value for each in path.iterations} | {
-            name: variable(name) for name in path.declared
-        }
-        names = {name: self.value(self.second(term) if side else term) for name, term in terms.items()}
-        return self.point(self.threads[side], names)
-
-    def is_reached(self, path: Path, side: int = 0) -> bool:
-        """Whether each loop on the path provably gets to the witness's iteration."""
-        for each in path.iterations:
-            if (
-                each.is_exact
-                or (last := self.value(self.second(each.counter) if side else each.counter)) == 0
-            ):
-                continue
-            test = each.end.condition(each.start) if each.end else ZERO
-            names = [variable(name) for name in test.variables - {each.counter.label}]
-            known = {name: constant(self.value(self.second(name) if side else name)) for name in names}
-            earlier = Scope((Range(each.counter, ZERO, constant(last - 1)),))
-            if not self.trace.oracle(Always(earlier, substitute(test, known))):
-                return False
-        return True
+def _is_reached(scenario: Scenario, path: Path, side: int = 0) -> bool:
+    """Whether each loop on the path provably gets to the witness's iteration."""
+    for each in path.iterations:
+        if each.is_exact:
+            continue
+        test, last = each.end.condition(each.start) if each.end else FALSE, scenario.value(each.counter, side)
+        names = [variable(name) for name in test.variables - {each.counter.label}]
+        test = substitute(test, {name: constant(scenario.value(name, side)) for name in names})
+        earlier = Scope((Range(each.counter, ZERO, constant(last - 1)),))
+        is_closed = each.counter in scenario.witness and next(applications(test), None) is None
+        if not is_closed or not scenario.trace.oracle(Always(earlier, test)):
+            return False
+    return True
 
 
-def _fault(chosen: _Chosen, obligation: Always, event: object) -> Failure | str:
-    assert isinstance(event, Event)
+def _fault(scenario: Scenario, kind: str, obligation: Always, event: Event, is_exact: bool) -> Failure | str:
+    site = obligation.site
 
     def is_it(fault: Fault) -> bool:
-        if isinstance(event, Used):
-            return fault.site == obligation.site
-        return fault.place.statement is event.statement and fault.kind != "overflow"
+        is_there = fault.site == site if site else fault.place.statement is event.statement
+        return is_there and fault.kind == kind and fault.place.thread == scenario.threads[0]
 
-    run, has_ended = chosen.run(
-        chosen.threads[:1], lambda each: isinstance(event, Used) or each is event.statement
-    )
-    expected = obligation.limits and tuple(
-        chosen.value(each) for each in obligation.limits if each is not None
-    )
-    is_alignment = "modulo" in obligation.what or "multiple" in obligation.what
-    faults = [
-        f
-        for f in run.faults
-        if is_it(f) and (isinstance(event, Required) or (f.kind == "alignment") == is_alignment)
-    ]
-    if faults:
-        numbers = [chosen.value(each.counter) for each in event.path.iterations]
-        exact = [f for f in faults if f.limits == expected or [n for _, n in f.place.iterations] == numbers]
-        fault = (exact or faults)[0]
-        return _failure(obligation, fault.limits if fault.site else expected, chosen.at(fault.place))
-    if has_ended or not chosen.is_reached(event.path):
-        return _NOT_REAL
-    return _failure(obligation, expected, chosen.on(event.path))
-
-
-def _divergence(chosen: _Chosen, event: Arrived) -> Failure | str:
-    run, has_ended = chosen.run(chosen.threads, lambda each: isinstance(each, s.Barrier))
-    for place, other in conflicts.divergences(run) if has_ended else ():
-        group, what = event.statement.group.value, getattr(place.statement, "what", "barrier")
-        return Failure(
-            f"one thread of a {group} reaches the {what}, and another does not",
-            chosen.at(place),
-            chosen.point(other, {}),
+    run, has_ended = scenario.run(1, lambda each: site is not None or each is event.statement)
+    expected = scenario.values(each for each in obligation.limits or () if each is not None)
+    if faults := list(filter(is_it, run.faults)):
+        numbers = {scenario.value(each.counter) for each in event.path.iterations}
+        fault = max(
+            faults, key=lambda f: (f.limits == expected, numbers <= {n for _, n in f.place.iterations})
         )
+        return _failure(
+            obligation, fault.limits if site and fault.limits else expected, scenario.at(fault.place)
+        )
+    if has_ended or not is_exact or not _is_reached(scenario, event.path):
+        return _NOT_REAL
+    return _failure(obligation, expected, scenario.on(event.path))
+
+
+def _divergence(scenario: Scenario, event: Arrived) -> Failure | str:
+    run, has_ended = scenario.run(2, lambda each: isinstance(each, s.Barrier))
+    for place, other in conflicts.divergences(run) if has_ended else ():
+        if isinstance(barrier := place.statement, s.Barrier) and barrier.span == event.statement.span:
+            reason = f"one thread of a {barrier.group.value} reaches the {barrier.what}, and another does not"
+            return Failure(reason, scenario.at(place), scenario.point(other, {}))
     return _NOT_REAL
 
 
-def _race(chosen: _Chosen, *visits: Visit) -> Failure | str:
-    buffer = visits[0].event.buffer
-    run, has_ended = chosen.run(
-        chosen.threads, lambda each: isinstance(each, s.Access) and each.buffer.memory == buffer.memory
-    )
-    agents = (
-        "lanes"
-        if chosen.threads[0] == chosen.threads[1]
-        else "programs"
-        if run.kernel.has_tiles
-        else "threads"
-    )
-
-    def failure(
-        accesses: Sequence[s.Access], points: Sequence[Mapping[str, int]], element: tuple[int, ...]
-    ) -> Failure:
-        first, second = (
-            f"{each.effect}{f' on line {each.span.line}' if each.span else ''}" for each in accesses
-        )
-        reason = f"two {agents} touch element {list(element)} of {accesses[0].buffer.name}: the {first}, and the {second}"
-        return Failure(reason, points[0], points[1], element)
-
-    for pair in conflicts.races(run, buffer.memory):
-        element = pair[0].coordinates or _element(chosen, pair[0].access.buffer, pair[0].offset)
-        return failure([each.access for each in pair], [chosen.at(each.place) for each in pair], element)
-    if has_ended or not all(
-        v.opening.is_exact and chosen.is_reached(v.event.path, side) for side, v in enumerate(visits)
-    ):
+def _race(scenario: Scenario, visits: tuple[Visit, ...], is_exact: bool) -> Failure | str:
+    events = [visit.event for visit in visits]
+    memory = events[0].buffer.memory
+    run, has_ended = scenario.run(2, lambda each: isinstance(each, s.Access) and each.buffer.memory == memory)
+    if reason := conflicts.broken_promise(run):
+        return f"an access is not proved to stay inside what is promised: {reason}"
+    if pair := next(conflicts.races(run, memory), None):
+        accesses, points = [each.access for each in pair], [scenario.at(each.place) for each in pair]
+        element = pair[0].coordinates or _element(scenario, accesses[0].buffer, pair[0].offset)
+    elif has_ended or not is_exact or any(not each.opening.is_exact or each.event.boxes for each in visits):
         return _NOT_REAL
-    event = visits[0].event
-    if event.offset is None:
-        element = tuple(map(chosen.value, event.coordinates or ()))
+    elif all(_is_reached(scenario, event.path, side) for side, event in enumerate(events)):
+        accesses, offset = [event.statement for event in events], events[0].offset
+        points = [scenario.on(event.path, side) for side, event in enumerate(events)]
+        element = scenario.values(events[0].coordinates or ())
+        element = element if offset is None else _element(scenario, events[0].buffer, scenario.value(offset))
     else:
-        element = _element(chosen, buffer, chosen.value(event.offset))
-    return failure(
-        [v.event.statement for v in visits],
-        [chosen.on(v.event.path, side) for side, v in enumerate(visits)],
-        element,
+        return _NOT_REAL
+    agents = (
+        "threads" if not run.kernel.has_tiles else "programs" if len(set(scenario.threads)) > 1 else "lanes"
+    )
+    first, second = (f"{each.effect}{f' on line {each.span.line}' if each.span else ''}" for each in accesses)
+    place = f"element {list(element)} of {accesses[0].buffer.name}"
+    return Failure(
+        f"two {agents} touch {place}, in the {first} and the {second}", points[0], points[1], element
     )
 
 
-def _element(chosen: _Chosen, buffer: Buffer, offset: int) -> tuple[int, ...]:
+def _element(scenario: Scenario, buffer: Buffer, offset: int) -> tuple[int, ...]:
     position, digits = offset // buffer.element_bytes, []
-    for extent in reversed(buffer.shape[1:] if buffer.strides is None else ()):
-        position, digit = divmod(position, max(1, chosen.value(extent)))
+    for extent in reversed(scenario.values(buffer.shape[1:] if buffer.strides is None else ())):
+        position, digit = divmod(position, max(1, extent))
         digits.append(digit)
     return position, *reversed(digits)
 
 
-def _coverage(chosen: _Chosen, obligation: Covered) -> Failure | str:
-    filling, kernel = obligation.origin, chosen.trace.kernel
-    assert isinstance(filling, Filling)
-    if not filling.is_whole:
-        return "data, or a loop without a closed form, decides whether or where some of the stores happen"
-    element = tuple(map(chosen.value, filling.coordinates))
-    failure = Failure(f"nothing writes element {list(element)}", chosen.parameters, element=element)
+def _coverage(scenario: Scenario, filling: Filling) -> Failure | str:
+    """A launch too large to run is refuted only if the question has every store, exactly."""
+    kernel, element = scenario.trace.kernel, scenario.values(filling.coordinates)
+    missed = [element] if filling.is_whole else []
     sizes = [
-        math.prod(map(chosen.value, terms)) for terms in ((*kernel.grid, *kernel.block), filling.buffer.shape)
+        math.prod(scenario.values(terms)) for terms in ((*kernel.grid, *kernel.block), filling.buffer.shape)
     ]
-    if max(sizes) <= _MOST_THREADS:
-        run = Run(kernel, chosen.parameters, steps=_LAUNCH_STEPS)
+    if filling.can_be_run and max(sizes) <= _MOST_THREADS:
+        run = Run(kernel, scenario.parameters, steps=_LAUNCH_STEPS)
         with suppress(OutOfSteps, RecursionError):
-            run.execute(run.threads)
-            if not run.excluded:
-                return failure if element in conflicts.unwritten(run, filling.buffer) else _NOT_REAL
-    return failure  # the question has every store exactly, and a procedure has shown that none has this place
+            if not run.execute(run.threads).excluded:
+                missed = sorted(conflicts.unwritten(run, filling.buffer), key=lambda each: each != element)
+    if missed:
+        return Failure(f"nothing writes element {list(missed[0])}", scenario.parameters, element=missed[0])
+    if filling.is_whole:
+        return _NOT_REAL
+    return "data, or a loop without a closed form, decides whether or where some of the stores happen"

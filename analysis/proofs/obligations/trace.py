@@ -33,6 +33,8 @@ from inbounds.analysis.proofs.obligations.paths import Path
 from inbounds.analysis.proofs.obligations.questions import Always, Oracle, Scope
 from inbounds.analysis.proofs.obligations.states import Boxes
 
+Loops = tuple[tuple[s.Statement, Term], ...]  # each enclosing loop, unrolled or not, and its iteration
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Event:
@@ -49,7 +51,8 @@ class Accessed(Event):
     coordinates: tuple[Term, ...] | None
     openings: tuple[Openings, Openings]
     boxes: tuple[Boxes, ...]
-    iterations: tuple[tuple[s.Statement, Term], ...]  # of the enclosing loops, unrolled or not
+    iterations: Loops
+    stored: tuple[Term, ...] = ()  # the values of its parts, if a load may find them
 
     @property
     def buffer(self) -> Buffer:
@@ -122,6 +125,9 @@ class Trace:
         default_factory=dict
     )  # of unwritten buffers
     sites: dict[object, None] = field(default_factory=dict)  # every checked operation that was met
+    writers: list[tuple[Term, ...]] = field(
+        default_factory=list
+    )  # the thread of each store that a load found
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     _plain: dict[Term, Term] = field(default_factory=dict)
     _answers: dict[object, bool] = field(default_factory=dict)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from inbounds.analysis.proofs.model import statements as s
 from inbounds.analysis.proofs.model.buffers import Buffer, Space
 from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS
-from inbounds.analysis.proofs.model.machine import IntType, Site
+from inbounds.analysis.proofs.model.machine import IntType, Site, wrap
 from inbounds.analysis.proofs.model.terms import (
     FALSE,
     ONE,
@@ -29,18 +29,20 @@ from inbounds.analysis.proofs.model.terms import (
     substitute,
     within,
 )
+from inbounds.analysis.proofs.obligations.forwarding import forwarded
 from inbounds.analysis.proofs.obligations.linear import known_factor, quotient
 from inbounds.analysis.proofs.obligations.paths import Path, Role
 from inbounds.analysis.proofs.obligations.states import State
-from inbounds.analysis.proofs.obligations.trace import Origin, Trace, applications
+from inbounds.analysis.proofs.obligations.trace import Loops, Origin, Trace, applications
 
 CARRIER = Site("")  # its check always holds; it keeps those in its subject, a condition that was decided
 
 
 class Values:
-    def __init__(self, trace: Trace, start: Path) -> None:
+    def __init__(self, trace: Trace, start: Path, reloaded: Container[object]) -> None:
+        self._reloaded = reloaded
         self._trace, self._start, kernel = trace, start, trace.kernel
-        self.loops: tuple[tuple[s.Statement, Term], ...] = ()  # each enclosing loop, and its iteration
+        self.loops: Loops = ()
         self.guessing: frozenset[str] = frozenset()  # the counters of loops that are run only to guess
         self._rules = {
             Op.VARIABLE: self._variable,
@@ -167,7 +169,21 @@ class Values:
         origin = Origin(access, f"what was stored in {buffer.name}" if is_stored else None, type, spacing)
         function = Function(buffer.name, constant(type.low), constant(type.high), is_exact=not is_stored)
         index = quotient(offset + part.at, spacing)
-        if buffer.memory not in self._written:
+        inside = State(state.path.branch(predicate))
+        is_followed = (
+            buffer.memory in self._computed
+            and buffer.memory in self._reloaded
+            and not access.effect.is_atomic
+        )
+        found = (
+            forwarded(trace, access, type.bytes, offset + part.at, inside.path, self.loops)
+            if is_followed
+            else None
+        )
+        if found is not None:
+            value = wrap(found, type)
+            value = self._wrap(value, inside) if value.op is Op.WRAP else value
+        elif buffer.memory not in self._written:
             if (key := (buffer, type, spacing)) not in trace.contents:
                 trace.contents[key] = (
                     self._promised(buffer, type) if spacing == buffer.element_bytes else function

@@ -110,6 +110,7 @@ class Generator:
     def body(self, names, labels, depth):
         names, mutable, body = list(names), len(self.mutable), []
         kinds = [self.access] * 4 + [self.let, self.update, self.barrier, self.barrier, self.leave]
+        kinds += [] if self.has_tiles else [self.exchange]
         for _ in range(self.draw.randint(2, 4) - (depth > 1)):
             body += self.draw.choice(kinds + [self.branch, self.counted, self.loop] * (depth < 2))(
                 names, labels, depth
@@ -138,6 +139,32 @@ class Generator:
         if parts and effect is not s.Effect.WRITE:
             yield s.Let(name, select(guard, name, 0))
             names.append(name)
+
+    def exchange(self, names, labels, depth):
+        """Through shared memory, or by a shuffle."""
+        draw, name, value = self.draw, self.name(), self.term(names, 1)
+        source = draw.choice([ZERO, ONE, self.width - 1 - THREAD, self.term(names, 0) % self.width])
+        if draw.random() < 0.25:
+            yield s.Barrier(s.Group.WARP, orders_memory=False, span=self.span())
+            yield s.Shuffle(name, value, source % 2, machine.S32)
+        else:
+            guard = draw.choice([TRUE, TRUE, equal(THREAD, 0), THREAD < N])
+            yield s.Access(
+                self.tile,
+                s.Effect.WRITE,
+                THREAD * 4,
+                4,
+                guard,
+                (),
+                (s.Part(value, machine.S32),),
+                span=self.span(),
+            )
+            yield from self.barrier(names, labels, depth)
+            yield s.Access(
+                self.tile, s.Effect.READ, source * 4, 4, parts=(s.Part(name, machine.S32),), span=self.span()
+            )
+        names.append(name)
+        yield s.Access(self.out, s.Effect.READ, name * 4, 4, span=self.span())
 
     def let(self, names, labels, depth):
         yield s.Let(name := self.name(), self.term(names))
@@ -169,7 +196,7 @@ class Generator:
         start = self.draw.choice([ZERO, ZERO, *self.branching(names)[:1]])
         return (
             start,
-            self.draw.choice([N, N, M, constant(3)]),
+            self.draw.choice([N, N, M, constant(3), machine.exact(N + M * 3, NARROW[0], self.span())]),
             self.draw.choice([ONE, M, self.blocks * self.width]),
         )
 
@@ -227,12 +254,11 @@ def faults(kernel, seed):
     """The kind and the place of each fault, at all sizes. None if some thread never ends."""
     found = set()
     for n, m in itertools.product(*[range(low, high + 1) for _, low, high in kernel.parameters]):
-        run = Run(kernel, {"n": n, "m": m}, Memory(seed + m, n), steps=400_000)
+        run = Run(kernel, {"n": n, "m": m}, Memory(seed + m, n), steps=150_000)
         try:
             run.execute(run.threads)
         except OutOfSteps:
             return None
-        run.steps = 10**9
         found |= {
             (each.kind, each.site.span if each.site else each.place.statement.span) for each in run.faults
         }

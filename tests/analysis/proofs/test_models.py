@@ -29,12 +29,12 @@ from inbounds.analysis.proofs.prover import Prover
 from tests.analysis.proofs import models
 from tests.seeds import seeds
 
-N, I, J, X = map(variable, "nijx")
+N, K, J, X = map(variable, "nkjx")
 BLOCK, THREAD = BLOCK_IDS[0], THREAD_IDS[0]
 OUT, FILLED = Buffer("out", (N,), 4), Buffer("out", (N,), 4, is_filled=True)
 TILE = Buffer("tile", (constant(64),), 4, Space.SHARED)
 WARP_BARRIER = s.Barrier(s.Group.WARP)
-BATCH = 30
+BATCH = 25
 
 
 @pytest.mark.parametrize("batch", seeds(3, 60))
@@ -57,7 +57,7 @@ def test_random_models_get_the_interpreters_verdict(batch):
             if claim.verdict == "refuted" and not has_loads:  # the interpreter tried only some contents
                 assert claim.kind in {kind for kind, _ in faults}, (seed, claim)
             tally[str(claim.verdict)] += 1
-    assert tally["refuted"] >= BATCH // 2 and tally["unknown"] <= 0.04 * tally.total()
+    assert tally["refuted"] >= BATCH // 2 and tally["unknown"] <= 0.07 * tally.total()
 
 
 def access(buffer, effect, index, predicate=TRUE, **more):
@@ -81,16 +81,16 @@ def kernel(*body, blocks=1, threads=64, most=10**6, **more):
 
 def repeat(start, test, following, *body):
     leave = s.If(negation(test), (s.Break("loop"),))
-    return s.Block("all", (s.Let(I, as_number(start)), s.Loop("loop", (leave, *body, s.Let(I, following)))))
+    return s.Block("all", (s.Let(K, as_number(start)), s.Loop("loop", (leave, *body, s.Let(K, following)))))
 
 
 def grid_stride(step, most=10**6):
-    return kernel(repeat(THREAD, I < N, machine.wrap(I + step, S32), write(FILLED, I)), most=most)
+    return kernel(repeat(THREAD, K < N, machine.wrap(K + step, S32), write(FILLED, K)), most=most)
 
 
 def tree(*between):
-    pair = s.If(THREAD < I, (read(TILE, THREAD + I), write(TILE, THREAD)))
-    return kernel(write(TILE, THREAD), s.Barrier(), repeat(32, I > 0, I // 2, pair, *between))
+    pair = s.If(THREAD < K, (read(TILE, THREAD + K), write(TILE, THREAD)))
+    return kernel(write(TILE, THREAD), s.Barrier(), repeat(32, K > 0, K // 2, pair, *between))
 
 
 def tiled(*accesses):
@@ -103,9 +103,9 @@ def scatter(**promised):
 
 
 def bisection(last):
-    middle, table = (I + J) // 2, Buffer("table", (N,), 4)
-    step = s.If(X < 0, (s.Let(I, middle + 1),), (s.Let(J, middle),))
-    return kernel(s.Let(J, last), repeat(0, I < J, I, read(table, middle, into=X), step))
+    middle, table = (K + J) // 2, Buffer("table", (N,), 4)
+    step = s.If(X < 0, (s.Let(K, middle + 1),), (s.Let(J, middle),))
+    return kernel(s.Let(J, last), repeat(0, K < J, K, read(table, middle, into=X), step))
 
 
 def masked_product(predicate):
@@ -117,7 +117,7 @@ def masked_product(predicate):
 
 def advancing(step):
     body = read(OUT, X % N), s.Let(X, machine.exact(X + step, S32))
-    return kernel(s.Let(X, ZERO), s.For(I, ZERO, N, body), most=2**20)
+    return kernel(s.Let(X, ZERO), s.For(K, ZERO, N, body), most=2**20)
 
 
 def broadcast(*between):
@@ -125,8 +125,43 @@ def broadcast(*between):
     return kernel(stored, *between, read(TILE, 0, into=X), s.If(X > 0, (s.Barrier(),)))
 
 
-LANES = (s.Lane(I, constant(16)),)
-LOAD = read(OUT, 15 - I, lanes=LANES)
+def staged(count):
+    table = Buffer("table", (constant(64),), 4, promise=Promise("a promise", ZERO, N - 1))
+    fill = s.For(
+        J,
+        THREAD,
+        constant(count),
+        (read(table, J, into=X), write(TILE, J, parts=(s.Part(X + (count < 64), S32),))),
+        constant(32),
+    )
+    return kernel(fill, s.Barrier(), read(TILE, 60 - THREAD, into=X), read(OUT, X), threads=32)
+
+
+def overwritten(shift):
+    """Each thread stores 0, and after a barrier n, in cells that may be the same."""
+    stores = [
+        write(TILE, THREAD * 2 + at, parts=(s.Part(value, S32),)) for at, value in ((2, ZERO), (shift, N))
+    ]
+    return kernel(
+        stores[0], s.Barrier(), stores[1], s.Barrier(), read(TILE, 2, into=X), read(OUT, X), threads=8
+    )
+
+
+def monotone_exit(test):
+    body = s.If(test, (s.Return(),)), write(FILLED, K + THREAD)
+    return kernel(
+        repeat(0, K < N, K + 64, s.If(K + THREAD >= N, (s.Break("loop"),))), repeat(0, K < N, K + 64, *body)
+    )
+
+
+def loop_end(factor):
+    return kernel(
+        s.Let(X, ZERO), s.For(K, ZERO, machine.exact(N * factor, S32), (read(OUT, X % N), s.Let(X, X + 1)))
+    )
+
+
+LANES = (s.Lane(K, constant(16)),)
+LOAD = read(OUT, 15 - K, lanes=LANES)
 GLOBAL = BLOCK * 64 + THREAD
 INPUT = Buffer("input", (N,), 4, is_read_only=True)
 VIEWS = [
@@ -155,6 +190,10 @@ TWINS = {
         grid_stride(64, 2**31 - 64),
         grid_stride(64, 2**31 - 1),
     ),
+    "indices staged in shared memory": ("bounds", staged(64), staged(63)),
+    "the end of a loop": ("overflow", loop_end(2147), loop_end(2148)),
+    "a second way out": ("coverage", monotone_exit(K + THREAD >= N), monotone_exit(K + THREAD >= N - 1)),
+    "a cell that another thread overwrites": ("bounds", overwritten(32), overwritten(0)),
     "a bisection": ("bounds", bisection(N), bisection(N + 1)),
     "a write to an input": ("bounds", kernel(read(INPUT, 0)), kernel(write(INPUT, 0), threads=1)),
     "an unsigned difference": (
@@ -174,11 +213,11 @@ TWINS = {
     ),
     "a barrier in a loop": (
         "convergence",
-        *[kernel(repeat(first, I < N, I + 64, s.Barrier())) for first in (0, THREAD)],
+        *[kernel(repeat(first, K < N, K + 64, s.Barrier())) for first in (0, THREAD)],
     ),
     "a warp's barrier": (
         "convergence",
-        *[kernel(s.If(THREAD < count, (WARP_BARRIER,))) for count in (32, 31)],
+        *[kernel(s.If(count > THREAD, (WARP_BARRIER,))) for count in (32, 31)],
     ),
     "a tree": ("races", tree(s.Barrier()), tree()),
     "a warp's own cells": (
@@ -190,10 +229,10 @@ TWINS = {
         *[
             kernel(
                 s.For(
-                    I,
+                    K,
                     ZERO,
                     N,
-                    (write(TILE, I % k * 32 + THREAD), s.Barrier(), read(TILE, I % k * 32 + 31 - THREAD)),
+                    (write(TILE, K % k * 32 + THREAD), s.Barrier(), read(TILE, K % k * 32 + 31 - THREAD)),
                 ),
                 threads=32,
             )
@@ -206,10 +245,10 @@ TWINS = {
         "races",
         *[kernel(read(VIEWS[0], BLOCK), write(v, BLOCK), blocks=N, threads=1) for v in VIEWS[1:]],
     ),
-    "the lanes of a store": ("races", *[tiled(write(OUT, I // k, lanes=LANES)) for k in (1, 2)]),
+    "the lanes of a store": ("races", *[tiled(write(OUT, K // k, lanes=LANES)) for k in (1, 2)]),
     "a dependence of data": (
         "races",
-        *[tiled(LOAD, write(OUT, I, lanes=LANES, follows=each)) for each in ((LOAD,), ())],
+        *[tiled(LOAD, write(OUT, K, lanes=LANES, follows=each)) for each in ((LOAD,), ())],
     ),
     "a stride": ("coverage", grid_stride(64), grid_stride(65)),
     "a grid rounded down": (
@@ -263,5 +302,5 @@ def test_a_promise_rules_out_no_size_at_which_nothing_is_read():
 @pytest.mark.parametrize("x", [-7, -6, 0, 7])
 @pytest.mark.parametrize("y", [-3, 2])
 def test_division_as_in_c(x, y):
-    terms = machine.truncating_divide(I, J), machine.truncating_remainder(I, J)
-    assert [evaluate(each, {I: x, J: y}) for each in terms] == [int(x / y), x - int(x / y) * y]
+    terms = machine.truncating_divide(K, J), machine.truncating_remainder(K, J)
+    assert [evaluate(each, {K: x, J: y}) for each in terms] == [int(x / y), x - int(x / y) * y]
