@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 import warnings
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -66,49 +67,53 @@ def measure(name, compiler, profile):
 
     import inbounds  # noqa: F401 (in a source tree, this is what names the backend)
 
-    def steps(forward):
+    def steps(forward, batches):
         losses = (forward(*batch).square().mean() for batch in batches)
         return [torch.autograd.grad(loss, model.parameters()) for loss in losses]
 
-    def gradients(forward):
-        return torch.cat([each.flatten() for step in steps(forward) for each in step])
+    def gradients(forward, batches):
+        return torch.cat([each.flatten() for step in steps(forward, batches) for each in step])
 
     def microseconds(forward, repeats):
         start = time.perf_counter()
         for _ in range(repeats):
-            steps(forward)
+            steps(forward, batches)
         torch.cuda.synchronize()
         return (time.perf_counter() - start) / repeats / len(batches) * 1e6
 
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     model, batches = MODELS[name]()
-    want = gradients(model.cuda())
+    want = gradients(model.cuda(), batches[-1:])
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     torch.use_deterministic_algorithms(compiler == "deterministic")
     start = time.perf_counter()
     backend = "inductor" if compiler == "inductor" else "inbounds"
     compiled = torch.compile(model, dynamic=len(batches) > 1, backend=backend)
-    have = gradients(compiled)
-    row = {"error": float((have - want).norm() / want.norm()), "compile_s": time.perf_counter() - start}
-    gradients(compiled)
+    have = gradients(compiled, batches)
+    row = {
+        "error": float((have[-len(want) :] - want).norm() / want.norm()),
+        "compile_s": time.perf_counter() - start,
+    }
+    with torch.profiler.profile() if profile else nullcontext():  # it is slow to start
+        gradients(compiled, batches)
     torch.cuda.empty_cache()
     print("compiled", flush=True)
     input()
-    row["same_bits"] = all(torch.equal(gradients(compiled), have) for _ in range(9))
+    row["same_bits"] = all(torch.equal(gradients(compiled, batches), have) for _ in range(9))
     row["step_us"] = statistics.median(microseconds(compiled, 2) for _ in range(5))
     row["peak_mb"] = torch.cuda.max_memory_allocated() >> 20
     if compiler == "inductor":
         row["eager_us"] = min(microseconds(model, 1) for _ in range(3))
+    with torch.profiler.profile() if profile else nullcontext() as trace:
+        microseconds(compiled, 1)
+    print(json.dumps(row), flush=True)
     if profile:
-        with torch.profiler.profile() as trace:
-            microseconds(compiled, 1)
         table = trace.key_averages().table(
             sort_by="self_device_time_total", max_name_column_width=70, row_limit=60
         )
         (profile / f"{name}-{compiler}.txt").write_text(table)
-    print(json.dumps(row), flush=True)
 
 
 def start_worker(name, compiler, profile, caches):

@@ -1,0 +1,186 @@
+"""The backend as users call it: through `torch.compile`, Inductor and our compiled kernels."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import inbounds
+
+torch = pytest.importorskip("torch")
+
+from torch.testing import assert_close  # noqa: E402
+
+from tests.inbounds.torch_backend.harness import assert_agrees, copied, observed  # noqa: E402
+from tests.inbounds.torch_backend.random_models import Model  # noqa: E402
+from tests.seeds import seeds  # noqa: E402
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def strictly(function, options=(), **settings):
+    options = {"strict": True, **dict(options)}
+    return torch.compile(function, backend="inbounds", fullgraph=True, options=options, **settings)
+
+
+def two_layers(x, weights, edges):
+    for _ in range(2):
+        x = torch.zeros_like(x).index_add(0, edges[1], x[edges[0]] * weights[:, None]).tanh()
+    return x
+
+
+def a_graph(nodes, edges, device, width=32):
+    x, weights = torch.randn(nodes, width, device=device), torch.randn(edges, device=device) / 8
+    return [x.requires_grad_(), weights.requires_grad_(), torch.randint(nodes, (2, edges), device=device)]
+
+
+def run_python(code):
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, cwd=Path(__file__).parents[3]
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("seed", seeds(2, 60))
+def test_a_random_model_agrees_with_eager(seed, device):
+    model = Model(1000 + seed, steps=4)
+    compiled = strictly(model.function(), dynamic=seed % 2 == 1)
+    assert_agrees(compiled, model.function(), model.inputs(device=device))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_changing_sizes_compile_once_and_come_back_from_the_cache(device):
+    from torch._dynamo.utils import counters
+
+    counters.clear()
+    for _ in range(2):
+        torch.compiler.reset()
+        compiled = strictly(two_layers, dynamic=True)
+        for nodes, edges in (40, 301), (57, 120), (9, 700):
+            assert_agrees(compiled, two_layers, a_graph(nodes, edges, device), atol=1e-4, rtol=1e-4)
+    assert counters["stats"]["unique_graphs"] == 2
+    assert counters["aot_autograd"]["autograd_cache_hit"] == 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_input_is_updated_without_a_copy(device):
+    from torch._inductor.utils import run_and_get_code
+
+    def update(table, ids, rows):
+        table.index_add_(0, ids, rows).index_add_(0, ids, table[ids.flip(0)])
+
+    inputs = [torch.randn(9, 1, 4), torch.tensor([1, 1, 7]), torch.randn(3, 1, 4)]
+    have, want = ([each.to(device) for each in copied(inputs)] for _ in range(2))
+    _, (code,) = run_and_get_code(strictly(update), *have)
+    update(*want)
+    assert_close(have, want)
+    assert code.count("= torch.ops.inbounds_backend.fusion") == 0
+    assert "((9, " not in code.partition("def call(")[2].partition("return")[0]
+
+
+def test_an_index_outside_is_named():
+    compiled = strictly(two_layers)
+    x, weights, edges = a_graph(5, 8, "cpu")
+    for row, index in (0, 5), (0, -6), (1, -1), (1, 2**32 + 1):
+        bad = edges.clone()
+        bad[row, 3] = index
+        with torch.no_grad(), pytest.raises(IndexError, match=f"index {index} is out of bounds .* size 5"):
+            compiled(x, weights, bad)
+
+
+@pytest.mark.gpu
+def test_an_index_outside_is_an_assertion_on_the_device():
+    run = run_python("""if True:
+        import inbounds, torch
+        add = torch.compile(torch.index_add, backend="inbounds", options={"strict": True})
+        x, ids = torch.ones(4, 8, device="cuda"), torch.arange(4, device="cuda")
+        add(x, 0, ids, x + 1)
+        torch.cuda.set_sync_debug_mode("error")
+        add(x, 0, ids + 1, x + 1)
+        print("did not wait")
+        torch.cuda.set_sync_debug_mode("default")
+        torch.cuda.synchronize()
+    """)
+    assert "index out of bounds" in run.stdout + run.stderr
+    assert run.returncode
+
+
+@pytest.mark.gpu
+def test_cuda_graphs_replay_on_new_inputs():
+    from torch._dynamo.utils import counters
+    from torch._inductor.cudagraph_trees import get_manager
+
+    counters.clear()
+    compiled = torch.compile(two_layers, backend="inbounds", mode="reduce-overhead")
+    torch.use_deterministic_algorithms(True)
+    for _ in range(5):
+        torch.compiler.cudagraph_mark_step_begin()
+        assert_agrees(compiled, two_layers, a_graph(500, 4001, "cuda"), atol=1e-4, rtol=1e-4)
+    assert not counters["inductor"]["cudagraph_skips"]
+    assert any(get_manager(0).roots.values())
+
+
+@pytest.mark.gpu
+def test_deterministic_algorithms_give_the_same_bits():
+    inputs = a_graph(3000, 200_000, "cuda")
+    torch.use_deterministic_algorithms(True)
+    compiled = torch.compile(two_layers, backend="inbounds", dynamic=True)
+    first, *others = (observed(compiled, copied(inputs)) for _ in range(10))
+    assert_close(others, [first] * 9, rtol=0, atol=0)
+    assert_close(first, observed(two_layers, copied(inputs)), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_autocast_keeps_eagers_types(device):
+    def layer(x, weights, edges):
+        with torch.autocast(device, torch.bfloat16):
+            h = x @ x[:32]
+            return torch.zeros_like(h).index_add(0, edges[1], h[edges[0]] * weights.to(h)[:, None])
+
+    inputs = a_graph(40, 90, device)
+    for have, want in zip(
+        observed(strictly(layer), copied(inputs)), observed(layer, copied(inputs)), strict=True
+    ):
+        assert have.dtype == want.dtype
+        assert (have - want).float().norm() <= 0.05 * want.float().norm()
+
+
+def test_a_graph_without_a_scatter_of_ours_is_inductors_own():
+    from torch._inductor.utils import run_and_get_code
+
+    def code(backend):
+        torch.compiler.reset()
+        with torch.no_grad():
+            _, (text,) = run_and_get_code(torch.compile(two_layers, backend=backend), *a_graph(5, 8, "cpu"))
+        return text.partition("\n")[2]  # the first line numbers the compilation
+
+    assert code("inbounds") == code("inductor")
+
+
+def test_strict_names_the_line_that_it_cannot_take():
+    def masked(x, mask):
+        return x.index_put((mask,), x[0], accumulate=True)
+
+    with pytest.raises(Exception, match=r"test_compile.py:\d+  return x.index_put.*\n.*its index is a mask"):
+        strictly(masked)(torch.ones(3, 2), torch.tensor([True, False, True]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"stict": True}, "'stict'"), ({"report": True}, "such as print")]
+)
+def test_a_bad_option_is_named(options, message):
+    with pytest.raises(Exception, match=message) as error:
+        torch.compile(two_layers, backend="inbounds", options=options)(*a_graph(5, 8, "cpu"))
+    assert isinstance(error.value.inner_exception, inbounds.ArgumentError)
+
+
+def test_the_report_and_a_pass_of_the_users_both_run():
+    reports, graphs = [], []
+    compiled = strictly(two_layers, {"report": reports.append, "joint_custom_post_pass": graphs.append})
+    with torch.no_grad():
+        compiled(*a_graph(5, 8, "cpu"))
+    (report,) = reports
+    assert len(graphs) == 1 and report.name == "two_layers"
+    assert [op.name for op in report.taken] == ["index", "mul", "index_add", "tanh"] * 2
+    assert all("index_add(0, edges[1]" in op.line.text for op in report.ops)
