@@ -17,8 +17,6 @@ from inbounds.torch_backend.tensors import FxNode, Size, arguments, fake, is_ten
 
 aten = torch.ops.aten
 
-# PyTorch refuses a negative index in these, although it compiles them into operators that count from the end.
-_NEVER_NEGATIVE = frozenset({aten.index_add, aten.index_select, aten.index_copy, aten.index_reduce})
 _REDUCTIONS = {
     None: "set", "add": "add", "sum": "add", "multiply": "mul", "prod": "mul",
     "amin": "min", "amax": "max", "mean": "mean",
@@ -91,12 +89,21 @@ def _by_tensors(table: FxNode, indices: Sequence[FxNode | None], *, wraps: bool,
     )
 
 
+def refuses_negatives(node: FxNode) -> bool:
+    """Whether the op that the user wrote does, although it was compiled into one that counts from the end."""
+    return tensors.written_operator(node) in (
+        aten.index_add,
+        aten.index_select,
+        aten.index_copy,
+        aten.index_reduce,
+    )
+
+
 def _indexed(node: FxNode) -> Access:
     given = arguments(node)
-    written = getattr(node.meta.get("original_aten"), "overloadpacket", None)
     is_checked = operator_of(node) in (aten.index, aten.index_put)
     return _by_tensors(
-        given["self"], given["indices"], wraps=written not in _NEVER_NEGATIVE, is_checked=is_checked
+        given["self"], given["indices"], wraps=not refuses_negatives(node), is_checked=is_checked
     )
 
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
+import torch
+
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.arrays import graph
-from inbounds.arrays.graph import Axis, Graph, Lookup, Node, Output, compare, where
+from inbounds.arrays.graph import Axis, Graph, Lookup, Node, Output
 from inbounds.torch_backend import operators, tensors
 from inbounds.torch_backend.editing import Editor
 from inbounds.torch_backend.frames import Ids
-from inbounds.torch_backend.tensors import FxNode, Size, shape
+from inbounds.torch_backend.tensors import FxNode, Size, fake, shape
 
+aten, prims = torch.ops.aten, torch.ops.prims
 _ENTRIES, _ROWS = Axis((0,), "entries"), Axis((0,), "rows")
-_S32, _S64 = ElementType.S32, ElementType.S64
 
 
 class Sorting(NamedTuple):
@@ -24,52 +25,65 @@ class Sorting(NamedTuple):
     offsets: FxNode  # where each row starts among them
 
 
+class _Key(NamedTuple):
+    """Equal for uses that share their checked and sorted tensors."""
+
+    identity: Hashable
+    wraps: bool
+    is_checked: bool
+
+
 class Indices:
     """Every tensor that it gives is a vector of int32."""
 
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
         self._rows: dict[int, list[Size]] = {}
-        self._unsigned: set[Hashable] = set()
+        self._never_negative: set[Hashable] = set()
         self._made: dict[Hashable, list[FxNode]] = {}
 
     def expect(self, ids: Ids) -> None:
         """Notes a use that will be checked. If it refuses negative indices, the others need not wrap them."""
         if ids.is_checked and not ids.wraps:
-            self._unsigned.add(self._identity(ids))
+            self._never_negative.add(self._identity(ids))
 
-    def key(self, ids: Ids) -> Hashable:
-        """Equal for uses that share their checked and sorted tensors."""
+    def key(self, ids: Ids) -> _Key:
         identity = self._identity(ids)
-        return (
-            (identity, False, True) if identity in self._unsigned else (identity, ids.wraps, ids.is_checked)
-        )
+        if identity in self._never_negative:
+            return _Key(identity, wraps=False, is_checked=True)
+        return _Key(identity, ids.wraps, ids.is_checked)
 
     def checked(self, ids: Ids) -> FxNode:
-        """With negative indices counted from the end, where PyTorch does that."""
-        is_unsigned = self._identity(ids) in self._unsigned
-        wraps, is_checked = ids.wraps and not is_unsigned, ids.is_checked or is_unsigned
+        """With negative indices counted from the end, where PyTorch does that.
+
+        They are looked up in `arange(rows)`. Inductor makes that one kernel that reads only the ids and has
+        its usual assertion, and often joins it to the kernel that computes them.
+        """
+        key, call = self.key(ids), self._editor.call
 
         def make() -> list[FxNode]:
-            given = graph.parameter(0, [_ENTRIES], tensors.element(ids.tensor))
-            rows, places = graph.length(_ROWS, _S64), given.to(_S64)
-            if wraps:
-                places = where(compare(places, "LT", 0), places + rows, places)
-            results = [places.to(_S32)]
-            if is_checked:
-                is_outside = compare(places, "LT", 0) | compare(places, "GE", rows)
-                results.append(compare(graph.total(is_outside.to(_S64), [_ENTRIES]), "EQ", 0))
-            operator = operators.checked_ids if is_checked else operators.fusion
-            return self._call(operator, {given: ids.tensor}, results, ids.rows)
+            given = (
+                ids.tensor if len(shape(ids.tensor)) == 1 else call(aten.reshape.default, ids.tensor, [-1])
+            )
+            if not key.is_checked:
+                from_end = call(aten.add.Tensor, given, ids.rows)
+                wrapped = call(aten.where.self, call(aten.lt.Scalar, given, 0), from_end, given)
+                return [self._converted(wrapped, torch.int32)]
+            settings = {"dtype": torch.int32, "device": fake(given).device, "requires_grad": False}
+            rows = call(prims.iota.default, ids.rows, start=0, step=1, **settings)
+            if key.wraps:
+                return [call(aten.index.Tensor, rows, [given])]
+            return [call(aten.gather.default, rows, 0, self._converted(given, torch.int64))]
 
-        return self._once(("checked", self.key(ids)), make)[0]
+        return self._once(("checked", key), make)[0]
 
     def sorted(self, ids: Ids) -> Sorting:
         def make() -> list[FxNode]:
-            given = graph.parameter(0, [_ENTRIES], _S32)
+            given = graph.parameter(0, [_ENTRIES], ElementType.S32)
             rising, order = graph.sorted_ids(given, _ROWS)
-            results = [rising, order, graph.offsets(rising, _ROWS)]
-            return self._call(operators.fusion, {given: self.checked(ids)}, results, ids.rows)
+            return self._call(
+                {given: self.checked(ids)}, [rising, order, graph.offsets(rising, _ROWS)], ids.rows
+            )
 
         return Sorting(*self._once(("sorted", self.key(ids)), make))
 
@@ -77,11 +91,9 @@ class Indices:
         """Checked ids in another index's order, so that a kernel reads them one after another."""
 
         def make() -> list[FxNode]:
-            given, order = (graph.parameter(number, [_ENTRIES], _S32) for number in range(2))
+            given, order = (graph.parameter(number, [_ENTRIES], ElementType.S32) for number in range(2))
             inputs = {given: self.checked(ids), order: sorting.order}
-            return self._call(
-                operators.fusion, inputs, [graph.take(given, order, Lookup((_ENTRIES,)))], ids.rows
-            )
+            return self._call(inputs, [graph.take(given, order, Lookup((_ENTRIES,)))], ids.rows)
 
         return self._once((sorting, self.key(ids)), make)[0]
 
@@ -100,12 +112,29 @@ class Indices:
             self._made[key] = make()
         return self._made[key]
 
-    def _call(
-        self, operator: object, inputs: dict[Node, FxNode], results: Sequence[Node], rows: Size
-    ) -> list[FxNode]:
+    def _converted(self, node: FxNode, dtype: object) -> FxNode:
+        return (
+            node
+            if fake(node).dtype is dtype
+            else self._editor.call(prims.convert_element_type.default, node, dtype)
+        )
+
+    def _call(self, inputs: dict[Node, FxNode], results: Sequence[Node], rows: Size) -> list[FxNode]:
         program = Graph(tuple(inputs), tuple(Output(each, each.axes) for each in results))
-        vectors = [
-            each if len(shape(each)) == 1 else self._editor.reshaped(each, [-1]) for each in inputs.values()
-        ]
-        sizes = {_ENTRIES.size: math.prod(shape(vectors[0])), _ROWS.size: rows}
-        return self._editor.parts(self._editor.call(operator, *operators.arguments(program, vectors, sizes)))
+        vectors = list(inputs.values())
+        sizes = {_ENTRIES.size: shape(vectors[0])[0], _ROWS.size: rows}
+        return self._editor.parts(
+            self._editor.call(operators.fusion, *operators.arguments(program, vectors, sizes))
+        )
+
+
+def keep_negatives_outside(index_put: FxNode, editor: Editor) -> None:
+    """Makes a scatter that is left to Inductor fail on a negative index, as the `index_add` behind it would."""
+
+    def refusing(index: FxNode) -> FxNode:
+        dtype, device = fake(index).dtype, fake(index).device
+        outside = editor.call(aten.full.default, [], torch.iinfo(dtype).max, dtype=dtype, device=device)
+        return editor.call(aten.where.self, editor.call(aten.lt.Scalar, index, 0), outside, index)
+
+    editor.anchor = index_put
+    index_put.update_arg(1, [index and refusing(index) for index in index_put.args[1]])

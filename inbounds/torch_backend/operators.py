@@ -15,7 +15,6 @@ import torch
 
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.arrays import graph, running
-from inbounds.arrays.checks import OutsideError
 from inbounds.arrays.graph import Axis, Graph, Lookup, Node, Output, Scatter
 from inbounds.torch_backend.tensors import ELEMENT_TYPES, FxNode, Size
 
@@ -26,14 +25,10 @@ _DTYPES = {element: dtype for dtype, element in ELEMENT_TYPES.items()}
 _MOST_GRAPHS = 4096
 
 
-class IndexOutsideError(OutsideError, RuntimeError):
-    """PyTorch raises an `IndexError` for some operators, and a `RuntimeError` for others."""
-
-
 def arguments(
     program: Graph, inputs: Sequence[FxNode], sizes: Mapping[str, Size]
 ) -> tuple[str, list[FxNode], list[Size]]:
-    """Those of `fusion` and `checked_ids`."""
+    """Those of `fusion`."""
     return _text(program), list(inputs), [sizes[name] for name in _size_names(program)]
 
 
@@ -91,17 +86,6 @@ def _update(text: str, target: Tensor, others: Sequence[Tensor], sizes: Sequence
     _run(text, [target, *others], sizes, donated=(0,))
 
 
-def _checked_ids(text: str, inputs: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
-    ids, are_inside = _run(text, inputs, sizes)
-    if ids.is_cuda:
-        torch._assert_async(are_inside, "index out of bounds in a gather or scatter compiled by inbounds")
-    elif not are_inside:
-        (given,), rows = inputs, sizes[-1]
-        outside = given[(ids < 0) | (ids >= rows) | (given >= rows) | (given < -rows)]
-        raise IndexOutsideError(f"index {int(outside[0])} is out of bounds for a dimension of size {rows}")
-    return [ids]
-
-
 def _output_shapes(text: str, sizes: Sequence[Size]) -> list[tuple[Size, ...]]:
     program, _ = _parsed(text)
     return program.output_shapes(dict(zip(_size_names(program), sizes, strict=True)))
@@ -122,10 +106,7 @@ def _define(name: str, signature: str, real: Any, fake: Any) -> Any:
     return getattr(torch.ops.inbounds_backend, name).default
 
 
-_CALL = "(str graph, Tensor[] inputs, SymInt[] sizes) -> Tensor[]"
-fusion = _define("fusion", _CALL, _run, _empty_outputs)
-# Its graph gives the ids, and whether they are all inside. Its last size is the number of rows.
-checked_ids = _define("checked_ids", _CALL, _checked_ids, lambda *call: _empty_outputs(*call)[:1])
+fusion = _define("fusion", "(str graph, Tensor[] inputs, SymInt[] sizes) -> Tensor[]", _run, _empty_outputs)
 # A fusion whose result replaces its first input.
 update = _define(
     "update_",

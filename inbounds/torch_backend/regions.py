@@ -15,8 +15,6 @@ from inbounds.torch_backend.layouts import RESHAPES, VIEWS, Layout, Sizes
 from inbounds.torch_backend.tensors import FxNode, expected_bytes, is_tensor, shape
 
 _MOST_OPS = 64  # on either side of the scatter, which bounds the time to compile and prove it
-# Left outside, a tensor that only the fusion uses is written and read again, from inputs that are read too.
-_PASSES_SAVED = 3
 _ID_BYTES = 4
 
 
@@ -46,10 +44,11 @@ def _layout_after(node: FxNode, members: dict[FxNode, Layout], sizes: Sizes) -> 
 
 
 def feeders(members: Collection[FxNode], is_mutated: Callable[[FxNode], bool]) -> set[FxNode]:
-    """The gathers and element-wise ops before the members that cost less to compute than to read.
+    """The gathers and element-wise ops before the members that the fusion should compute.
 
-    One that has other users too is computed twice, perhaps once in each pass. It must give one value both
-    times, so it reads no input that the graph mutates.
+    One that has other users too is computed twice, perhaps once in each pass. That must read less than
+    reading its result would. It must also give one value both times, so it reads no input that the graph
+    mutates.
     """
     private, candidates = set(members), set()
     waiting = {each for node in members for each in _tensor_inputs(node)} - private
@@ -77,10 +76,8 @@ def feeders(members: Collection[FxNode], is_mutated: Callable[[FxNode], bool]) -
         return sum(bytes_if_fused(e) if is_fused(e) else expected_bytes(e) for e in _tensor_inputs(node))
 
     def is_fused(node: FxNode) -> bool:
-        if node not in candidates or node.target in VIEWS:
+        if node not in candidates or node in private or node.target in VIEWS:
             return node in candidates
-        if node in private:
-            return bytes_if_fused(node) <= _PASSES_SAVED * expected_bytes(node)
         is_repeatable = not reads_mutated(node) and not (is_elementwise(node) and _is_matched(node))
         return is_repeatable and bytes_if_fused(node) < expected_bytes(node)
 

@@ -12,7 +12,7 @@ import torch
 
 from inbounds.coverage import Coverage, Line, Op
 from inbounds.torch_backend.layouts import VIEWS
-from inbounds.torch_backend.tensors import FxNode, fake, is_tensor, operator_of
+from inbounds.torch_backend.tensors import FxNode, fake, is_tensor, operator_of, written_operator
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _TORCH = Path(torch.__file__).parent
@@ -54,7 +54,7 @@ def _computes(node: FxNode) -> bool:
 
 
 def _op(node: FxNode, why_left: str | None = None) -> Op:
-    name = getattr(node.meta.get("original_aten"), "overloadpacket", operator_of(node)).__name__
+    name = written_operator(node).__name__
     is_backward = node.meta.get("partitioner_tag") == "is_backward" and "backward" not in name
     return Op(f"{name} (backward)" if is_backward else name, _line(node), why_left)
 

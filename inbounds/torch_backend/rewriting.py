@@ -19,10 +19,10 @@ from torch._inductor.pattern_matcher import stable_topological_sort
 
 from inbounds.arrays.graph import Graph
 from inbounds.torch_backend import choice, operators, regions
-from inbounds.torch_backend.accesses import Scatter, Unsupported, as_scatter, is_scatter
+from inbounds.torch_backend.accesses import Scatter, Unsupported, as_scatter, is_scatter, refuses_negatives
 from inbounds.torch_backend.editing import Editor
 from inbounds.torch_backend.frames import Frame
-from inbounds.torch_backend.indices import Indices
+from inbounds.torch_backend.indices import Indices, keep_negatives_outside
 from inbounds.torch_backend.report import Report
 from inbounds.torch_backend.tensors import FxNode
 from inbounds.torch_backend.translation import Translation
@@ -49,7 +49,10 @@ def rewrite(graph: Any, report: Report, *, takes_all: bool) -> None:
             taken[node] = scatter, frame
     if taken:
         _Rewriting(graph, report).take(taken, deterministic)
-        stable_topological_sort(graph)
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
+        if refuses_negatives(node):
+            keep_negatives_outside(node, Editor(graph))
+    stable_topological_sort(graph)
 
 
 class _Rewriting:

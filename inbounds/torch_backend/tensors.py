@@ -51,6 +51,11 @@ def operator_of(node: FxNode) -> Any:
     return getattr(node.target, "overloadpacket", None)
 
 
+def written_operator(node: FxNode) -> Any:
+    """The operator that the node is a part of, as it was before PyTorch decomposed it."""
+    return getattr(node.meta.get("original_aten"), "overloadpacket", operator_of(node))
+
+
 def arguments(node: FxNode) -> dict[str, Any]:
     """An ATen call's arguments by name, with their defaults."""
     formals = node.target._schema.arguments

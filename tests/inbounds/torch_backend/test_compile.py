@@ -79,14 +79,18 @@ def test_an_input_is_updated_without_a_copy(device):
     assert "((9, " not in code.partition("def call(")[2].partition("return")[0]
 
 
-def test_an_index_outside_is_named():
-    compiled = strictly(two_layers)
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_index_outside_is_an_error(strict):
+    compiled = strictly(two_layers, {"strict": strict})
     x, weights, edges = a_graph(5, 8, "cpu")
-    for row, index in (0, 5), (0, -6), (1, -1), (1, 2**32 + 1):
-        bad = edges.clone()
-        bad[row, 3] = index
-        with torch.no_grad(), pytest.raises(IndexError, match=f"index {index} is out of bounds .* size 5"):
-            compiled(x, weights, bad)
+    edges[0, 0] = -5
+    with torch.no_grad():
+        assert_close(compiled(x, weights, edges), two_layers(x, weights, edges))
+        for row, index in (0, 5), (0, -6), (1, -1), (1, 2**32 + 1):
+            bad = edges.clone()
+            bad[row, 3] = index
+            with pytest.raises(RuntimeError, match="index out of bounds"):
+                compiled(x, weights, bad)
 
 
 @pytest.mark.gpu
@@ -97,12 +101,13 @@ def test_an_index_outside_is_an_assertion_on_the_device():
         x, ids = torch.ones(4, 8, device="cuda"), torch.arange(4, device="cuda")
         add(x, 0, ids, x + 1)
         torch.cuda.set_sync_debug_mode("error")
-        add(x, 0, ids + 1, x + 1)
+        add(x, 0, ids, x + 1)
         print("did not wait")
         torch.cuda.set_sync_debug_mode("default")
+        add(x, 0, ids - 1, x + 1)
         torch.cuda.synchronize()
     """)
-    assert "index out of bounds" in run.stdout + run.stderr
+    assert "did not wait" in run.stdout and "index out of bounds" in run.stdout + run.stderr
     assert run.returncode
 
 
@@ -149,10 +154,11 @@ def test_autocast_keeps_eagers_types(device):
 def test_a_graph_without_a_scatter_of_ours_is_inductors_own():
     from torch._inductor.utils import run_and_get_code
 
+    x, ids = torch.randn(4), torch.tensor([0, 2, 2, 1])
+
     def code(backend):
         torch.compiler.reset()
-        with torch.no_grad():
-            _, (text,) = run_and_get_code(torch.compile(two_layers, backend=backend), *a_graph(5, 8, "cpu"))
+        _, (text,) = run_and_get_code(torch.compile(torch.scatter_add, backend=backend), x, 0, ids, x + 1)
         return text.partition("\n")[2]  # the first line numbers the compilation
 
     assert code("inbounds") == code("inductor")

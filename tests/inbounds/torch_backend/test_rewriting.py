@@ -1,0 +1,210 @@
+"""What the rewriting makes of graphs. These run without Inductor, on the reference evaluator."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch._inductor.decomposition import select_decomp_table  # noqa: E402
+from torch._subclasses import FakeTensorMode  # noqa: E402
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+
+from inbounds.torch_backend.report import Report  # noqa: E402
+from inbounds.torch_backend.rewriting import rewrite  # noqa: E402
+from inbounds.torch_backend.tensors import ELEMENT_TYPES  # noqa: E402
+from tests.inbounds.torch_backend.harness import Rewritten, assert_agrees  # noqa: E402
+from tests.inbounds.torch_backend.random_models import Model  # noqa: E402
+from tests.seeds import seeds  # noqa: E402
+
+pytestmark = pytest.mark.usefixtures("reference_kernels")
+NODES, EDGES, WIDTH = 400, 3000, 32
+
+
+def checked(function, *inputs, dynamic=False, **tolerances):
+    backend = Rewritten()
+    assert_agrees(
+        torch.compile(function, backend=backend, dynamic=dynamic, fullgraph=True),
+        function,
+        inputs,
+        **tolerances,
+    )
+    return backend
+
+
+def taken(backend):
+    return [op.name for report in backend.reports for op in report.taken]
+
+
+def doubles(*shape):
+    return torch.randn(*shape, dtype=torch.float64, requires_grad=True)
+
+
+def summed(messages, targets, rows):
+    index = targets.view(-1, *[1] * (messages.ndim - 1)).expand_as(messages)
+    return messages.new_zeros(rows, *messages.shape[1:]).scatter_add(0, index, messages)
+
+
+@pytest.mark.parametrize("seed", seeds(12, 300))
+def test_a_random_model_agrees_with_eager(seed):
+    model, is_dynamic = Model(seed), seed % 4 == 1
+    torch.use_deterministic_algorithms(seed % 3 == 0, warn_only=True)
+    compiled = torch.compile(
+        model.function(), backend=(backend := Rewritten()), dynamic=is_dynamic, fullgraph=True
+    )
+    with torch.set_grad_enabled(seed % 5 != 0):
+        for sizes in [(3, 5, 7), (4, 9, 6)][: 1 + is_dynamic]:
+            assert_agrees(compiled, model.function(), model.inputs(sizes))
+    assert taken(backend) and not backend.reports[0].left
+
+
+def test_each_index_is_sorted_once_and_no_messages_are_stored():
+    def layers(x, weights, edges):
+        for _ in range(3):
+            x = summed(x[edges[0]] * weights[:, None], edges[1], len(x)).tanh()
+        return x
+
+    backend = checked(
+        layers, doubles(NODES, WIDTH), doubles(EDGES), torch.randint(NODES, (2, EDGES)), dynamic=True
+    )
+    forward, backward = backend.graphs
+    assert [call.graph for call in backend.calls("sorted")] == [forward, backward]
+    assert len(backend.calls("prepared")) == 6
+    saved = [node.meta["val"] for node in backward.find_nodes(op="placeholder")]
+    assert max(each.numel() for each in saved if isinstance(each, torch.Tensor)) == NODES * WIDTH
+
+
+def test_two_symbols_for_the_rows_share_a_sort_only_while_they_are_equal():
+    def both(a, b, messages, targets):
+        return a.index_add(0, targets, messages), b.index_add(0, targets, messages)
+
+    compiled = torch.compile(both, backend=(backend := Rewritten()))
+    for rows in NODES, NODES + 1:
+        inputs = [
+            torch.randn(NODES, WIDTH),
+            torch.randn(rows, WIDTH),
+            torch.randn(9, WIDTH),
+            torch.arange(9) // 2,
+        ]
+        for table in inputs[:2]:
+            torch._dynamo.mark_dynamic(table, 0)
+        torch.testing.assert_close(compiled(*inputs), both(*inputs))
+    assert [call.graph for call in backend.calls("sorted")] == backend.graphs[:1]
+    assert len(backend.graphs) == 2
+
+
+def test_heads_are_followed_through_views():
+    def attend(x, scores, bias, edges):
+        messages = x[edges[0]].view(-1, 4, 8) * scores.exp().unsqueeze(-1)
+        return (summed(messages, edges[1], len(x)).flatten(1) + bias).relu()
+
+    with torch.no_grad():
+        backend = checked(attend, doubles(6, 32), doubles(20, 4), doubles(32), torch.randint(6, (2, 20)))
+    assert taken(backend) == ["index", "exp", "mul", "scatter_add", "add", "relu"]
+
+
+def test_the_gradient_of_a_maximum_matches_the_very_values_that_competed():
+    def highest(x, edges):
+        return torch.zeros_like(x).index_reduce(0, edges[1], x[edges[0]].sin(), "amax", include_self=False)
+
+    assert "sin" not in taken(checked(highest, doubles(5, 8), torch.randint(5, (2, 60))))
+
+
+def test_a_gradient_sees_an_input_as_it_was_before_a_mutation():
+    def step(x, state, edges):
+        y = summed(x[edges[0]] * state[edges[1]], edges[1], len(x))
+        state.add_(1)
+        return y
+
+    checked(step, doubles(5, 8), doubles(5, 8).detach(), torch.randint(5, (2, 60)))
+
+
+def test_a_result_keeps_eagers_strides():
+    def columns(x, ids, updates):
+        return x.t().index_add(1, ids, updates).as_strided((3, 2), (1, 3))
+
+    with torch.no_grad():
+        checked(columns, doubles(4, 3), torch.tensor([0, 3, 3]), doubles(3, 3))
+
+
+def test_only_the_corner_of_larger_updates_counts():
+    checked(
+        lambda x, i, u: x.scatter_add(1, i, u),
+        doubles(4, 5),
+        torch.randint(5, (3, 2)),
+        doubles(6, 7).detach(),
+    )
+
+
+def test_a_number_of_edges_that_depends_on_data():
+    def kept(x, edges):
+        edges = edges[:, edges[0] != edges[1]]
+        return summed(x[edges[0]], edges[1], len(x))
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = torch.compile(kept, backend=(backend := Rewritten()), fullgraph=True)
+        for edges in torch.randint(5, (2, 9)), torch.zeros(2, 9, dtype=torch.long):
+            assert_agrees(compiled, kept, [doubles(5, 4), edges])
+    assert "scatter_add" in taken(backend)
+
+
+@pytest.mark.parametrize("dtype", ELEMENT_TYPES, ids=str)
+def test_every_type_computes_as_eager_does(dtype):
+    def reduced(x, ids, updates, small):
+        updates = torch.where(small > 1.5, updates * updates, torch.maximum(updates, small.to(dtype)))
+        reductions = ("sum", "amin") if dtype is torch.bool else ("sum", "amin", "prod")
+        return tuple(
+            x.scatter_reduce(0, ids, updates, each, include_self=each != "amin") for each in reductions
+        )
+
+    x, updates = (torch.randint(3, (count,)).to(dtype) for count in (5, 9))
+    assert (
+        len(
+            checked(
+                reduced, x, torch.randint(4, (9,)), updates, torch.arange(9, dtype=torch.int32) % 3
+            ).calls("scatter")
+        )
+        > 1
+    )
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *(f"u.{name}()" for name in "exp expm1 log log1p sqrt rsqrt sigmoid tanh erf sin cos abs floor ceil".split()),
+        *("-u", "u.reciprocal()", "u.relu()", "u ** 2", "u ** 0.5", "u ** -0.5", "u ** 3", "2 ** u", "u / n", "n / 4"),
+        *("u.clamp(-1, 1)", "u.minimum(n)", "u.add(n, alpha=3)", "u.half() * 0.1", "u.bfloat16() == 0.1", "u.bool()"),
+        *("(u < n) ^ (u >= 0)", "(n & 5 | ~n) * n", "u.logical_and(n).logical_or(u <= -1).logical_not()", "u != u"),
+    ],
+)  # fmt: skip
+def test_an_elementwise_op_is_fused_and_keeps_its_special_values(expression):
+    u = torch.tensor([0.0, -0.0, 0.1, -1.5, 2.0, 30.0, torch.inf, -torch.inf, torch.nan])
+    function = eval(f"lambda u, n, ids: torch.zeros(9).index_put((ids,), ({expression}).float())")
+    inputs = u, torch.arange(-4, 5, dtype=torch.int8), torch.randperm(9)
+    module = make_fx(function, select_decomp_table(), tracing_mode="fake")(*inputs)
+    rewrite(module.graph, report := Report("model"), takes_all=True)
+    module.recompile()
+    torch.testing.assert_close(module(*inputs), function(*inputs), equal_nan=True)
+    assert not report.of_all(module.graph).left
+
+
+@pytest.mark.parametrize(
+    ("rows", "edges", "width", "reduce", "why"),
+    [
+        (100_000, 2_000_000, 128, "sum", None),
+        (100_000, 2_000_000, 1, "amax", None),
+        (256, 2_000_000, 1, "sum", None),
+        (100_000, 2_000_000, 1, "sum", "short rows"),
+        (100_000, 2_000, 128, "sum", "for 256,000 updates"),
+    ],
+)
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_on_a_gpu_inductor_keeps_what_it_does_better(rows, edges, width, reduce, why, deterministic):
+    def pool(x, ids, updates):
+        return torch.ops.aten.scatter_reduce(x, 0, ids.expand(edges, width), updates, reduce)
+
+    with FakeTensorMode():
+        x, updates = (torch.empty(count, width, device="cuda") for count in (rows, edges))
+        module = make_fx(pool)(x, torch.empty(edges, 1, dtype=torch.long, device="cuda"), updates)
+    torch.use_deterministic_algorithms(deterministic)
+    rewrite(module.graph, report := Report("pool"), takes_all=False)
+    (op,) = report.of_scatters().ops
+    assert op.why_left is None if deterministic or why is None else why in op.why_left
