@@ -129,7 +129,7 @@ class Indices:
 
 
 def keep_negatives_outside(index_put: FxNode, editor: Editor) -> None:
-    """Makes a scatter that is left to Inductor fail on a negative index, as the `index_add` behind it would."""
+    """Makes a scatter that Inductor keeps fail on a negative index, as the `index_add` behind it would."""
 
     def refusing(index: FxNode) -> FxNode:
         dtype, device = fake(index).dtype, fake(index).device

@@ -1,5 +1,7 @@
 """What the rewriting makes of graphs. These run without Inductor, on the reference evaluator."""
 
+import re
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -166,15 +168,16 @@ def test_every_type_computes_as_eager_does(dtype):
     )
 
 
-@pytest.mark.parametrize(
-    "expression",
-    [
-        *(f"u.{name}()" for name in "exp expm1 log log1p sqrt rsqrt sigmoid tanh erf sin cos abs floor ceil".split()),
-        *("-u", "u.reciprocal()", "u.relu()", "u ** 2", "u ** 0.5", "u ** -0.5", "u ** 3", "2 ** u", "u / n", "n / 4"),
-        *("u.clamp(-1, 1)", "u.minimum(n)", "u.add(n, alpha=3)", "u.half() * 0.1", "u.bfloat16() == 0.1", "u.bool()"),
-        *("(u < n) ^ (u >= 0)", "(n & 5 | ~n) * n", "u.logical_and(n).logical_or(u <= -1).logical_not()", "u != u"),
-    ],
-)  # fmt: skip
+EXPRESSIONS = """
+    u.exp(); u.expm1(); u.log(); u.log1p(); u.sqrt(); u.rsqrt(); u.sigmoid(); u.tanh(); u.erf(); u.sin()
+    u.cos(); u.abs(); u.floor(); u.ceil(); -u; u.reciprocal(); u.relu(); u ** 2; u ** 0.5; u ** -0.5; u ** 3
+    2 ** u; u / n; n / 4; u.clamp(-1, 1); u.minimum(n); u.add(n, alpha=3); u.half() * 0.1; u.bool(); u != u
+    u.bfloat16() == 0.1; (u < n) ^ (u >= 0); (n & 5 | ~n) * n
+    u.logical_and(n).logical_or(u <= -1).logical_not()
+"""
+
+
+@pytest.mark.parametrize("expression", re.split(r"[;\n] +", EXPRESSIONS.strip()))
 def test_an_elementwise_op_is_fused_and_keeps_its_special_values(expression):
     u = torch.tensor([0.0, -0.0, 0.1, -1.5, 2.0, 30.0, torch.inf, -torch.inf, torch.nan])
     function = eval(f"lambda u, n, ids: torch.zeros(9).index_put((ids,), ({expression}).float())")
