@@ -43,7 +43,9 @@ class Descent:
         if excess(top) < 0:
             return None
         corners = self._corners(capped(last_nonnegative(excess, top, 0)))
-        return next(filter(None, (at_point(problem, point) for over, problem, point in corners if over >= 0)), None)
+        return next(
+            filter(None, (at_point(problem, point) for over, problem, point in corners if over >= 0)), None
+        )
 
     def _corners(self, sizes: Mapping[str, int]) -> Iterator[tuple[int, Problem, Mapping[str, int]]]:
         """Each corner at these sizes, after by how much it fails, less 1."""

@@ -44,6 +44,7 @@ class Context:
         self.opaque: dict[
             Atom, tuple[Term, tuple[Expr, ...]]
         ] = {}  # the application that a variable stands for
+        self.parameters: frozenset[str] = frozenset()
         self._oracle = oracle
         self._names: dict[object, str] = {}  # of those variables, in the whole tree
         self._known: dict[Term, Expr] = {}

@@ -10,6 +10,7 @@ from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Tier
 from inbounds.analysis.proofs.solve.context import outermost
 from inbounds.analysis.proofs.solve.functions import Evaluation
 from inbounds.analysis.proofs.solve.margins import Assignment
+from inbounds.analysis.proofs.solve.polynomials import are_linear
 from inbounds.analysis.proofs.solve.problems import Attempt, Problem
 from inbounds.indexing.expr import Variable
 
@@ -30,6 +31,11 @@ def at_point(problem: Problem, point: Mapping[str, int]) -> Counterexample | Non
 
 def by_small_sizes(question: Exclusive | Covered, attempt: Attempt) -> Answer | None:
     """Few threads run there, and with numbers for its sizes a question is linear."""
+    footprints = question.writes if isinstance(question, Covered) else {*question.firsts, *question.seconds}
+    if isinstance(question, Exclusive):  # a witness for many accesses is sought a pair at a time
+        exprs = [attempt.context(each.scope).expr(term) for each in footprints for term in each.place]
+        if len(footprints) > 2 or are_linear(exprs):
+            return None
     context = attempt.context(question.scope)
     ends = {v: context.domain.bounds(context.expr(v)) for v, _, _ in outermost(question.scope).ranges}
     if all(low == high for low, high in ends.values()):

@@ -21,7 +21,7 @@ from inbounds.analysis.proofs.solve.margins import (
     pieces,
     vanishing,
 )
-from inbounds.analysis.proofs.solve.polynomials import divide
+from inbounds.analysis.proofs.solve.polynomials import are_linear, divide
 from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.errors import MapError
 from inbounds.indexing.expr import (
@@ -70,10 +70,24 @@ class Problem:
     @cached_property
     def system(self) -> System:
         """Its solutions include all the points at which the goal fails."""
+        return self._system(self.context.lines)
+
+    def nearby(self) -> System | None:
+        """Without the facts about other threads' ids and counters than the goal's, if any of them is not linear."""
+        context, names = self.context, set(self.goal.variables)
+        for name, (low, high) in reversed(context.domain.ranges.items()):
+            names |= low.variables | high.variables if name in names else set()
+        lines = [line for line in context.lines if line.variables - context.parameters <= names]
+        names.update(*[line.variables for line in lines if not line.variables <= context.parameters])
+        lines = [line for line in lines if not names.isdisjoint(line.variables)]
+        return None if are_linear(set(context.lines).difference(lines)) else self._system(lines)
+
+    def _system(self, lines: list[Expr]) -> System:
         context, system = self.context, System(self.context, self.deadline)
-        system.extend(_with_equals_replaced([*context.lines, negated(self.goal)]))
-        related = [context.opaque[atom][0] for atom in system.atoms if atom in context.opaque]
-        for relation in functions.relations(related):
+        system.extend(_with_equals_replaced([*lines, negated(self.goal)]))
+        for relation in functions.relations(
+            context.opaque[a][0] for a in list(system.atoms) if a in context.opaque
+        ):
             self.deadline.check()
             system.extend([context.expr(relation)])
         return system

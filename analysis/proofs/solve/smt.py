@@ -48,9 +48,11 @@ class Z3:
         return None
 
 
-def by_linearizing(problem: Problem, rounds: int, steps: int) -> Answer | None:
+def by_linearizing(problem: Problem, rounds: int, steps: int, is_local: bool = False) -> Answer | None:
     """Each product is a variable. A solution that gets one wrong is ruled out by lemmas, round after round."""
-    system, solver = problem.system, Z3(steps)
+    if (system := problem.nearby() if is_local else problem.system) is None:
+        return None
+    solver = Z3(steps)
     writer, lemmas = (
         _Writer(system),
         Lemmas(system, [each.variable.label for each in problem.context.scope.ranges]),

@@ -98,6 +98,8 @@ class Solver:
             known = each.parent or Scope()
             for declared in each.ranges[len(known.ranges) :]:
                 context = self._limits.applied(context, declared)
+                if each.parent is None:
+                    context.parameters |= declared.variable.variables
             for fact in each.facts[len(known.facts) :]:
                 context = reduce(Context.where, conjuncts(fact), context)
             self._contexts[each, is_careful] = self._contexts[context.scope, is_careful] = context

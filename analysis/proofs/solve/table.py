@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from inbounds.analysis.proofs.obligations.questions import Always, Covered, Exclusive
-from inbounds.analysis.proofs.solve import cases, coverage, isl, linear, probing, races, smt
+from inbounds.analysis.proofs.solve import cases, coverage, isl, linear, probing, races, rows, smt
 from inbounds.analysis.proofs.solve.answers import Answer, Effort
 
 
@@ -26,7 +26,12 @@ PROCEDURES = (
     Procedure(Always, Effort.QUICK, linear.by_intervals),
     Procedure(Always, Effort.QUICK, probing.by_corners),
     Procedure(Always, Effort.QUICK, linear.by_elimination),
+    Procedure(Always, Effort.QUICK, rows.by_rows),
     Procedure(Always, Effort.BRIEF, cases.of_problem),
+    Procedure(Always, Effort.BRIEF, rows.by_rows),
+    Procedure(
+        Always, Effort.BRIEF, partial(smt.by_linearizing, rounds=6, steps=4 * _FEW_STEPS, is_local=True)
+    ),
     Procedure(Always, Effort.BRIEF, partial(smt.by_linearizing, rounds=8, steps=12 * _FEW_STEPS)),
     Procedure(Always, Effort.BRIEF, partial(smt.by_nonlinear_search, steps=_FEW_STEPS)),
     Procedure(Always, Effort.FULL, partial(smt.by_linearizing, rounds=24, steps=SOME_STEPS)),
