@@ -20,9 +20,9 @@ from inbounds.emitters.planner import plan_module
 from inbounds.emitters.source import print_sources
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.hlo"))
-# CUDA is started first, as it is in a program that has arrays on the GPU.
+# CUDA is started first, as it is in a program that has arrays on the GPU, and its bindings are imported.
 COMPILE = """
-import sys, time, inbounds, ml_dtypes, torch
+import sys, time, inbounds, ml_dtypes, torch, cuda.bindings.driver, cuda.bindings.nvrtc
 torch.ones(1, device="cuda")
 text, start = open(sys.argv[1]).read(), time.perf_counter()
 inbounds.compile(text, "cuda")

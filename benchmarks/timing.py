@@ -59,6 +59,32 @@ def copy_rate() -> float:
     return 2 * source.nbytes / time_torch(partial(torch.empty_like(source).copy_, source))
 
 
+def relative_error(have: Any, want: Any) -> float:
+    """Of two tensors. Equal infinities agree."""
+    assert have.shape == want.shape, f"the shape is {have.shape}, not {want.shape}"
+    difference = torch.where(have == want, 0, have.double() - want.double())
+    return float(difference.norm() / want.double().nan_to_num(0, 0, 0).norm())
+
+
+class Table:
+    """Microseconds by group, workload and tool. A speed-up is against the fastest peer on its row."""
+
+    def __init__(self) -> None:
+        self.groups: dict[str, dict[str, dict[str, float]]] = {}
+
+    def add(self, group: str, name: str, row: dict[str, float]) -> None:
+        self.groups.setdefault(group, {})[name] = row
+        print(f"{group:14}{name:27}", *(f"{tool} {time:7.0f} " for tool, time in row.items()), flush=True)
+
+    def summarize(self) -> None:
+        for group, rows in self.groups.items():
+            speedups = [
+                min(time for tool, time in row.items() if tool not in ("floor", "inbounds")) / row["inbounds"]
+                for row in rows.values()
+            ]
+            print(f"{group}: {statistics.geometric_mean(speedups):.2f}x, least {min(speedups):.2f}x")
+
+
 def machine() -> str:
     return f"{torch.cuda.get_device_name()}, jax {jax.__version__}, torch {torch.__version__}"
 

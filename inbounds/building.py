@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from inbounds.analysis.hlo.module import Module
 from inbounds.analysis.hlo.opcodes import require_runnable
@@ -19,7 +19,7 @@ from inbounds.analysis.kernel.plan import Plan
 from inbounds.analysis.progress import working
 from inbounds.indexing.errors import ProofError, UnsupportedError
 from inbounds.runtime import cache, launcher
-from inbounds.runtime.backend import Backend, Build, CompiledExecutable, Executable
+from inbounds.runtime.backend import Backend, Build, CompiledExecutable, Executable, Sample
 from inbounds.runtime.signature import Signature, Sizes
 from inbounds.runtime.triton import TritonFailure
 
@@ -30,6 +30,7 @@ class Options(NamedTuple):
     deterministic: bool = False
     schedule: str | None = None
     donated: tuple[int, ...] = ()
+    tune: bool = False
 
     def plan(self, module: Module, sizes: SizeClass | None, device: Device, triton: bool) -> Plan:
         from inbounds.emitters.planner import plan_module
@@ -39,7 +40,7 @@ class Options(NamedTuple):
 
 
 class Family(Executable):
-    """A module with named sizes. Each class of sizes is compiled when a call first falls in it."""
+    """A module that is compiled when a call first falls in each class of its sizes, and may be tuned then."""
 
     def __init__(self, module: Module, text: str, options: Options, backend: Backend) -> None:
         super().__init__(Signature.of(module))
@@ -47,50 +48,62 @@ class Family(Executable):
         self._classes = SizeClasses(module)
         self._members: dict[SizeClass, CompiledExecutable | None] = {}
 
-    def at(self, sizes: Sizes) -> CompiledExecutable:
+    def at(self, sizes: Sizes, inputs: Callable[[], Sequence[Any]] | None = None) -> CompiledExecutable:
         ranges = self._classes.of(sizes)
+        if found := self._members.get(ranges):
+            return found
+        options = self._options if inputs else self._options._replace(tune=False)
+        sample = (lambda: Sample(inputs(), sizes)) if inputs and options.tune else None
+
+        def compiled(ranges: SizeClass) -> CompiledExecutable:
+            make_plan = partial(options.plan, self._module, ranges)
+            return cached_executable((self._text, options, ranges), make_plan, self._backend, sample)
+
         if ranges not in self._members:
             try:
-                self._members[ranges] = self._compiled(ranges)
+                self._members[ranges] = found = compiled(ranges)
+                return found
             except ProofError as error:
+                if all(each.low == each.high for each in ranges):
+                    raise
                 # Claims in which sizes multiply can be too hard, where those of one shape are not.
                 warnings.warn(f"each size is compiled apart, since {error}", stacklevel=2)
                 self._members[ranges] = None
-        return self._members[ranges] or self._compiled(
-            tuple(NamedSize(name, *[sizes[name]] * 3) for name in self._classes.names)
-        )
-
-    def _compiled(self, ranges: SizeClass) -> CompiledExecutable:
-        make_plan = partial(self._options.plan, self._module, ranges)
-        return cached_executable((self._text, self._options, ranges), make_plan, self._backend)
+        return compiled(tuple(NamedSize(name, *[sizes[name]] * 3) for name in self._classes.names))
 
 
 def cached_executable(
-    key: tuple[object, ...], make_plan: Callable[[Device, bool], Plan], backend: Backend
-) -> CompiledExecutable:
+    key: tuple[object, ...], make_plan: Callable[[Device, bool], Plan], backend: Backend,
+    sample: Callable[[], Sample] | None = None,
+) -> CompiledExecutable:  # fmt: skip
     """Plans only if the cache has nothing for `key`, whose `repr` must say all that the plan depends on."""
 
-    def planned_and_built(target: Backend) -> bytes:
+    def planned_and_built(target: Backend, sample: Callable[[], Sample] | None) -> bytes:
+        given = sample() if sample else None
         try:
-            return pickle.dumps(build(make_plan(target.device, target.has_triton), target))
+            return pickle.dumps(
+                build(partial(make_plan, target.device, target.has_triton), target, True, given)
+            )
         except TritonFailure:
-            return pickle.dumps(build(make_plan(target.device, False), target))
+            return pickle.dumps(build(partial(make_plan, target.device, False), target, True, given))
 
-    def build_for(target: Backend) -> Build:
+    def build_for(target: Backend, sample: Callable[[], Sample] | None = None) -> Build:
         whole_key = (key, target.device, target.toolchain, cache.source_digest())
-        found: Build = pickle.loads(cache.remembered(whole_key, partial(planned_and_built, target)))
+        found: Build = pickle.loads(cache.remembered(whole_key, partial(planned_and_built, target, sample)))
         return found
 
-    return backend.load(build_for(backend), build_for)
+    return backend.load(build_for(backend, sample), build_for)
 
 
-def build(plan: Plan, backend: Backend, prove: bool = True) -> Build:
-    """The proofs run while the compilers do. Nothing is launched, and no build is given, until they hold."""
-    _require_kernels(plan)
-    pool = ThreadPoolExecutor((os.cpu_count() or 1) + 1)
+def build(make_plan: Callable[[], Plan], backend: Backend, prove: bool, sample: Sample | None) -> Build:
+    """The compilers start during the planning, and run during the proofs. No kernel runs until those hold."""
+    pool = ThreadPoolExecutor((os.cpu_count() or 1) + 2)
     try:
         pool.submit(launcher.binary)
-        finish = backend.start(plan, pool)
+        pool.submit(backend.warm_up)
+        plan = make_plan()
+        _require_kernels(plan)
+        finish = backend.start(plan, pool, sample)
         if prove:
             require_ready(plan)
         with working("compiling"):

@@ -54,9 +54,12 @@ class Program:
 
     def _prepared(self, inputs: Sequence[Any], given: Mapping[str, int]) -> Run:
         sizes = check_arguments(self._signature, inputs, given)
-        executable = self._executable.at(sizes)
+        places = [(framework_of(each), each) for each in inputs]
+        is_traced = any(home.device(each) is None for home, each in places)
+        values = None if is_traced else lambda: [home.to_numpy(each) for home, each in places]
+        executable = self._executable.at(sizes, values)
         run = prepare(executable, inputs, sizes)
-        if any(isinstance(framework_of(each), Torch) for each in inputs):
+        if any(isinstance(home, Torch) for home, _ in places):
             from inbounds.runtime.autograd import refusing_derivatives
 
             return refusing_derivatives(run, executable.donations)
@@ -66,7 +69,7 @@ class Program:
         """The median seconds that a call takes. On a GPU, that is with all its memory there already."""
         inputs = [framework_of(each).to_numpy(each) for each in as_arrays(self._signature, arguments)]
         values = check_arguments(self._signature, inputs, sizes or {})
-        executable = self._executable.at(values)
+        executable = self._executable.at(values, lambda: inputs)
         donated = executable.donations.values()
         return executable.benchmark([x.copy() if k in donated else x for k, x in enumerate(inputs)], values)
 
@@ -110,6 +113,7 @@ def compile(
     checked: bool = False,
     compiler: str | None = None,
     donate_argnums: int | Sequence[int] = (),
+    tune: bool = False,
 ) -> Program:
     """Plan, prove and compile an HLO or StableHLO module, or fetch it from the disk cache.
 
@@ -118,13 +122,14 @@ def compile(
     `checked` runs on the host, and raises at the first bad access, data race or undefined behaviour.
     `compiler` is `nvrtc` or `nvcc`, for the cuda backend; the default is the first of those that works here.
     `donate_argnums` numbers the input arrays to update in place, each with an output of its type and shape.
+    `tune` times each scatter's plausible schedules on a GPU, with the first call's arrays, and caches it.
     """
     if not isinstance(text, str | Source):
         raise ArgumentError(f"compile takes HLO as a str, not as {type(text).__name__}")
     source = Source(text) if isinstance(text, str) else text
     donated = (donate_argnums,) if isinstance(donate_argnums, int) else tuple(sorted(set(donate_argnums)))
-    options = Options(bool(deterministic), schedule, donated)
     chosen, module = choose_backend(backend, checked, compiler), once(lambda: parse_hlo(to_hlo(source)))
+    options = Options(bool(deterministic), schedule, donated, bool(tune) and isinstance(chosen, CudaBackend))
     if chosen is None:
         from inbounds.runtime.reference import Evaluation
 
@@ -132,8 +137,8 @@ def compile(
         return Program(
             "reference", Evaluation(module(), donations_of(get_plan()) if donated else {}), get_plan
         )
-    if _MAY_NAME_SIZES.search(source.text) and SizeClasses(module()).names:
-        general = partial(options.plan, module(), None, chosen.device, chosen.has_triton)
+    if options.tune or (_MAY_NAME_SIZES.search(source.text) and SizeClasses(module()).names):
+        general = partial(options._replace(tune=False).plan, module(), None, chosen.device, chosen.has_triton)
         return Program(chosen.name, Family(module(), source.text, options, chosen), general)
     return load_cached((source.text, options), lambda *target: options.plan(module(), None, *target), chosen)
 
@@ -143,7 +148,7 @@ def load(plan: Plan, backend: str = "auto", *, checked: bool = False, prove: boo
     chosen = choose_backend(backend, checked)
     if chosen is None:
         raise BackendError("a plan runs on the cuda or host backend: the reference backend takes only HLO")
-    return _program(chosen, chosen.load(build(plan, chosen, prove), None))
+    return _program(chosen, chosen.load(build(lambda: plan, chosen, prove, None), None))
 
 
 def load_cached(

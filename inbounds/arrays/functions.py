@@ -109,7 +109,7 @@ def aggregate(
     reduce, rows = _reduce(reduce, ("add", "mean", "max", "min")), count_of(target, num_segments)
     split = len(arrays_of(source))
     x, weights, *ends = as_arrays(x, weights, *arrays_of(source), *arrays_of(target))
-    sources, targets = ends[:split], ends[split:]
+    sources, targets = list(ends[:split]), list(ends[split:])
     if sources[0].ndim != 1 or sources[0].shape != targets[0].shape:
         shapes = f"{list(sources[0].shape)} and {list(targets[0].shape)}"
         raise ArgumentError(f"source and target must be vectors of one length, but their shapes are {shapes}")

@@ -178,7 +178,12 @@ def _aggregate(
     is_kept = has_source & graph.inside(target, how.lookup)
     messages = only_where(graph.take(array, source, reading), is_kept)
     if weights:
-        messages = messages * only_where(weights.to(array.type), is_kept)
+        factors = only_where(weights.to(array.type), is_kept)
+        if reduce in ("min", "max") and array.type.is_float:
+            # The derivative compares each product with the extreme, so both must be rounded alike.
+            messages = (messages.to(_wide(array.type)) * factors.to(_wide(array.type))).to(array.type)
+        else:
+            messages = messages * factors
     messages = where(has_source, messages, identity(reduce, array.type))
     if reduce == "mean":
         return [Output(_mean(target, messages, has_source, how), (_ROWS, *widths))]

@@ -28,22 +28,30 @@ def run(
     donated: tuple[int, ...] = (),
 ) -> Sequence[Any]:  # fmt: skip
     """The arrays have the types of the graph's inputs, and `given` are its unbound sizes."""
-    key = (graph, given, deterministic, donated, *[(type(each), each.shape, each.device) for each in arrays])
-    return (RUNS.get(key) or remember(key, graph, arrays, given, deterministic, donated))(arrays)
+    places = [(type(each), each.shape, _hashable(each.device)) for each in arrays]
+    key = (graph, given, deterministic, donated, *places)
+    return (RUNS.get(key) or keep(key, prepared(graph, arrays, given, deterministic, donated)))(arrays)
 
 
-def remember(
-    key: object, graph: Graph, arrays: Sequence[Any], given: tuple[int, ...], deterministic: bool,
-    donated: tuple[int, ...],
-) -> Run:  # fmt: skip
-    """Puts in `RUNS` how to run on arrays of these ones' kinds, shapes and devices."""
+def _hashable(device: Any) -> object:
+    return device if type(device).__hash__ else device.id  # CuPy's
+
+
+def keep(key: object, found: Run) -> Run:
+    if len(RUNS) >= _MOST_RUNS:
+        RUNS.clear()
+    RUNS[key] = found
+    return found
+
+
+def prepared(
+    graph: Graph, arrays: Sequence[Any], given: tuple[int, ...], deterministic: bool, donated: tuple[int, ...]
+) -> Run:
+    """How to run on arrays of these ones' kinds, shapes and devices."""
     sizes = graph.sizes([each.shape for each in arrays], given)
     places = ((framework_of(each), each) for each in arrays)
     gpu = next((k for home, each in places if (k := home.gpu(home.device(each))) is not None), None)
-    if len(RUNS) >= _MOST_RUNS:
-        RUNS.clear()
-    RUNS[key] = found = prepare(executable(graph, sizes, deterministic, donated, gpu), arrays, sizes)
-    return found
+    return prepare(executable(graph, sizes, deterministic, donated, gpu), arrays, sizes)
 
 
 def executable(

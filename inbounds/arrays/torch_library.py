@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from inbounds.arrays.torch_ops import Call
+    from inbounds.arrays.torch_autograd import Call
 
 Tensor = Any
 _CALL = "str recipe, SymInt[] sizes, bool deterministic"
@@ -56,28 +56,29 @@ def _parsed(text: str) -> Any:
     return frozen(json.loads(text))
 
 
-def _whole(recipe: str, sizes: Sequence[int], deterministic: bool) -> Call:
-    from inbounds.arrays.torch_ops import Call
+def _whole(recipe: str, sizes: Sequence[int], deterministic: bool, in_place: bool = False) -> Call:
+    from inbounds.arrays.torch_autograd import Call, operation
 
-    return Call(_parsed(recipe), tuple(sizes), deterministic)
+    return Call(operation(_parsed(recipe)), tuple(sizes), deterministic, in_place)
 
 
 def _call(inputs: Sequence[Tensor], *settings: Any) -> list[Tensor]:
     return list(_checked(_whole(*settings), inputs).run(inputs))
 
 
-def _update(target: Tensor, others: Sequence[Tensor], *settings: Any) -> None:
+def _update(
+    target: Tensor, others: Sequence[Tensor], recipe: str, sizes: Sequence[int], deterministic: bool
+) -> None:
     inputs = [target, *others]
-    _checked(_whole(*settings), inputs)._replace(in_place=True).run(inputs)
+    _checked(_whole(recipe, sizes, deterministic, in_place=True), inputs).run(inputs)
 
 
 def _checked(whole: Call, inputs: Sequence[Tensor]) -> Call:
     """A traced program may be given other types than it was traced with, which no kernel must see."""
-    from inbounds.arrays.recipes import graph_of
     from inbounds.indexing.errors import ArgumentError
     from inbounds.runtime.frameworks import dtype_name
 
-    wanted = [f"torch.{dtype_name(each.type)}" for each in graph_of(whole.recipe).inputs]
+    wanted = [f"torch.{dtype_name(each.type)}" for each in whole.operation.graph.inputs]
     if wanted != (found := [str(each.dtype) for each in inputs]):
         raise ArgumentError(
             f"the call was traced with tensors of {', '.join(wanted)}, not {', '.join(found)}"
@@ -88,30 +89,25 @@ def _checked(whole: Call, inputs: Sequence[Tensor]) -> Call:
 def _empty_outputs(inputs: Sequence[Tensor], *settings: Any) -> list[Tensor]:
     import torch
 
-    from inbounds.arrays.recipes import graph_of
     from inbounds.runtime.frameworks import dtype_name
 
     whole = _whole(*settings)
-    graph = graph_of(whole.recipe)
-    shapes = graph.output_shapes(whole.sizes([each.shape for each in inputs]))
+    graph = whole.operation.graph
+    shapes = graph.output_shapes(whole.sizes(inputs))
     home = next((each for each in inputs if not each.is_cpu), inputs[0])
     types = [getattr(torch, dtype_name(each.node.type)) for each in graph.outputs]
     return [home.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, types, strict=True)]
 
 
 def _call_with_derivatives(inputs: Sequence[Tensor], *settings: Any) -> list[Tensor]:
-    from inbounds.arrays import torch_ops
-
-    return list(torch_ops.applied(_checked(_whole(*settings), inputs), inputs))
+    return list(_checked(_whole(*settings), inputs).apply(inputs))
 
 
 def _call_in_batch(_: Any, dims: Sequence[Any], inputs: Sequence[Tensor], *settings: Any) -> tuple[Any, Any]:
     import torch
 
-    from inbounds.arrays import torch_ops
-
-    whole, moved = torch_ops.batched(_whole(*settings), inputs, dims[0])
-    outputs = torch.ops.inbounds.call(moved, json.dumps(whole.recipe), *settings[1:])
+    whole, moved = _whole(*settings).batched(inputs, dims[0])
+    outputs = torch.ops.inbounds.call(moved, whole.operation.text, *settings[1:])
     return outputs, [0] * len(outputs)
 
 

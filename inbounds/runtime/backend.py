@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from inbounds.analysis.kernel.device import Device
 from inbounds.analysis.kernel.plan import Plan
@@ -54,6 +54,13 @@ class Build:
 Rebuild = Callable[["Backend"], Build]  # the same program, for another device
 
 
+class Sample(NamedTuple):
+    """The arguments of a real call."""
+
+    inputs: Sequence[NDArray[Any]]
+    sizes: Sizes
+
+
 class Executable:
     """A loaded program. Its methods may be called from several threads at once."""
 
@@ -61,8 +68,8 @@ class Executable:
         self.signature = signature
         self.donations: Mapping[int, int] = {}  # for an output, the input whose memory it is computed in
 
-    def at(self, sizes: Sizes) -> Executable:
-        """What runs a call of these sizes."""
+    def at(self, sizes: Sizes, inputs: Callable[[], Sequence[NDArray[Any]]] | None = None) -> Executable:
+        """What runs a call of these sizes. If it is yet to be tuned, it asks for the call's inputs."""
         return self
 
     def run(self, inputs: Sequence[NDArray[Any]], sizes: Sizes) -> list[NDArray[Any]]:
@@ -148,8 +155,14 @@ class Backend(Protocol):
 
     def describe(self) -> str: ...
 
-    def start(self, plan: Plan, pool: Executor) -> Callable[[], Build]:
-        """Starts to compile, and gives what waits for the end. No kernel runs before that is called."""
+    def warm_up(self) -> None:
+        """Does what the first compile would, apart from its plan."""
+
+    def start(self, plan: Plan, pool: Executor, sample: Sample | None) -> Callable[[], Build]:
+        """Starts to compile, and gives what waits for the end. No kernel runs before that is called.
+
+        The plan's choices may be timed, on the sample if there is one.
+        """
 
     def load(self, build: Build, rebuild: Rebuild | None) -> CompiledExecutable: ...
 

@@ -44,6 +44,9 @@ class CudaCompiler:
         arch = f"sm_{known}" if known == capability else f"compute_{known}"
         return cache.remembered((source, arch, self.toolchain), lambda: self._compile(source, arch))
 
+    def warm_up(self, capability: int) -> None:
+        """Pays what only a first compile in the process costs."""
+
     def _compile(self, source: str, arch: str) -> bytes:
         raise NotImplementedError
 
@@ -60,12 +63,17 @@ class Nvrtc(CudaCompiler):
         except (ImportError, RuntimeError) as error:
             cause = str(error).partition("\n")[0]
             raise BackendError(f"NVRTC needs pip install 'inbounds[cuda]' ({cause})") from None
-        self._api = nvrtc
+        self._api, self._is_warm = nvrtc, False
         self._flags = [
             *FLAGS,
             *(flag for flag, since in _NEWER_NVRTC_FLAGS.items() if (major, minor) >= since),
         ]
         super().__init__((major, minor), nvrtc.nvrtcGetSupportedArchs()[1], *self._flags)
+
+    def warm_up(self, capability: int) -> None:
+        if not self._is_warm and capability in self._capabilities:
+            self._is_warm = True
+            self._compile("", f"sm_{capability}")
 
     def _compile(self, source: str, arch: str) -> bytes:
         options = [each.encode() for each in (*self._flags, f"-arch={arch}")]

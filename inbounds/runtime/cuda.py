@@ -6,15 +6,16 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import Device
-from inbounds.analysis.kernel.plan import Choice, Plan, Step, rewritten
+from inbounds.analysis.kernel.plan import Choice, Plan, Step, all_steps, rewritten
 from inbounds.indexing.errors import BackendError
 from inbounds.runtime import launcher, triton
-from inbounds.runtime.backend import Build, CompiledExecutable, Rebuild, median_seconds
+from inbounds.runtime.backend import Build, CompiledExecutable, Rebuild, Sample, median_seconds
 from inbounds.runtime.gpus import Gpu, find_gpu
 from inbounds.runtime.launcher import Entry, Function
 from inbounds.runtime.memory import ALIGNMENT, Layout, constants_of, host_bytes, packed, round_up
@@ -39,24 +40,39 @@ class CudaBackend:
     def describe(self) -> str:
         return f"{self.gpu.name}, {self.device.arch}, {self.gpu.compiler}"
 
-    def start(self, plan: Plan, pool: Executor) -> Callable[[], Build]:
+    def warm_up(self) -> None:
+        self.gpu.compiler.warm_up(self.device.capability)
+
+    def start(self, plan: Plan, pool: Executor, sample: Sample | None) -> Callable[[], Build]:
         batches = _batches(plan.kernels, self.gpu.compiler.kernels_per_batch)
         pending = {batch: self._start_batch(batch, pool) for batch in batches}
 
         def built(steps: tuple[Step, ...]) -> Build:
-            chosen = plan.with_steps(steps)
+            kept = plan.with_steps(steps)
             functions = {
                 k: f for batch, done in pending.items() for k, f in zip(batch, done.result(), strict=True)
             }
-            return Build.of(chosen, [functions[kernel] for kernel in chosen.kernels])
+            return Build.of(kept, [functions[kernel] for kernel in kept.kernels])
 
-        def seconds(steps: tuple[Step, ...]) -> float:
-            return _CudaExecutable(built(steps), self.gpu, None).time_on_any_data()
+        chosen: dict[Choice, Sequence[Step]] = {}
 
-        def fastest(step: Step) -> Sequence[Step]:
-            return min(step.options, key=seconds) if isinstance(step, Choice) else [step]
+        def settled() -> tuple[Step, ...]:
+            return rewritten(
+                plan.steps, lambda s: chosen.get(s, s.options[0]) if isinstance(s, Choice) else [s]
+            )
 
-        return lambda: built(rewritten(plan.steps, fastest))
+        def seconds(choice: Choice, option: tuple[Step, ...]) -> float:
+            """On real data the whole plan runs, since earlier steps may compute a scatter's indices."""
+            chosen[choice] = option
+            return _CudaExecutable(built(settled() if sample else option), self.gpu, None).time_on(sample)
+
+        def finish() -> Build:
+            for step in all_steps(plan.steps):
+                if isinstance(step, Choice):
+                    chosen[step] = min(step.options, key=partial(seconds, step))
+            return built(settled())
+
+        return finish
 
     def _start_batch(self, kernels: Sequence[ir.Kernel], pool: Executor) -> Future[list[Function]]:
         from inbounds.emitters.cuda.names import kernel_symbols
@@ -143,7 +159,8 @@ class _CudaExecutable(CompiledExecutable):
         with self._in_memory(self.as_bytes(inputs), self.layout(sizes)) as (run, _):
             return median_seconds(run)
 
-    def time_on_any_data(self) -> float:
-        """The kernels are safe whatever memory holds."""
-        with self._in_memory((), self.layout({})) as (run, _):
+    def time_on(self, sample: Sample | None) -> float:
+        """Without a sample, on whatever memory holds: the kernels are safe on any data."""
+        sizes = sample.sizes if sample else {size.variable.name: size.low for size in self.outline.sizes}
+        with self._in_memory(self.as_bytes(sample.inputs) if sample else (), self.layout(sizes)) as (run, _):
             return median_seconds(run, _TUNING_SECONDS)

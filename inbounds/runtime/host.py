@@ -17,7 +17,7 @@ from inbounds.analysis.kernel.device import H100
 from inbounds.analysis.kernel.plan import Plan
 from inbounds.indexing.errors import BackendError
 from inbounds.runtime import native
-from inbounds.runtime.backend import Build, CompiledExecutable, Rebuild
+from inbounds.runtime.backend import Build, CompiledExecutable, Rebuild, Sample
 from inbounds.runtime.launcher import Entry
 from inbounds.runtime.memory import Layout, constants_of, host_bytes, packed
 
@@ -46,7 +46,10 @@ class HostBackend:
     def describe(self) -> str:
         return native.ask(self._compiler.path, "--version").partition("\n")[0]
 
-    def start(self, plan: Plan, pool: Executor) -> Callable[[], Build]:
+    def warm_up(self) -> None:
+        pass
+
+    def start(self, plan: Plan, pool: Executor, sample: Sample | None) -> Callable[[], Build]:
         from inbounds.emitters.cuda.host import print_host
 
         source = print_host(plan, self._checked)

@@ -252,3 +252,13 @@ def test_calls_leak_no_device_memory():
         return torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
 
     assert free_after(10) == free_after(10_000)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_maximum_of_rounded_products_has_a_gradient(device, monkeypatch):
+    monkeypatch.undo()  # only kernels keep a product in more bits than its type has
+    x, weights = (
+        torch.tensor([each], dtype=torch.bfloat16, device=device) for each in (1 + 2**-7, 1 + 2**-6)
+    )
+    inbounds.aggregate(x.requires_grad_(), [0], [0], 1, weights, "max").backward()
+    assert x.grad == weights

@@ -48,3 +48,15 @@ def test_a_derivative_is_refused_and_never_dropped():
         y.sum().backward()
     with torch.autograd.forward_ad.dual_level(), pytest.raises(inbounds.UnsupportedError, match="no tangent"):
         square(torch.autograd.forward_ad.make_dual(x.detach(), x.detach()))
+
+
+@pytest.mark.gpu
+def test_tuning_leaves_a_donated_array_alone_and_is_remembered(monkeypatch):
+    ids, rows = (
+        np.random.default_rng(0).integers(0, 500, 100_000, np.int32),
+        np.ones((100_000, 4), np.float32),
+    )
+    for _ in range(2):
+        program = inbounds.compile(UPDATE, "cuda", donate_argnums=0, tune=True)
+        assert program(np.zeros((500, 4), np.float32), ids, rows)[:, 0].tolist() == np.bincount(ids).tolist()
+        monkeypatch.setattr("inbounds.building.build", None)
