@@ -58,6 +58,8 @@ def _rounded(term: Term) -> Term | None:
 
 def at_most(left: Term, right: Term) -> Term:
     """`left <= right`. A next power of two is compared with a number through its operand."""
+    if _rounded(right) is left:
+        return terms.TRUE
     if (value := _rounded(left)) is not None and right.value is not None:
         return value <= (1 << right.value.bit_length() >> 1) if right.value >= 0 else terms.FALSE
     if _rounded(right) is not None and left.value is not None:

@@ -20,6 +20,8 @@ from inbounds.capture.tracing import Trace
 from inbounds.capture.variants import Specialiser, Variant
 from inbounds.indexing.errors import ArgumentError, Span
 
+_SHARES = 4  # how many launches' time one may take, since most need little
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
@@ -70,27 +72,28 @@ class Gatherer:
     def gather(self, traces: Sequence[Trace], deadline: Deadline) -> Iterator[Target]:
         """What a launch may assume depends on what earlier ones write, so those are compiled first."""
         runs = [list(trace.steps) for trace in traces]
-        plain = {}
-        for launch, condition in self._merged(
-            [[_unassuming(step) for step in steps] for steps in runs]
-        ).items():
-            deadline.check()
-            plain[launch] = self.outcome(launch, condition)
+        merged, plain = self._merged([[_unassuming(step) for step in steps] for steps in runs]), {}
+        for place, (launch, condition) in enumerate(merged.items()):
+            self._space.prover.deadline.check()
+            share = deadline.within(_SHARES * deadline.remaining / (len(merged) - place))
+            plain[launch] = self.outcome(launch, condition, share)
         informed = [list(self._informed(trace, plain)) for trace in traces]
         for launch, condition in self._merged(informed).items():
-            deadline.check()
-            yield from self.outcome(launch, condition).targets
+            self._space.prover.deadline.check()
+            yield from self.outcome(launch, condition, deadline).targets
 
     def _merged(self, runs: Sequence[Sequence[Step]]) -> dict[Launch, Term]:
         conditions: defaultdict[Launch, list[Term]] = defaultdict(list)
         for step in (step for steps in runs for step in steps):
             for launch in step.launches:
-                conditions[launch].append(self._space.essential(step.condition))
+                conditions[launch].append(self._space.essential(step.condition, launch.known))
         return {launch: self._space.union(each) for launch, each in conditions.items()}
 
-    def outcome(self, launch: Launch, condition: Term, keeps_sizes: bool = True) -> _Outcome:
+    def outcome(
+        self, launch: Launch, condition: Term, deadline: Deadline, keeps_sizes: bool = True
+    ) -> _Outcome:
         if (launch, condition) not in self._outcomes or not keeps_sizes:
-            variants, rejected = self.specialiser.variants(launch, condition, keeps_sizes)
+            variants, rejected = self.specialiser.variants(launch, condition, deadline, keeps_sizes)
             targets = [Target(model(each, self._space), each, launch, condition) for each in variants]
             targets[1:] = sorted(targets[1:], key=lambda each: each.rank)
             storages = {name: tensor.storage for name, tensor in launch.tensors().items()}

@@ -38,7 +38,12 @@ def _checking_divisor(original: Callable[[Any, Any], Any], place: int) -> Callab
     def divide(*operands: Any) -> Any:
         if isinstance(operands[place], _SYMBOLIC) and operands[place] == 0:
             raise ZeroDivisionError("division by zero")
-        return original(*operands)
+        result = original(*operands)
+        if original.__name__ == "__floordiv__" and all(type(each) is torch.SymInt for each in operands):
+            quotient = operands[0].node.expr / operands[1].node.expr  # torch cancels no powers
+            if quotient.is_integer and quotient.is_polynomial() and type(result) is torch.SymInt:
+                return torch.SymInt(SymNode(quotient, result.node.shape_env, int, result.node.hint))
+        return result
 
     return divide
 

@@ -65,11 +65,6 @@ class Memory:
             promise,
         )
 
-    def is_row_major(self, tensor: Any) -> bool:
-        described = self.describe(tensor)
-        axes = [axis for axis in described.order or () if described.shape[axis] is not ONE]
-        return described.order is not None and axes == sorted(axes)
-
     def is_whole(self, tensor: Tensor) -> bool:
         """Whether a tensor has every element of its storage."""
         size = self._symbols.term(self.numbered(tensor.storage).owner.nbytes())

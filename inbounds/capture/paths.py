@@ -7,7 +7,17 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from inbounds.analysis.proofs.model.terms import Term, all_of, constant, equal, evaluate, negation
+from inbounds.analysis.proofs.model.terms import (
+    FALSE,
+    TRUE,
+    Term,
+    all_of,
+    conjuncts,
+    constant,
+    equal,
+    evaluate,
+    negation,
+)
 from inbounds.analysis.proofs.obligations.questions import Witness
 from inbounds.analysis.proofs.solve.answers import Deadline, OutOfTime, Undecided
 from inbounds.capture.expressions import same
@@ -43,6 +53,11 @@ class Scope:
         if not term.variables <= {each.label for each in example}:
             return False
         value = evaluate(term, example)
+        if (
+            term not in self.held
+            and space.find(all_of(condition, negation(same(term, constant(value))))) is None
+        ):
+            return False  # it has no other value, so nothing need be assumed
         if term not in self.held and not isinstance(
             space.find(all_of(condition, same(term, constant(value)))), Mapping
         ):
@@ -58,55 +73,68 @@ def sizes_text(values: Mapping[Term, int]) -> str:
 
 
 class Explorer:
+    """Each run covers part of a region. The rest is a smaller region for each guard, with that negated."""
+
     def __init__(self, tracer: Tracer, space: Space, scope: Scope) -> None:
         self._tracer, self._space, self._scope = tracer, space, scope
         self.inputs = space.inputs
         self.traces: list[Trace] = []
-        self._covered: dict[Term, None] = {}
+        self._waiting: list[tuple[Term, Witness]] = [(TRUE, space.inputs.example)]  # regions, with a point
         self._tried: Counter[Span | None] = Counter()  # how many values each place has fixed
 
     def explore(self, deadline: Deadline) -> None:
         """Raises if the example is refused, or if nothing is ever launched."""
-        point: Witness | Undecided | None = self._space.inputs.example
         self._tracer.symbols.deadline = deadline
         try:
-            while isinstance(point, Mapping) and len(self.traces) < MAX_PATHS:
-                self._visit(point)
-                deadline.check()
-                point = self._uncovered()
+            while self._waiting and len(self.traces) < MAX_PATHS:
+                self._waiting.sort(key=lambda each: 0 in map(each[1].get, self.inputs.example))
+                self._visit(*self._waiting.pop(0))
         except OutOfTime:
             self._scope.gaps[f"the time for exploring passed after {len(self.traces)} paths"] = None
             return
         finally:
             self._tracer.symbols.deadline = Deadline()
-        if isinstance(point, Undecided):
-            self._scope.gaps[f"it is not known whether {len(self.traces)} paths are all: {point.reason}"] = (
-                None
-            )
-        elif point is not None:
+        for _, point in self._waiting[:1]:
             self._scope.gaps[f"there are more than {MAX_PATHS} paths, such as at {sizes_text(point)}"] = None
         if not any(each.steps for each in self.traces) and not self._scope.gaps:
             raise _refusal(self.traces[0].error) or ArgumentError("the call launches no Triton kernel")
 
-    def _uncovered(self) -> Witness | Undecided | None:
-        new = all_of(*map(negation, self._covered))
-        point = self._space.find(new)
-        if isinstance(point, Mapping) and self._scope.held:
-            held = [same(term, constant(value)) for term, value in self._scope.held.items()]
-            usual = self._space.find(all_of(new, *held))
-            point = usual if isinstance(usual, Mapping) else point
-        return point
-
-    def _visit(self, point: Witness) -> None:
+    def _visit(self, region: Term, point: Witness) -> None:
         is_example, trace = not self.traces, self._tracer.trace(point)
         if trace.error is not None or is_example:
             trace = self._checked(trace, is_example)
         self.traces.append(trace)
         self._scope.assumptions |= trace.path.assumptions
         self._scope.gaps |= trace.path.gaps
-        self._covered[self._space.essential(trace.path.condition)] = None
-        for pin in trace.path.pins:
-            self._restrict(pin)
+        pins = {part: pin for pin in trace.path.pins for part in conjuncts(pin.condition)}
+        given = set(conjuncts(region))
+        for guard in (part for part in conjuncts(trace.path.condition) if part not in given):
+            self._tracer.symbols.deadline.check()
+            other = all_of(region, negation(guard))
+            self._add(self._restricted(other, region, pins[guard]) if guard in pins else other, trace)
+            region = all_of(region, guard)
+
+    def _add(self, region: Term, neighbour: Trace) -> None:
+        usual = [same(term, constant(value)) for term, value in self._scope.held.items()]
+        point = self._space.find(all_of(region, *usual), neighbour.path.values) if usual else None
+        if not isinstance(point, Mapping):
+            point = self._space.find(region, neighbour.path.values)
+        if isinstance(point, Undecided):
+            self._scope.gaps[f"no sizes were found at which {conjuncts(region)[-1]}: {point.reason}"] = None
+        elif point is not None:
+            self._waiting.append((region, point))
+
+    def _restricted(self, other: Term, region: Term, pin: Pin) -> Term:
+        """The part of `other` to explore. Not every value of a size that is needed as a number can be."""
+        if self._scope.holds(self._space, pin.term, region, f"where {pin.span} needs it as a number"):
+            return all_of(other, same(pin.term, constant(self._scope.held[pin.term])))
+        self._tried[pin.span] += 1
+        if self._tried[pin.span] <= MAX_VALUES or self._space.find(other) is None:
+            return other
+        self._scope.gaps[f"{pin.term} is needed as a number, and only some of its values were tried"] = (
+            pin.span
+        )
+        return FALSE
 
     def _checked(self, trace: Trace, is_example: bool) -> Trace:
         """Holds a run against one with plain integers, which is what the wrapper was written for."""
@@ -132,19 +160,6 @@ class Explorer:
         return replace(
             trace, steps=tuple(replace(step, condition=here) for step in plain.steps), storages=plain.storages
         )
-
-    def _restrict(self, pin: Pin) -> None:
-        """Keeps the search from going through every value of a size that the wrapper needs as a number."""
-        if self._scope.holds(self._space, pin.term, pin.before, f"where {pin.span} needs it as a number"):
-            held = same(pin.term, constant(self._scope.held[pin.term]))
-            self._covered[all_of(self._space.essential(pin.before), negation(held))] = None
-            return
-        self._tried[pin.span] += 1
-        if self._tried[pin.span] > MAX_VALUES:
-            self._scope.gaps[f"{pin.term} is needed as a number, and only some of its values were tried"] = (
-                pin.span
-            )
-            self._covered[self._space.essential(pin.before)] = None
 
 
 def _refusal(error: Exception | None) -> ArgumentError | None:

@@ -17,6 +17,8 @@ from inbounds.analysis.proofs.model.terms import (
     evaluate,
     negation,
     rewrite,
+    walk,
+    within,
 )
 from inbounds.analysis.proofs.obligations.questions import Range, Scope, Witness
 from inbounds.analysis.proofs.prover import Prover
@@ -33,14 +35,36 @@ class Space:
         self._points: dict[tuple[Term, bool, Effort], Witness | Undecided | None] = {}
         self._scopes: dict[bool, Scope] = {}
 
-    def find(self, condition: Term) -> Witness | Undecided | None:
+    def find(self, condition: Term, near: Witness | None = None) -> Witness | Undecided | None:
         """A point at which it holds, or None. The limits on bytes are products, so they are asked last."""
-        point = self._find(condition, is_limited=False)
         limits = all_of(*[each.condition for each in self.inputs.preconditions])
+        if near is not None and (guess := self._nearby(all_of(condition, limits), near)) is not None:
+            return guess
+        point = self._find(condition, is_limited=False)
         if point is None or (isinstance(point, Mapping) and evaluate(limits, point)):
             return point
         point = self._find(condition, is_limited=True)
         return self._find(condition, True, Effort.FULL) if isinstance(point, Undecided) else point
+
+    def _nearby(self, condition: Term, point: Witness) -> Witness | None:
+        """Tries to mend the parts that fail by changing one variable, which is quicker than a solver."""
+        if not condition.variables <= {name.label for name in point}:
+            return None
+        failing = all_of(*[part for part in conjuncts(condition) if not evaluate(part, point)])
+        numbers = [part.value for part in walk(failing) if part.value is not None]
+        for name in [name for name in point if name.label in failing.variables]:
+            _, low, high = self.symbols.parameters[name]
+            for value in dict.fromkeys(
+                [*[each + step for each in numbers for step in (0, 1, -1)], point[name] + 1]
+            ):
+                guess = {**point, name: value}
+                if (
+                    within(value, low, high) is TRUE
+                    and evaluate(failing, guess)
+                    and evaluate(condition, guess)
+                ):
+                    return guess
+        return point if failing is TRUE else None
 
     def _find(
         self, condition: Term, is_limited: bool, effort: Effort = Effort.BRIEF

@@ -49,7 +49,6 @@ class Pin(NamedTuple):
     term: Term
     value: int
     span: Span | None
-    before: Term  # the path's condition until then
     scope: dict[str, Any]  # the globals of the code that needed the number
 
     @property
@@ -143,7 +142,7 @@ class Symbols(ShapeEnv):  # type: ignore[misc]
 
     def pin(self, term: Term) -> int:
         scope = getattr(users_frame(), "f_globals", {})
-        pin = Pin(term, self.value(term), users_span(), self.path.condition, scope)
+        pin = Pin(term, self.value(term), users_span(), scope)
         if not is_stepwise(term) and pin.condition not in self.path.guards:
             self.path.pins.append(pin)
         self.decide(pin.condition)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from inbounds.capture.gpu import CudaAsCpu
 from inbounds.capture.memory import Memory
 from inbounds.capture.places import users_span
 from inbounds.capture.symbols import Symbols
+from inbounds.capture.views import reshaped, squeezed
 
 _TORCHS_OWN = frozenset({"aten", "prim", "prims", "profiler"})
 _GPU_KEYS = ("CUDA", "CompositeExplicitAutograd")  # where a custom op's real body is, by priority
@@ -65,9 +65,10 @@ class Tensors(FakeTensorMode):  # type: ignore[misc]
         if name in ("equal", "allclose"):
             return self.shape_env.decide(equal(self.shape_env.datum(0, 1), 1))
         if name in ("squeeze", "squeeze_"):
-            func, args = self._decided_squeeze(func, *args)
-        elif func in _VIEWS and self.memory.is_row_major(args[0]):
-            func, args = torch.ops.aten.as_strided.default, _reshaped(*args)
+            view = torch.ops.aten.as_strided_ if func._schema.is_mutable else torch.ops.aten.as_strided
+            func, args = view.default, (args[0], *squeezed(*args))
+        elif func in _VIEWS and (layout := reshaped(*args, self.shape_env.term)) is not None:
+            func, args = torch.ops.aten.as_strided.default, (args[0], *layout)
         self._is_in_op = True
         try:
             result = super().dispatch(func, types, args, kwargs)
@@ -75,15 +76,6 @@ class Tensors(FakeTensorMode):  # type: ignore[misc]
             self._is_in_op = False
         self.memory.record(func, args, kwargs, result, users_span)
         return result
-
-    def _decided_squeeze(self, func: Any, tensor: Any, axes: Any = None) -> tuple[Any, tuple[Any, ...]]:
-        """The one op whose result's shape depends on whether a size is 1, which must then be a guard."""
-        asked = range(tensor.dim()) if axes is None else axes if isinstance(axes, list) else [axes]
-        ones = [axis % tensor.dim() for axis in asked if tensor.dim() and tensor.shape[axis] == 1]
-        kept = [axis for axis in range(tensor.dim()) if axis not in ones]
-        layout = [tensor.shape[axis] for axis in kept], [tensor.stride(axis) for axis in kept]
-        view = torch.ops.aten.as_strided_ if func._schema.is_mutable else torch.ops.aten.as_strided
-        return view.default, (tensor, *layout, tensor.storage_offset())
 
     def _real_body(self, op: Any) -> Callable[..., Any] | None:
         """What a custom op runs on a GPU, if that is Python. Its fake body launches nothing."""
@@ -138,19 +130,6 @@ class Literals(CudaAsCpu):
             result = torch.zeros_like(result).requires_grad_(result.requires_grad)
         self._tensors.memory.record_literal(result, numbers)
         return result
-
-
-def _reshaped(tensor: Any, asked: list[Any]) -> tuple[Any, ...]:
-    """The operands of `as_strided` for a view of a contiguous tensor. torch's own has far more guards."""
-    shape, count = list(asked), tensor.numel()
-    free = [axis for axis, extent in enumerate(shape) if extent == -1]
-    given = math.prod(extent for axis, extent in enumerate(shape) if axis not in free)
-    if len(free) == 1 and given != 0:
-        shape[free[0]] = count // given
-    if any(extent < 0 for extent in shape) or math.prod(shape) != count:
-        raise RuntimeError(f"shape '{asked}' is invalid for input of size {count}")
-    strides = [math.prod(torch.sym_max(1, each) for each in shape[axis + 1 :]) for axis in range(len(shape))]
-    return tensor, shape, strides, tensor.storage_offset()
 
 
 def _call_registered(op: Any, key: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
@@ -75,6 +76,7 @@ class Tracer:
     def _patched(self) -> Iterator[None]:
         with contextlib.ExitStack() as undo:
             undo.enter_context(warnings.catch_warnings(action="ignore"))
+            undo.enter_context(patch.object(logging.getLogger(FakeTensor.__module__), "disabled", True))
             if "torch._dynamo" in sys.modules:  # or else nothing has been given to `torch.compile`
                 undo.enter_context(torch.compiler.set_stance("force_eager"))
             undo.enter_context(set_wrap_triton_enabled(False))

@@ -25,7 +25,7 @@ from inbounds.analysis.proofs.model.terms import (
     negation,
     variable,
 )
-from inbounds.analysis.proofs.solve.answers import Undecided
+from inbounds.analysis.proofs.solve.answers import Deadline, Undecided
 from inbounds.capture.compiling import Compiled, Rejected, compile_kernel
 from inbounds.capture.expressions import is_stepwise, same
 from inbounds.capture.launch import Argument, Constant, Descriptor, Float, Group, Launch, Tensor
@@ -34,7 +34,7 @@ from inbounds.capture.space import Space
 from inbounds.capture.symbols import MAX_BYTES
 from inbounds.indexing.errors import Span
 
-MAX_VARIANTS = 256  # of one launch
+MAX_VARIANTS = 96  # of one launch
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +135,7 @@ class Specialiser:
     def __init__(self, space: Space, scope: Scope) -> None:
         self._space, self._scope = space, scope
         self.compiler = Compiler()
+        self._symbolic: set[tuple[Any, frozenset[str]]] = set()  # constexprs that compiled as arguments
         self._numeric: dict[Any, set[str]] = {}  # each kernel's constexprs that do not compile as arguments
 
     def at(self, launch: Launch, point: Mapping[Term, int]) -> Compiled | Rejected:
@@ -142,9 +143,9 @@ class Specialiser:
         return self.compiler.compile(specialised(launch, _sized(launch), point))
 
     def variants(
-        self, launch: Launch, condition: Term, keeps_sizes: bool = True
+        self, launch: Launch, condition: Term, deadline: Deadline, keeps_sizes: bool = True
     ) -> tuple[list[Variant], list[Term]]:
-        """Those that compile, and the condition of each that Triton rejects."""
+        """Those that compile, and the condition of each that Triton rejects. One is made however late."""
         space, known, compiled, rejected = self._space, launch.known, [], []
         if ZERO in launch.grid:
             return [], []
@@ -152,9 +153,17 @@ class Specialiser:
         guards = space.essential(all_of(condition, runs), known)
         fits = all_of(*[each.bytes <= MAX_BYTES for each in launch.tensors().values()])
         for names, point, chosen in self._choices(launch, all_of(known, guards), keeps_sizes):
+            if compiled and not deadline.remaining:
+                self._scope.gaps[f"there was no time to compile every variant of {launch.name}"] = launch.span
+                break
             fixed, exact = specialised(launch, names, point), all_of(*chosen.values())
             result = self.compiler.compile(fixed)
             constexprs = {name: leaf.value for name, _, leaf in fixed.leaves() if name in names}
+            if isinstance(result, Rejected) and isinstance(self.at(launch, point), Compiled):
+                self._scope.gaps[f"{launch.name} needs a constexpr as a number: {result.reason}"] = (
+                    result.span
+                )
+                continue
             if isinstance(result, Rejected):
                 rejected.append(all_of(known, exact))
                 self._scope.reject(launch.name, constexprs, result.reason)
@@ -211,13 +220,17 @@ class Specialiser:
         def compiles(numbers: set[str]) -> bool:
             return isinstance(self.compiler.compile(specialised(launch, numbers, point)), Compiled)
 
+        trial = launch.kernel, frozenset(sized.keys() - names)
         if names == sized.keys() or compiles(names):
+            self._symbolic.add(trial)
             return names
         needed = set(sized)
-        if compiles(needed):
-            for name in [name for name in sized if name not in names]:
-                needed -= {name} if compiles(needed - {name}) else set()
-            self._numeric[launch.kernel] = self._numeric.get(launch.kernel, set()) | (needed - names)
+        if not compiles(needed):  # Triton rejects this point for another reason, such as too small a block
+            return names if trial in self._symbolic else needed
+        for name in [name for name in sized if name not in names]:
+            needed -= {name} if compiles(needed - {name}) else set()
+        self._numeric[launch.kernel] = self._numeric.get(launch.kernel, set()) | (needed - names)
+        self._symbolic.add((launch.kernel, frozenset(sized.keys() - needed)))
         return needed
 
     def _limited(self, launch: Launch, name: str, term: Term, condition: Term) -> Term:
