@@ -73,6 +73,11 @@ _TYPICAL = {
 }
 
 
+def is_passed_over(device: Device) -> bool:
+    """Whether an architecture is missing from the table, although later ones are there."""
+    return device.capability not in _TYPICAL and device.capability < max(_TYPICAL)
+
+
 def typical_device(arch: str) -> Device:
     """A well-known GPU of an architecture such as `sm_80`. Any other gets the limits that all GPUs meet."""
     found = re.fullmatch(r"sm_([0-9]{2,3})[af]?", arch)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Instruction, post_order
 from inbounds.analysis.hlo.types import ElementType, leaves
-from inbounds.analysis.kernel.device import Device
+from inbounds.analysis.kernel.device import Device, is_passed_over
 from inbounds.analysis.tiling import Dataflow, DotFusion, fuse_dot
 from inbounds.emitters.elements.arithmetic import scalar
 from inbounds.emitters.fusion.flatten import Graph
@@ -102,6 +102,8 @@ def _obstacle(dot: Instruction, device: Device) -> str | None:
     lhs, rhs = DotAxes.of(dot, 0), DotAxes.of(dot, 1)
     if not dot.array.size or min(lhs.count(lhs.free), rhs.count(rhs.free), lhs.count(lhs.contracted)) < 2:
         return "it is not a product of two matrices"
+    if is_passed_over(device):  # on some, such as sm_88, Triton aborts the process
+        return f"Triton is not known to compile for {device.arch}"
     if factor_type(dot) is ElementType.S8 and device.capability < _OLDEST_FOR_INTEGERS:
         return f"Triton cannot multiply integers on {device.arch}"
     return None if factor_type(dot) else "tensor cores do not take its types"

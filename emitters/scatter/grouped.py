@@ -26,7 +26,7 @@ from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.scatter.target import RowWriter
 from inbounds.emitters.scatter.teams import Teams, TeamShape
 from inbounds.emitters.schedules.grid import each_item, start_flat
-from inbounds.indexing.expr import Expr, as_expr, ceildiv, delinearize, maximum, minimum
+from inbounds.indexing.expr import Expr, as_expr, ceildiv, maximum, minimum
 
 _STRETCH_PER_MEMBER = 16
 _LONG_STRETCH_PER_MEMBER = 64  # writes fewer totals, but a hot row waits longer for its ends
@@ -34,9 +34,11 @@ _ENTRIES_FOR_LONG_STRETCHES = 1 << 22
 _LONGEST_TOP_LEVEL = 8  # stretches
 _LANES_IN_FLIGHT = 16
 _READINGS_FOR_STRIPS = 3
-_NARROWEST_STRIP = 256  # bytes; below this, reading the indices again costs more than the cache saves
+# In bytes. Below this, reading a row's offsets and indices again costs more than the cache saves.
+_NARROWEST_STRIP, _NARROWEST_STRIP_OF_LONG_ROWS = 256, 128
+_LONG_ROW = 96  # entries
 _ONE_RUN = "the keys are sorted, so the entries of a row are one run"
-_FEWEST_COPIED = 1 << 18  # entries that pay for one more launch
+_MOST_CARRIED = 3  # arrays
 
 
 def team_shape(s: Scatter) -> TeamShape:
@@ -54,11 +56,13 @@ def _strips(s: Scatter) -> int:
         return 1
     if s.expected_entries * s.columns < _READINGS_FOR_STRIPS * table.expected_size:
         return 1
+    is_long = s.expected_entries >= _LONG_ROW * s.expected_rows
+    narrowest = _NARROWEST_STRIP_OF_LONG_ROWS if is_long else _NARROWEST_STRIP
     strips, table_bytes = 1, largest(table.count) * table.element.bytes
     while (
         table_bytes > strips * s.job.device.l2_bytes // 2
         and s.columns % (2 * strips * s.lanes) == 0
-        and s.columns * table.element.bytes >= 2 * strips * _NARROWEST_STRIP
+        and s.columns * table.element.bytes >= 2 * strips * narrowest
     ):
         strips *= 2
     return strips
@@ -89,9 +93,11 @@ def _gather_inputs(s: Scatter) -> list[ir.Buffer]:
     """
     inputs, fused = s.job.inputs, _fused(s)
     gathers = any(node.opcode == "gather" and node not in inputs for node in fused)
-    if not gathers or s.is_sorted or s.taps > 1 or s.columns == 1 or s.expected_entries < _FEWEST_COPIED:
+    if not gathers or s.taps > 1 or s.columns == 1:
         return []
-    return list(dict.fromkeys(inputs[n] for n in fused if n in inputs and inputs[n].size is s.entries))
+    return list(dict.fromkeys(inputs[n] for n in fused if n in inputs and inputs[n].size is s.entries))[
+        :_MOST_CARRIED
+    ]
 
 
 def kernels(s: Scatter) -> list[ir.Kernel]:
@@ -110,17 +116,15 @@ def run_kernels(s: Scatter) -> list[ir.Kernel]:
 
 def _grouped(s: Scatter, shape: TeamShape) -> tuple[_Grouping, list[ir.Kernel]]:
     """The entries in the order of their rows, and the kernels that sort them and total their stretches."""
-    sorting, pairs = ([], None) if s.is_sorted else sort.sort(s)
+    sorting, pairs, copies = ([], None, {}) if s.is_sorted else sort.sort(s, _gather_inputs(s))
     stretch, columns = _stretch(s, shape), expr_of(s.columns)
     totals = [
         s.job.names.buffer("stretch_totals", s.monoid.type, ceildiv(s.entries, stretch**level), columns)
         for level in range(1, levels(s, shape) + 1)
         if s.monoid
     ]
-    copies = {each: s.job.names.buffer("in_order", each.type, s.entries) for each in _gather_inputs(s)}
     grouping = _Grouping(s, pairs, shape, stretch, totals, copies)
-    ordering = [grouping.copy_in_order()] if copies else []
-    return grouping, [*sorting, *ordering, *map(grouping.total_stretches, range(len(totals)))]
+    return grouping, [*sorting, *map(grouping.total_stretches, range(len(totals)))]
 
 
 @dataclass(frozen=True)
@@ -134,16 +138,6 @@ class _Grouping:
     stretch: int
     totals: list[ir.Buffer]
     copies: Mapping[ir.Buffer, ir.Buffer]  # of inputs, in the sorted order
-
-    def copy_in_order(self) -> ir.Kernel:
-        b, _ = start_flat(self.s.job, self.s.entries)
-        with each_item(b, self.s.entries, "position") as position:
-            entry = self._entry(b, position)
-            values = [memory.read_input(b, each, [delinearize(entry, each.shape)]) for each in self.copies]
-            for copy, value in zip(self.copies.values(), values, strict=True):
-                memory.write(b, copy, [(position,)], value)
-        reason = "it puts the indices and weights of a gather in the sorted order"
-        return b.finish("scatter_order", fills=(*self.copies.values(),), schedule="grouped", reason=reason)
 
     def find_offsets(self, offsets: ir.Buffer) -> ir.Kernel:
         """Finds by bisection how many entries come before each row."""
@@ -193,6 +187,7 @@ class _Grouping:
         with teams.writer() as (row, columns):
             writer.update(teams.e, row, columns, updated)
         reason = f"{self.shape.across} by {self.shape.members} threads gather each row"
+        reason += f", in {self.shape.strips} strips" * (self.shape.strips > 1)
         return b.finish("scatter_rows", fills=writer.fills, schedule="grouped", reason=reason)
 
     def runs(self, writer: RowWriter) -> ir.Kernel:

@@ -5,10 +5,11 @@ Each pass counts digits per tile, scans the counts, and moves every entry to its
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from typing import NamedTuple
 
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
@@ -17,7 +18,7 @@ from inbounds.emitters.builder import KernelBuilder, Operands, Point, at_most, b
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules.job import THREADS, floor_power_of_two
-from inbounds.indexing.expr import Expr, as_expr, ceildiv, minimum
+from inbounds.indexing.expr import Expr, ExprLike, as_expr, ceildiv, delinearize, minimum
 
 KEY, ENTRY = as_expr(0), as_expr(1)  # the two words of a sorted pair
 _MOST_BITS = 9
@@ -31,29 +32,39 @@ def passes(s: Scatter) -> int:
     return -(-s.most_rows.bit_length() // _MOST_BITS)
 
 
-def sort(s: Scatter) -> tuple[list[ir.Kernel], ir.Buffer]:
-    """Kernels that sort, and the buffer of pairs of a key and an entry that they leave."""
+class Sorted(NamedTuple):
+    kernels: list[ir.Kernel]
+    pairs: ir.Buffer  # of a key and an entry
+    carried: dict[ir.Buffer, ir.Buffer]  # each array that was carried along, in the sorted order
+
+
+def sort(s: Scatter, carried: Sequence[ir.Buffer] = ()) -> Sorted:
+    """`carried` arrays have an element for each entry. A pass moves those only within a tile and then in
+    runs, which costs much less than fetching them at random afterwards."""
     bits = -(-s.most_rows.bit_length() // passes(s))
-    return _sorted(s, 1, range(0, bits * passes(s), bits))
+    return _sorted(s, 1, range(0, bits * passes(s), bits), carried)
 
 
-def into_bands(s: Scatter) -> tuple[list[ir.Kernel], ir.Buffer]:
+def into_bands(s: Scatter) -> Sorted:
     """Like `sort`, but of whole updates, and by only the high bits of each one's first key."""
     top = s.most_rows.bit_length()
-    return _sorted(s, s.taps, range(max(0, top - _BAND_BITS), top, _BAND_BITS))
+    return _sorted(s, s.taps, range(max(0, top - _BAND_BITS), top, _BAND_BITS), ())
 
 
-def _sorted(s: Scatter, spacing: int, shifts: range) -> tuple[list[ir.Kernel], ir.Buffer]:
+def _sorted(s: Scatter, spacing: int, shifts: range, carried: Sequence[ir.Buffer]) -> Sorted:
     tiling, new = _Tiling(s, spacing, shifts.step), s.job.names.buffer
     counts, earlier = (new(name, s.counter, tiling.tiles, tiling.digits) for name in ("counts", "earlier"))
     totals = new("totals", s.counter, tiling.digits)
-    pairs = [new("pairs", s.counter, tiling.items, 2) for _ in shifts[:2]]
     kernels: list[ir.Kernel] = []
-    for number, shift in enumerate(shifts):
-        step = _Pass(s, tiling, pairs[(number - 1) % 2] if number else None, shift)
+    pairs, copies = None, list(carried)
+    for shift in shifts:
+        step, pairs = _Pass(s, tiling, pairs, shift), new("pairs", s.counter, tiling.items, 2)
+        moves = {each: new("in_order", each.type, tiling.items) for each in copies}
         kernels += [step.count(counts), step.scan(counts, earlier, totals)]
-        kernels.append(step.move(earlier, totals, pairs[number % 2]))
-    return kernels, pairs[(len(shifts) - 1) % 2]
+        kernels.append(step.move(earlier, totals, pairs, moves))
+        copies = list(moves.values())
+    assert pairs is not None
+    return Sorted(kernels, pairs, dict(zip(carried, copies, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -127,7 +138,9 @@ class _Pass:
             memory.write(b, totals, [(b.block,)], total)
         return self._finished(b, "sort_scan", earlier, totals)
 
-    def move(self, earlier: ir.Buffer, totals: ir.Buffer, target: ir.Buffer) -> ir.Kernel:
+    def move(
+        self, earlier: ir.Buffer, totals: ir.Buffer, target: ir.Buffer, carried: Mapping[ir.Buffer, ir.Buffer]
+    ) -> ir.Kernel:
         """Sorts the tile in shared memory first, so that the items with one digit leave side by side."""
         s, t = self.s, self.tiling
         b, e = s.job.start(t.tiles, t.digits)
@@ -135,7 +148,7 @@ class _Pass:
         starts = b.shared("starts", _U16, warps, t.digits)
         leaps = b.shared("leaps", s.counter, t.digits)  # from a place in the tile to that in the whole
         staged = b.shared("staged", s.counter, t.length, 2)
-        pairs = self._loaded(e)
+        pairs = self._loaded(e, by_position=bool(carried))
         before_tile = memory.read(b, earlier, [(b.block, b.thread)])
         with b.loop(warps, "warp", unroll=warps) as each:
             memory.write(b, starts, [(each, b.thread)], ir.Constant(_U16, 0))
@@ -156,16 +169,32 @@ class _Pass:
             pair = memory.read(b, pairs, _pair(turn))
             start = memory.read(b, starts, [(warp, self._digit(b, split(pair, 2)[0])[1])])
             place = b.compute("add", b.convert(start, _U32), memory.read(b, ranks, [(turn,)]))
-            _put(b, staged, place, position, pair)
+            with _placed(b, place, t.length, position) as at:
+                memory.write(b, staged, _pair(at), pair)
         b.barrier()
         with b.loop(t.turns, "turn", unroll=t.turns) as turn:
             slot = b.step(turn * t.digits + b.thread, "slot")
             position = b.block * t.length + slot
             pair = memory.read(b, staged, _pair(slot))
             leap = memory.read(b, leaps, [(self._digit(b, split(pair, 2)[0])[1],)])
-            with b.when(below(position, t.items)):
-                _put(b, target, b.compute("add", leap, b.from_index(slot, s.counter)), position, pair)
+            pair, values = self._with_carried(b, pair, carried) if carried else (pair, [])
+            place = b.compute("add", leap, b.from_index(slot, s.counter))
+            with b.when(below(position, t.items)), _placed(b, place, t.items, position) as at:
+                memory.write(b, target, _pair(at), pair)
+                for copy, value in zip(carried.values(), values, strict=True):
+                    memory.write(b, copy, [(at,)], value)
         return self._finished(b, "sort_move")
+
+    def _with_carried(
+        self, b: KernelBuilder, pair: ir.Operand, carried: Mapping[ir.Buffer, ir.Buffer]
+    ) -> tuple[ir.Operand, list[ir.Operand]]:
+        """From a key and its position before this pass: the key with its entry, and what goes with them."""
+        key, position = split(pair, 2)
+        origin = b.clamped(position, self.tiling.items - 1, "origin")
+        entry = memory.read(b, self.source, [(origin, ENTRY)]) if self.source else position
+        return b.pack([key, entry]), [
+            memory.read(b, each, [delinearize(origin, each.shape)]) for each in carried
+        ]
 
     def _ranked(self, b: KernelBuilder, pairs: ir.Buffer, counts: ir.Buffer) -> ir.Buffer:
         b.comment("Rank each item among those of its warp that have its digit.")
@@ -182,8 +211,9 @@ class _Pass:
             b.barrier("warp")
         return ranks
 
-    def _loaded(self, e: Elements) -> ir.Buffer:
-        """The thread's pairs, in registers. Those past the end have the largest key, and so stay last."""
+    def _loaded(self, e: Elements, by_position: bool = False) -> ir.Buffer:
+        """The thread's pairs, in registers. Those past the end have the largest key, and so stay last.
+        With `by_position`, a pair holds its own position in place of its entry."""
         s, b, t = self.s, e.b, self.tiling
         pairs = b.local("pairs", s.counter, t.turns, 2)
         with self._each_turn(b) as (turn, position):
@@ -191,7 +221,9 @@ class _Pass:
             if self.source:
                 key, item = split(memory.read(b, self.source, _pair(at)), 2)
             else:
-                key, item = s.keys(e, [at * t.spacing]), b.from_index(at, s.counter)
+                key = s.keys(e, [at * t.spacing])
+            if by_position or not self.source:
+                item = b.from_index(at, s.counter)
             largest = ir.Constant(s.counter, s.counter.limits[1])
             (key,) = b.choose([below(position, t.items)], lambda: [key], lambda: [largest])
             memory.write(b, pairs, _pair(turn), b.pack([key, item]))
@@ -218,8 +250,10 @@ def _pair(at: Expr) -> list[Point]:
     return [(at, KEY), (at, ENTRY)]
 
 
-def _put(b: KernelBuilder, target: ir.Buffer, place: ir.Operand, position: Expr, pair: ir.Operand) -> None:
+@contextmanager
+def _placed(b: KernelBuilder, place: ir.Operand, count: ExprLike, position: Expr) -> Iterator[Expr]:
+    """Enters with a computed place as an index, which no other position has."""
     at = b.to_index(place, "place")
-    with b.when(below(at, target.shape[0])):
+    with b.when(below(at, count)):
         b.add(ir.Assume(_PERMUTATION, (position,), (at,), (as_expr(1),)))
-        memory.write(b, target, _pair(at), pair)
+        yield at

@@ -18,7 +18,7 @@ from inbounds.emitters.schedules.job import Job, Scheduled
 def schedule(job: Job) -> Scheduled:
     scatter = _scatter_by(job.group.head)
     s = Scatter(replace(job, group=replace(job.group, head=scatter, roots=[scatter])))
-    kernels, pairs = sort.sort(s)
+    kernels, pairs, _ = sort.sort(s)
     b, _ = start_flat(job, s.entries)
     with each_item(b, s.entries, "position") as position:
         pair = split(memory.read(b, pairs, [(position, sort.KEY), (position, sort.ENTRY)]), 2)

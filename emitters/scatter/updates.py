@@ -51,7 +51,7 @@ def kernels(s: Scatter) -> list[ir.Kernel]:
 
 
 def banded_kernels(s: Scatter) -> list[ir.Kernel]:
-    sorting, order = sort.into_bands(s)
+    sorting, order, _ = sort.into_bands(s)
     return [*sorting, *target.accumulating(s, partial(_kernel, s, order), padding(s))]
 
 

@@ -92,8 +92,6 @@ def check(module, sizes, calls, target, **options):
     names = SizeClasses(module).names
     plan = plan_module(module, sizes=tuple(each for each in sizes if each.name in names), **options)
     report = prove_plan(plan)
-    if any("names multiply" in (claim.reason or "") for claim in report.claims):
-        pytest.xfail("the prover does not yet bound an offset by its coordinates")
     assert report, report
     run = load(plan, **settings(target), prove=False)
     for call in calls:

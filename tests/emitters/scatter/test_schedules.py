@@ -8,7 +8,6 @@ import pytest
 import inbounds
 from inbounds.analysis.kernel.device import typical_device
 from inbounds.analysis.proofs.plans import prove_plan
-from inbounds.emitters.scatter import grouped
 from inbounds.emitters.scatter.choice import SCHEDULES
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc, settings
@@ -120,7 +119,7 @@ def test_unique_windows_whose_indices_have_several_batch_axes_are_proved():
 MESSAGES = """
 add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT sum = f32[] add(a, b) }}
 ENTRY main {{
-  totals = f32[300,4] parameter(0)
+  totals = f32[700,4] parameter(0)
   targets = s32[{batch}] parameter(1)
   table = f32[50,4] parameter(2)
   sources = s32[{batch}] parameter(3)
@@ -131,7 +130,7 @@ ENTRY main {{
   wide = f32[{batch}] convert(read)
   scales = f32[{batch},4] broadcast(wide), dimensions={{{axes}}}
   messages = f32[{batch},4] multiply(rows, scales)
-  ROOT sums = f32[300,4] scatter(totals, targets, messages), update_window_dims={{{rank}}},
+  ROOT sums = f32[700,4] scatter(totals, targets, messages), update_window_dims={{{rank}}},
     inserted_window_dims={{0}}, scatter_dims_to_operand_dims={{0}}, index_vector_dim={rank}, to_apply=add
 }}"""
 
@@ -146,11 +145,10 @@ ENTRY main {{
         ("50,50", "bf16", "copy(weights)"),
     ],
 )
-def test_indices_and_weights_of_gathered_rows_are_copied(batch, weight, reading, target, monkeypatch):
-    monkeypatch.setattr(grouped, "_FEWEST_COPIED", 1)
+def test_indices_and_weights_of_gathered_rows_are_sorted_along(batch, weight, reading, target):
     axes = "0,1" if "," in batch else "0"
     text = MESSAGES.format(batch=batch, weight=weight, reading=reading, axes=axes, rank=len(axes.split(",")))
     program = inbounds.compile(text, schedule="grouped", **settings(target))
-    assert any("scatter_order" in kernel.name for kernel in program.plan.kernels)
+    assert any("in_order" in each.name for each in program.plan.kernels[-1].parameters)
     hlo.assert_like_reference(program, text, hlo.whole_inputs(text, high=45))
     assert prove_plan(program.plan)

@@ -53,7 +53,7 @@ def test_large_scatters_along_a_minor_axis_take_one_kernel():
 def test_gathered_rows_are_taken_in_strips_that_fit_the_cache(target):
     text = aggregation().replace("n+1", "61").replace("[n", "[60").replace("[m", "[700").replace("8", "128")
     plan = hlo.planned(text, device=SMALL, schedule="grouped")
-    assert "8 by" in plan.kernels[-1].reason
+    assert "16 by 1 threads gather each row, in 2 strips" in plan.kernels[-1].reason
     check(plan, text, target, high=9)
 
 

@@ -71,7 +71,7 @@ def test_it_reports_the_fusion_that_is_emitted(tiling):
 def test_a_dot_that_triton_cannot_compile_gets_no_tiles(tiling):
     text = f"e {{ x = s8[32,32] parameter(0)  d = s32[32,32] dot(x, x), {CONTRACT} }}"
     assert "cannot multiply integers on sm_75" in tiling(text, "--arch", "sm_75")[1]
-    for arch, has_tiles in ("sm_75", False), ("sm_80", True):
+    for arch, has_tiles in ("sm_75", False), ("sm_80", True), ("sm_88", False):
         (kernel,) = hlo.planned(text, triton=True, device=typical_device(arch)).kernels
         assert bool(kernel.tiles) is has_tiles
 
