@@ -44,7 +44,8 @@ def test_a_bare_dot_is_weighed(tiling):
 
 
 def test_two_dots_never_compute_one_consumer(tiling):
-    text = f"""e {{ x = f32[4,4] parameter(0)  a = dot(x, x), {CONTRACT}  b = dot(x, x), {CONTRACT}
+    text = f"""e {{ x = f32[4,4] parameter(0)  y = f32[4,4] parameter(1)
+      a = dot(x, x), {CONTRACT}  b = dot(x, y), {CONTRACT}
       minus = negate(b)  sum = add(a, minus)  out = tanh(sum) }}"""
     assert [(dot["dot"], dot["root"]) for dot in tiling(text, "--json")[1]["dots"]] == [
         ("a", "out"),
