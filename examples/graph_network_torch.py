@@ -1,10 +1,11 @@
-"""Trains a small graph network in PyTorch, deterministically, with changing numbers of edges."""
+"""Trains a small graph network in PyTorch, deterministically, on minibatches that all differ in size."""
 
 import argparse
 import os
 import statistics
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # PyTorch's deterministic mode asks for it
 
@@ -13,35 +14,66 @@ import torch
 import inbounds
 from inbounds.runtime import cache
 
-DEVICE, WIDTH = "cuda" if torch.cuda.is_available() else "cpu", 64
-Sum = Callable[[torch.Tensor, torch.Tensor, int], torch.Tensor]
+DEVICE, WIDTH, WARM_UP_STEPS = "cuda" if torch.cuda.is_available() else "cpu", 64, 3
+Tensor = torch.Tensor
 
 
-def with_index_add(data: torch.Tensor, ids: torch.Tensor, count: int) -> torch.Tensor:
-    return data.new_zeros(count, WIDTH).index_add_(0, ids, data)
+class Batch(NamedTuple):
+    features: Tensor  # of the nodes
+    sources: Tensor  # of the edges
+    targets: Tensor
+    weights: Tensor
+    graph_of_node: Tensor
+    graphs: int
 
 
-def graph(nodes: int, step: int) -> tuple[torch.Tensor, ...]:
-    """Features of the edges, and their ends. A few nodes have most of the edges."""
+def minibatch(typical_nodes: int, step: int) -> Batch:
+    """A few nodes have most of the edges."""
     torch.manual_seed(step)
-    edges = nodes * 20 + step * 37
-    sources = torch.randint(nodes, (edges,), device=DEVICE)
-    targets = (torch.rand(edges, device=DEVICE) ** 4 * nodes).long()
-    return torch.randn(edges, WIDTH, device=DEVICE), sources, targets
+    nodes, edges, graphs = (
+        round(n * (1 + float(torch.rand(())) / 5)) for n in (typical_nodes, 20 * typical_nodes, 32)
+    )
+    with torch.device(DEVICE):
+        targets, members = (torch.rand(edges) ** 4 * nodes).long(), torch.randint(graphs, (nodes,)).sort()[0]
+        return Batch(
+            torch.randn(nodes, WIDTH),
+            torch.randint(nodes, (edges,)),
+            targets,
+            torch.rand(edges),
+            members,
+            graphs,
+        )
 
 
-def train(segment_sum: Sum, nodes: int, steps: int) -> tuple[list[torch.Tensor], list[torch.Tensor], float]:
+def with_inbounds(layers: torch.nn.ModuleList, batch: Batch) -> Tensor:
+    # Each end of the edges is sorted once, for both layers and their gradients.
+    state = batch.features
+    sources, targets = (inbounds.Segments(ids, len(state)) for ids in (batch.sources, batch.targets))
+    for layer in layers:
+        state = inbounds.aggregate(layer(state), sources, targets, weights=batch.weights).tanh()
+    return inbounds.segment_sum(state, batch.graph_of_node, batch.graphs, indices_are_sorted=True)
+
+
+def with_index_add(layers: torch.nn.ModuleList, batch: Batch) -> Tensor:
+    state = batch.features
+    for layer in layers:
+        messages = layer(state)[batch.sources] * batch.weights[:, None]
+        state = torch.zeros_like(state).index_add_(0, batch.targets, messages).tanh()
+    return state.new_zeros(batch.graphs, WIDTH).index_add_(0, batch.graph_of_node, state)
+
+
+def train(
+    model: Callable[[torch.nn.ModuleList, Batch], Tensor], nodes: int, steps: int
+) -> tuple[list[Tensor], list[Tensor], float]:
     """The first step's gradients, the last weights, and the median seconds of a step."""
     torch.manual_seed(0)
     layers = torch.nn.ModuleList(torch.nn.Linear(WIDTH, WIDTH) for _ in range(2)).to(DEVICE)
     optimizer, first, seconds = torch.optim.SGD(layers.parameters(), 0.1), [], []
     for step in range(steps):
-        features, sources, targets = graph(nodes, step)
+        batch = minibatch(nodes, step)
         getattr(torch, DEVICE).synchronize()
         start = time.perf_counter()
-        state = layers[0](segment_sum(features, targets, nodes)).tanh()
-        state = layers[1](segment_sum(state[sources] * features, targets, nodes)).tanh()
-        loss = (state - 0.5).square().mean()
+        loss = (model(layers, batch) * batch.graphs / len(batch.features) - 0.5).square().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -61,13 +93,13 @@ parser.add_argument("--steps", type=int, default=20)
 options = parser.parse_args()
 torch.use_deterministic_algorithms(True)  # inbounds follows this
 
-train(inbounds.segment_sum, options.nodes, 1)
+train(with_inbounds, options.nodes, WARM_UP_STEPS)
 after_warm_up = compiled()
-gradients, weights, ours = train(inbounds.segment_sum, options.nodes, options.steps)
-_, again, _ = train(inbounds.segment_sum, options.nodes, options.steps)
+gradients, weights, ours = train(with_inbounds, options.nodes, options.steps)
+_, again, _ = train(with_inbounds, options.nodes, options.steps)
 expected, _, theirs = train(with_index_add, options.nodes, options.steps)
 
-torch.testing.assert_close(gradients, expected, rtol=1e-3, atol=1e-5)
+torch.testing.assert_close(gradients, expected, rtol=1e-3, atol=1e-4)
 assert all(map(torch.equal, weights, again)) and compiled() == after_warm_up
 print("The gradients match index_add_, two runs give identical weights, and nothing recompiled.")
 print(

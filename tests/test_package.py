@@ -54,7 +54,7 @@ def test_the_sharded_example_on_several_cpu_devices():
 def test_the_graph_network_examples(framework):
     pytest.importorskip(framework)
     assert "identical weights" in python(
-        f"examples/graph_network_{framework}.py", "--nodes", "200", "--steps", "3"
+        f"examples/graph_network_{framework}.py", "--nodes", "200", "--steps", "6"
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from inbounds.arrays import checks
-from inbounds.arrays.kinds import as_arrays, call
+from inbounds.arrays.kinds import as_arrays, call, is_from, is_torch
 from inbounds.indexing.errors import ArgumentError
 
 Array = Any
@@ -23,7 +23,8 @@ class Segments:
         self.num_segments = count_of(ids, num_segments)
         (self.ids,) = as_arrays(ids)
         flat = flattened(checks.integers("ids", self.ids))
-        self._sorting = tuple(call("sort", (bool(indices_are_sorted),), [flat], (self.num_segments,)))
+        options, sizes = (bool(indices_are_sorted),), (self.num_segments,)
+        self._sorting = tuple(call("sort", options, [flat], sizes)) if _gains_by_sorting(flat) else ()
 
     @staticmethod
     def from_offsets(offsets: Array, length: int | None = None) -> Segments:
@@ -52,6 +53,11 @@ class Segments:
         made = object.__new__(Segments)
         made.num_segments, made.ids, made._sorting = num_segments, arrays[0], tuple(arrays[1:])
         return made
+
+
+def _gains_by_sorting(ids: Array) -> bool:
+    """The host's scatters take ids in any order. A JAX array may be moved to a GPU later."""
+    return not (ids.is_cpu if is_torch(ids) else is_from("numpy", "ndarray", ids))
 
 
 def arrays_of(ids: Array | Segments) -> Sequence[Array]:

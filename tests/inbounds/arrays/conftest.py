@@ -2,7 +2,7 @@
 
 import pytest
 
-from inbounds.arrays import running
+from inbounds.arrays import running, segments
 from inbounds.arrays.lowering import lowered
 from inbounds.runtime.reference import Evaluation
 
@@ -19,3 +19,4 @@ def on_the_reference(monkeypatch):
 
     monkeypatch.setattr(running, "_family", family)
     monkeypatch.setattr(running, "RUNS", {})
+    monkeypatch.setattr(segments, "_gains_by_sorting", lambda _: True)
