@@ -41,6 +41,7 @@ def prove(
     kernel: str | None = None,
     contract: str | None = None,
     flags: Sequence[str] = (),
+    audit: bool = False,
 ) -> Report:
     """Prove a map against the `shape` that it indexes, or a kernel file, CUDA C++ or HLO, as text or a path.
 
@@ -51,7 +52,14 @@ def prove(
 
     For CUDA C++, `kernel` names one kernel, `contract` stands for the comment above it, and `flags` are the
     compiler's. It has a minute, once clang is done.
+
+    With `audit`, z3 then checks each proved obligation again, outside the timeout.
     """
+    if audit:
+        from inbounds.analysis.proofs.report.audit import audited
+
+        usual = partial(prove, subject, shape, check=check, index_type=index_type, timeout=timeout)
+        return audited(partial(usual, kernel=kernel, contract=contract, flags=flags))
     checks = None if check is None else [check] if isinstance(check, str) else list(check)
     if _is_cuda(subject):
         from inbounds.clang.proving import prove_cuda

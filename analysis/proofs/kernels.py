@@ -34,13 +34,13 @@ def prove_kernels(
     fixes: Collection[str] = FIXES,
     changes: Callable[[Kernel, Finding], Iterable[Change]] = lambda kernel, finding: (),
 ) -> Report:
-    """The claims of the kinds in `checks`. With `counts_premises`, also any that they assume and is not proved.
+    """The claims of the kinds in `checks`. With `counts_premises`, also their premises that are in doubt.
 
     `fixes` has the kinds that the prover is to guess itself. `changes` gives others for a refuted claim.
     """
     kinds = with_premises(checks) if counts_premises else checks
     found = [
-        (kernel, prover.begun(conjecture, kernel.name))
+        (kernel, Finding(conjecture, kernel.name))
         for kernel in tracked(kernels, "reading kernels")
         for conjecture in conjectures(kernel, kinds, prover.proves, prover.settled)
     ]

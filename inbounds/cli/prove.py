@@ -3,31 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import importlib
-import importlib.util
 import json
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from types import ModuleType
 
 from inbounds import proving
 from inbounds.analysis.proofs.frontends.maps import INDEX_TYPES
 from inbounds.analysis.proofs.report.audit import audited
 from inbounds.analysis.proofs.report.sarif import sarif
 from inbounds.analysis.proofs.verdict import Report, Verdict
+from inbounds.cli import prove_call, prove_cuda
 from inbounds.cli.planning import add_planning_arguments, plan_from
 from inbounds.cli.streams import console, print_json, read_argument, read_file
 from inbounds.indexing.errors import ArgumentError, Source
 
 EXIT_STATUS = {Verdict.PROVED: 0, Verdict.REFUTED: 1, Verdict.UNKNOWN: 3}
-
-
-def _optional(name: str) -> ModuleType | None:
-    return importlib.import_module(name) if importlib.util.find_spec(name) else None
-
-
-prove_call, prove_cuda = _optional("inbounds.cli.prove_call"), _optional("inbounds.cli.prove_cuda")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--check",
         action="append",
         metavar="CLAIM",
-        help="bounds, races, coverage, overflow and so on; may be repeated (default for a map: bounds and overflow)",
+        help="a kind of claim, such as bounds, races, coverage or overflow; may be repeated "
+        "(default for a map: bounds and overflow)",
     )
     parser.add_argument(
         "--index-type",
@@ -75,10 +67,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write the claims that are not proved there as SARIF, or without a path print only that",
     )
     add_planning_arguments(parser)
-    if prove_call:
-        prove_call.add_arguments(parser.add_argument_group("Triton"))
-    if prove_cuda:
-        prove_cuda.add_arguments(parser.add_argument_group("CUDA C++"))
+    prove_call.add_arguments(parser.add_argument_group("Triton"))
+    prove_cuda.add_arguments(parser.add_argument_group("CUDA C++"))
 
 
 def run(options: argparse.Namespace) -> int:
@@ -100,7 +90,7 @@ def run(options: argparse.Namespace) -> int:
             print(text)
             return EXIT_STATUS[report.verdict]
         Path(options.sarif).write_text(text + "\n", encoding="utf-8")
-    if prove_call and getattr(options, "reproduce", False):
+    if options.reproduce:
         print(prove_call.reproducer(report))
     elif options.json:
         print_json(report.to_json())
@@ -117,14 +107,16 @@ def print_report(report: Report) -> None:
 
 def _report(options: argparse.Namespace) -> Report:
     settings = (options.check, options.index_type, options.timeout)
+    if options.reproduce and (options.file is None or not prove_call.is_call(options.file)):
+        raise ArgumentError("--reproduce goes with a Triton wrapper, named as module:function")
     if options.map is not None:
         shape = None if options.shape is None else Source(options.shape, "--shape")
         return proving.prove_map(read_argument(options.map, "--map"), shape, *settings)
     if options.shape is not None or options.index_type is not None:
         raise ArgumentError("--shape and --index-type go with --map; a file has its own")
-    if prove_cuda and options.file.endswith(proving.CUDA_SUFFIXES):
+    if options.file.endswith(proving.CUDA_SUFFIXES):
         return prove_cuda.prove(options)
-    if prove_call and prove_call.is_call(options.file):
+    if prove_call.is_call(options.file):
         return prove_call.prove(options)
     if options.arguments:
         raise ArgumentError(f"{options.file} takes no arguments, and was given {options.arguments[0]}")

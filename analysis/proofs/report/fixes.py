@@ -77,8 +77,8 @@ class Mender:
         ]
         for cap in (None, *_CAPS) if narrow and self.floors else (None,) if narrow else ():
             solver = self.solver if cap is None else Solver(Limits(dict.fromkeys(self.floors, (None, cap))))
-            if self._hold(wide, solver):
-                spilling = [each.span for each in narrow if not self._hold([each], solver)]
+            if self.hold(wide, solver):
+                spilling = [each.span for each in narrow if not self.hold([each], solver)]
                 if spilling and all(spilling):
                     texts = ", ".join(dict.fromkeys(quoted(span) for span in spilling if span))
                     proviso = f", and keep {' and '.join(map(str, self.floors))} at most {cap}" if cap else ""
@@ -87,7 +87,7 @@ class Mender:
 
     def guards(self) -> Iterator[Fix]:
         """A guard on an access. Best is one that keeps a digit of its index from carrying into the next."""
-        loose = [each for each in self.obligations if not self._hold([each], self.solver)]
+        loose = [each for each in self.obligations if not self.hold([each], self.solver)]
         ranged = [(o, o.limits, o.span) for o in loose if isinstance(o, Always) and o.limits and o.span]
         if len(ranged) < len(loose) or len({(o.scope.ranges, o.scope.facts) for o, _, _ in ranged}) != 1:
             return
@@ -95,10 +95,10 @@ class Mender:
         whole = [(" ".join(span.text.split()), limits) for _, limits, span in ranged]
         for guards in (*self._digit_guards(scope, ranged[0][1]), whole):
             guarded = scope.where(*[within(*limits) for _, limits in guards])
-            if self._hold([replace(o, scope=guarded) for o, _, _ in ranged], self.solver) and self._has_point(
+            if self.hold([replace(o, scope=guarded) for o, _, _ in ranged], self.solver) and self._has_point(
                 guarded, self.solver
             ):
-                if guards is whole or self._hold([_all_reached(guarded, ranged[0][1])], self.solver):
+                if guards is whole or self.hold([_all_reached(guarded, ranged[0][1])], self.solver):
                     lines = [f"`{text} in [{low}, {high}]`" for text, (_, low, high) in guards]
                     yield Fix("guard", f"add the guard{'s' * (len(lines) > 1)} {' and '.join(lines)}")
                     return
@@ -114,7 +114,7 @@ class Mender:
                 digits = [
                     Range(*map(context.term, (x, ZERO, n - 1))) for x, n in ((low, stride), (high, rows))
                 ]
-                if missing := [d for d in digits if not self._hold([Always(scope, within(*d))], self.solver)]:
+                if missing := [d for d in digits if not self.hold([Always(scope, within(*d))], self.solver)]:
                     yield [(str(each.variable), each) for each in missing]
 
     def _conditions(self, shapes: Iterable[Sequence[Term]]) -> Iterator[_Condition]:
@@ -168,9 +168,9 @@ class Mender:
     def _is_safe(self, limits: Limits) -> bool:
         """A condition that leaves the kernel nothing to do is no fix."""
         solver = Solver(limits)
-        return self._hold(self.obligations, solver) and self._has_point(self.found.obligation.scope, solver)
+        return self.hold(self.obligations, solver) and self._has_point(self.found.obligation.scope, solver)
 
-    def _hold(self, obligations: Iterable[Obligation], solver: Solver) -> bool:
+    def hold(self, obligations: Iterable[Obligation], solver: Solver) -> bool:
         return isinstance(all_hold(self._ask(each, solver) for each in obligations), Holds)
 
     def _has_point(self, scope: Scope, solver: Solver) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from inbounds.analysis.proofs.obligations.questions import Range, Scope, Witness
 from inbounds.analysis.proofs.report.text import quoted
@@ -26,15 +26,18 @@ def described(parameters: Iterable[Range]) -> dict[str, str]:
 def emptiness(subject: str, scope: Scope, find: Finder) -> list[str]:
     """A note if the scope has no point, or may have none. That time ran out says nothing of the scope."""
     point = find(scope)
-    if isinstance(point, Mapping) or (point is not None and not point.is_final):
+    if point is not None and not (isinstance(point, Undecided) and point.is_final):
         return []
     state = "is empty" if point is None else "may be empty (no point of it was found)"
     return [f"the domain of {subject} {state}, and an empty domain proves any claim about its points"]
 
 
 def negative_operands(divisions: Iterable[tuple[Span, Scope]], find: Finder) -> list[str]:
-    """For each division, given with the points at which it has a negative operand: a note unless there is none."""
-    return [
-        f"{quoted(span)} at {span} may have a negative operand: it rounds down here, and toward zero in C and Triton"
-        for span in dict.fromkeys(span for span, scope in divisions if find(scope) is not None)
-    ]
+    """For each division, given with the points at which it has a negative operand: a note if it has any."""
+    spans = dict.fromkeys(span for span, scope in divisions if _may_have_point(find(scope)))
+    meaning = "it rounds down here, and toward zero in C and Triton"
+    return [f"{quoted(span)} at {span} may have a negative operand: {meaning}" for span in spans]
+
+
+def _may_have_point(point: Witness | Undecided | None) -> bool:
+    return point.is_final if isinstance(point, Undecided) else point is not None

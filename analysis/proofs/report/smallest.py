@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from inbounds.analysis.proofs.model.terms import Term
 from inbounds.analysis.proofs.obligations.questions import Always
-from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Effort, Holds, Undecided
+from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Holds, Undecided
 from inbounds.analysis.proofs.solve.functions import Evaluation
-from inbounds.analysis.proofs.solve.problems import Problem, failure_at
 from inbounds.analysis.proofs.solve.probing import at_point
+from inbounds.analysis.proofs.solve.problems import Problem, failure_at
 from inbounds.analysis.proofs.solve.solver import Limits
 from inbounds.indexing.corners import last_nonnegative
 
-Question = Callable[[Limits, Effort], Answer]  # a claim, under limits
+Question = Callable[[Limits], Answer]  # a claim, under limits
 
 _SMALL = 3  # so many of a parameter's first values are tried before bisecting
 _DROPS = (1, 1, 1024, 1)  # a solver's witness is often the least, or nearly, so ask just below it first
@@ -68,7 +67,7 @@ def lowered_together(ask: Question, found: Counterexample, floors: Mapping[Term,
     low = 1
     while len(floors) > 1 and low < greatest():
         cap = low if low < _SMALL else _middle(low, greatest() - 1)
-        answer = ask(Limits({each: (None, max(cap, floor)) for each, floor in floors.items()}), Effort.BRIEF)
+        answer = ask(Limits.capped(floors, cap))
         if isinstance(answer, Counterexample):
             found = answer
         elif isinstance(answer, Undecided) and not answer.is_final:
@@ -108,7 +107,7 @@ def nearest(found: Counterexample, floors: Mapping[Term, int]) -> Counterexample
                 continue
             least = last_nonnegative(margin, witness[variable], floor)
             witness = failure_at(obligation, {**witness, variable: least}) or witness
-    return replace(found, witness=witness)
+    return found._replace(witness=witness)
 
 
 def _lowered(
@@ -117,7 +116,7 @@ def _lowered(
     others = {other: (found.witness[other],) * 2 for other in floors}
 
     def between(low: int, high: int) -> Answer:
-        return ask(Limits({**others, parameter: (low, high)}), Effort.BRIEF)
+        return ask(Limits({**others, parameter: (low, high)}))
 
     floor, value = floors[parameter], found.witness[parameter]  # every value below `floor` is proved safe
     if floor + _SMALL < value and isinstance(between(floor, value - 1), Holds):

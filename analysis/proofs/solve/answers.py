@@ -6,7 +6,7 @@ import enum
 import math
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from inbounds.analysis.proofs.obligations.questions import Always, Obligation, Witness
 
@@ -34,14 +34,12 @@ class Tier(enum.StrEnum):
 _PRICES = {tier: place for place, tier in enumerate(Tier)}
 
 
-@dataclass(frozen=True, slots=True)
-class Holds:
+class Holds(NamedTuple):
     tier: Tier
     certificate: Always | None = None  # coverage: that the guessed writers write each element
 
 
-@dataclass(frozen=True, slots=True)
-class Counterexample:
+class Counterexample(NamedTuple):
     """The witness was checked against the terms of `obligation`. For races, that is the pair that it is of."""
 
     obligation: Obligation
@@ -49,8 +47,7 @@ class Counterexample:
     tier: Tier
 
 
-@dataclass(frozen=True, slots=True)
-class Undecided:
+class Undecided(NamedTuple):
     reason: str
     is_final: bool = True  # False if more time may help
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from inbounds.analysis.proofs.solve.context import Context
 from inbounds.analysis.proofs.solve.margins import Select
@@ -15,12 +13,6 @@ from inbounds.indexing.expr import Atom, Division, Expr, Maximum, Minimum, Varia
 
 _MOST_VARIABLES = 32  # NumPy's least limit on dimensions
 _MACHINE_LIMIT = 1 << 31  # no product or short sum of lesser numbers overflows 64 bits
-
-_ON_ARRAYS: Mapping[type[Atom], Any] = {
-    Minimum: np.minimum,
-    Maximum: np.maximum,
-    Select: lambda margin, then, otherwise: np.where(margin >= 0, then, otherwise),
-}
 
 
 def values(
@@ -36,6 +28,13 @@ def values(
         return None
     if math.prod(max(0, high - low + 1) for low, high in box) > most:
         return None
+    import numpy as np
+
+    on_arrays: dict[type[Atom], Any] = {
+        Minimum: np.minimum,
+        Maximum: np.maximum,
+        Select: lambda margin, then, otherwise: np.where(margin >= 0, then, otherwise),
+    }
     axes = np.ix_(*[np.arange(high - low + 1) for low, high in box])
     inside = np.ones([axis.size for axis in axes] or [1], bool)
     known: dict[Atom, Any] = {}
@@ -57,7 +56,7 @@ def values(
                 operands[1] = np.maximum(operands[1], 1)  # it is less only outside the context
             elif len(operands) > 2:
                 operands = [each.astype(object) for each in operands]
-            known[atom] = _ON_ARRAYS.get(type(atom), atom.compute)(*operands)
+            known[atom] = on_arrays.get(type(atom), atom.compute)(*operands)
     for margin in margins:
         inside &= total(margin) >= 0
     return [np.broadcast_to(total(expr), inside.shape)[inside].tolist() for expr in exprs]

@@ -86,6 +86,10 @@ def by_nonlinear_search(problem: Problem, steps: int, seed: int = 0) -> Answer |
     return problem.checked(writer.assignment(solution).of, Tier.Z3)
 
 
+def by_terms(problem: Problem, steps: int) -> Answer | None:
+    return as_written(problem.obligation, steps, problem.deadline)
+
+
 def as_written(obligation: Always | Covered, steps: int, deadline: Deadline) -> Holds | Counterexample | None:
     """It rests on no rule of ours, so this is also the audit."""
     script = Script(obligation)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import reduce
+from types import MappingProxyType
+from typing import NamedTuple
 
 from inbounds.analysis.proofs.model import terms
 from inbounds.analysis.proofs.model.terms import Op, Term, conjuncts, negation
 from inbounds.analysis.proofs.obligations.questions import Always, Obligation, Range, Scope, Witness
-from inbounds.analysis.proofs.solve import smt
 from inbounds.analysis.proofs.solve.answers import (
     Answer,
     Counterexample,
@@ -24,18 +24,22 @@ from inbounds.analysis.proofs.solve.answers import (
 from inbounds.analysis.proofs.solve.context import Context
 from inbounds.analysis.proofs.solve.margins import cases
 from inbounds.analysis.proofs.solve.problems import Problem
-from inbounds.analysis.proofs.solve.table import PROCEDURES, SOME_STEPS, Procedure
+from inbounds.analysis.proofs.solve.table import PROCEDURES, STEPS, Procedure
 from inbounds.indexing.errors import LimitError, MapError
 from inbounds.indexing.expr import ZERO, Expr
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(NamedTuple):
     """Narrower ranges for some parameters, and more facts about them. One that is left a single value is
     replaced by it, which makes its products linear."""
 
-    ranges: Mapping[Term, tuple[int | None, int | None]] = field(default_factory=dict)
+    ranges: Mapping[Term, tuple[int | None, int | None]] = MappingProxyType({})
     facts: tuple[Term, ...] = ()
+
+    @staticmethod
+    def capped(floors: Mapping[Term, int], cap: int) -> Limits:
+        """No parameter is above `cap`, unless its least value is."""
+        return Limits({each: (None, max(cap, floor)) for each, floor in floors.items()})
 
     def applied(self, context: Context, declared: Range) -> Context:
         variable, low, high = declared
@@ -105,8 +109,9 @@ class Solver:
             self._contexts[each, is_careful] = self._contexts[context.scope, is_careful] = context
         return context
 
-    def problems(self, obligation: Always) -> list[Problem]:
+    def problems(self, obligation: Always, deadline: Deadline) -> list[Problem]:
         """One for each part of the goal that intervals leave in doubt."""
+        self.deadline = deadline
         context, attempt = self.context(obligation.scope), _Attempt(self, Effort.QUICK)
         margins = [context.expr(goal) for goal in conjuncts(obligation.goal)]
         return [Problem(obligation, context, each, attempt) for each in margins if each is not ZERO]
@@ -119,13 +124,14 @@ class Solver:
                     self._parts(Always(context.scope, obligation.goal), context, obligation.goal, level)
                 )
             except (LimitError, MapError) as error:  # z3 has no limit on the size of a term
-                may_ask = level > Effort.QUICK and self._limits == Limits()
-                answer = (may_ask and smt.as_written(obligation, SOME_STEPS, self.deadline)) or Undecided(
-                    error.message
-                )
+                answer = Undecided(error.message)
+                if level > Effort.QUICK and not any(self._limits):
+                    from inbounds.analysis.proofs.solve import smt
+
+                    answer = smt.as_written(obligation, 40 * STEPS, self.deadline) or answer
             if not isinstance(answer, Undecided):
                 break
-        return replace(answer, obligation=obligation) if isinstance(answer, Counterexample) else answer
+        return answer._replace(obligation=obligation) if isinstance(answer, Counterexample) else answer
 
     def _parts(self, whole: Always, context: Context, goal: Term, effort: Effort) -> Iterator[Answer]:
         parts = conjuncts(goal)
@@ -155,8 +161,8 @@ class Solver:
             return self._proofs[key]
         earlier, tried = self._open.setdefault(key, (problem, set()))
         earlier.obligation, earlier.context, earlier.attempt = problem.obligation, context, problem.attempt
-        for procedure in PROCEDURES:
-            if procedure.question is Always and procedure.effort <= effort and procedure not in tried:
+        for procedure in PROCEDURES[Always]:
+            if procedure.effort <= effort and procedure not in tried:
                 answer = procedure.run(earlier)
                 if isinstance(answer, Holds):
                     self._proofs[key] = answer
@@ -174,8 +180,7 @@ class Solver:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class _Attempt:
+class _Attempt(NamedTuple):
     solver: Solver
     effort: Effort
 
@@ -196,8 +201,8 @@ class _Attempt:
         if isinstance(obligation, Always):
             return self.solver.always(obligation, self.effort)
         undecided = Undecided("no write was found for each element, and no element without one")
-        for procedure in PROCEDURES:
-            if isinstance(obligation, procedure.question) and procedure.effort <= self.effort:
+        for procedure in PROCEDURES[type(obligation)]:
+            if procedure.effort <= self.effort:
                 with suppress(LimitError, MapError):  # an expression grew too large for this one
                     answer = procedure.run(obligation, self)
                     if isinstance(answer, Undecided):

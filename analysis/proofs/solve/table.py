@@ -1,53 +1,63 @@
-"""Every procedure, in the order in which they are tried. Each answers, or returns None to pass."""
+"""Every procedure, in the order in which they are tried. Each answers, or returns None to pass.
+
+They go by name and are imported on first use: `compile` waits for its proofs, and those need only a few.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+import importlib
+from typing import Any
 
 from inbounds.analysis.proofs.obligations.questions import Always, Covered, Exclusive
-from inbounds.analysis.proofs.solve import cases, coverage, isl, linear, probing, races, rows, smt
 from inbounds.analysis.proofs.solve.answers import Answer, Effort
 
 
-class Procedure(NamedTuple):
+class Procedure:
     """One for `Always` takes a `Problem`. Any other takes its obligation and an `Attempt`."""
 
-    question: type
-    effort: Effort
-    run: Callable[..., Answer | None]
+    def __init__(self, effort: Effort, name: str, **settings: object) -> None:
+        self.effort, self.name, self._settings = effort, name, settings
+
+    def run(self, *given: object) -> Answer | None:
+        module, _, function = self.name.partition(".")
+        procedures: Any = importlib.import_module(f"{__package__}.{module}")
+        answer: Answer | None = getattr(procedures, function)(*given, **self._settings)
+        return answer
 
 
-# In z3's own count of resources, of which it uses some millions in a second.
-_FEW_STEPS, SOME_STEPS, _MANY_STEPS = 30_000, 1_000_000, 30_000_000
+QUICK, BRIEF, FULL = Effort
+STEPS = 30_000  # in z3's own count of resources. That takes it 3 to 20 ms.
 
-PROCEDURES = (
-    Procedure(Always, Effort.QUICK, linear.by_intervals),
-    Procedure(Always, Effort.QUICK, probing.by_corners),
-    Procedure(Always, Effort.QUICK, linear.by_elimination),
-    Procedure(Always, Effort.QUICK, rows.by_rows),
-    Procedure(Always, Effort.BRIEF, cases.of_problem),
-    Procedure(Always, Effort.BRIEF, rows.by_rows),
-    Procedure(
-        Always, Effort.BRIEF, partial(smt.by_linearizing, rounds=6, steps=4 * _FEW_STEPS, is_local=True)
+PROCEDURES: dict[type, tuple[Procedure, ...]] = {
+    Always: (
+        Procedure(QUICK, "linear.by_intervals"),
+        Procedure(QUICK, "probing.by_corners"),
+        Procedure(QUICK, "linear.by_elimination"),
+        Procedure(QUICK, "rows.by_rows"),
+        Procedure(BRIEF, "cases.of_problem"),
+        Procedure(BRIEF, "rows.by_rows"),
+        Procedure(BRIEF, "smt.by_linearizing", rounds=6, steps=4 * STEPS, is_local=True),
+        Procedure(BRIEF, "smt.by_linearizing", rounds=8, steps=12 * STEPS),
+        Procedure(BRIEF, "smt.by_nonlinear_search", steps=STEPS),
+        Procedure(FULL, "smt.by_linearizing", rounds=24, steps=40 * STEPS),
+        Procedure(FULL, "smt.by_nonlinear_search", steps=40 * STEPS),
+        Procedure(FULL, "isl.by_sampling"),
+        Procedure(FULL, "smt.by_terms", steps=1000 * STEPS),
     ),
-    Procedure(Always, Effort.BRIEF, partial(smt.by_linearizing, rounds=8, steps=12 * _FEW_STEPS)),
-    Procedure(Always, Effort.BRIEF, partial(smt.by_nonlinear_search, steps=_FEW_STEPS)),
-    Procedure(Always, Effort.FULL, partial(smt.by_linearizing, rounds=24, steps=SOME_STEPS)),
-    Procedure(Always, Effort.FULL, partial(smt.by_nonlinear_search, steps=SOME_STEPS)),
-    Procedure(Always, Effort.FULL, isl.by_sampling),
-    Procedure(Always, Effort.FULL, lambda p: smt.as_written(p.obligation, _MANY_STEPS, p.deadline)),
-    Procedure(Exclusive, Effort.QUICK, races.by_intervals),
-    Procedure(Exclusive, Effort.QUICK, races.by_digits),
-    Procedure(Exclusive, Effort.QUICK, races.by_owner_function),
-    Procedure(Exclusive, Effort.QUICK, races.by_enumeration),
-    Procedure(Exclusive, Effort.QUICK, probing.by_small_sizes),
-    Procedure(Exclusive, Effort.BRIEF, cases.of_footprints),
-    Procedure(Exclusive, Effort.QUICK, races.by_pairs),
-    Procedure(Covered, Effort.QUICK, coverage.by_enumeration),
-    Procedure(Covered, Effort.BRIEF, cases.of_footprints),
-    Procedure(Covered, Effort.QUICK, coverage.by_inverse),
-    Procedure(Covered, Effort.QUICK, probing.by_small_sizes),
-    Procedure(Covered, Effort.FULL, isl.by_projection),
-)
+    Exclusive: (
+        Procedure(QUICK, "races.by_intervals"),
+        Procedure(QUICK, "races.by_digits"),
+        Procedure(QUICK, "races.by_owner_function"),
+        Procedure(QUICK, "races.by_enumeration"),
+        Procedure(QUICK, "probing.by_small_sizes"),
+        Procedure(BRIEF, "cases.of_footprints"),
+        Procedure(QUICK, "races.by_pairs"),
+    ),
+    Covered: (
+        Procedure(QUICK, "coverage.by_enumeration"),
+        Procedure(BRIEF, "cases.of_footprints"),
+        Procedure(QUICK, "coverage.by_inverse"),
+        Procedure(QUICK, "probing.by_small_sizes"),
+        Procedure(FULL, "isl.by_projection"),
+    ),
+}
