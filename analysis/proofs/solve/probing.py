@@ -14,7 +14,8 @@ from inbounds.analysis.proofs.solve.polynomials import are_linear
 from inbounds.analysis.proofs.solve.problems import Attempt, Problem
 from inbounds.indexing.expr import Variable
 
-_SMALL_STEPS = (0, 1, 2)  # above their least values, at which all parameters are tried together
+# Above their least values, at which all parameters are tried together. The last two fill a tile, and pass one.
+_SMALL_STEPS = (0, 1, 2, 31, 256)
 
 
 def by_corners(problem: Problem) -> Answer | None:
