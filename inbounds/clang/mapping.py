@@ -13,7 +13,7 @@ from inbounds.analysis.proofs.obligations.launch import host_scope
 from inbounds.analysis.proofs.prover import Prover
 from inbounds.analysis.thread_maps import AccessMap, model_maps
 from inbounds.clang.file import CudaFile, Subject
-from inbounds.clang.proving import DEFAULT_TIMEOUT, require_satisfiable
+from inbounds.clang.proving import DEFAULT_TIMEOUT, satisfiability
 from inbounds.indexing.errors import ArgumentError
 
 _TYPICAL_SIZES = (256, 1024, 64, 16, 4)  # tried in turn: each fills whole warps, and a few blocks
@@ -54,7 +54,7 @@ def mapped_kernels(file: CudaFile, given: Mapping[str, int]) -> list[MappedKerne
 
 def _sizes(file: CudaFile, subject: Subject, given: Mapping[str, int], prover: Prover) -> dict[str, int]:
     translation = file.translate(subject)
-    require_satisfiable(translation, subject, prover)
+    satisfiability(translation, subject, prover)
     names = [each.name for each in translation.kernel.parameters]
     scope = host_scope(translation.kernel).where(*[equal(variable(n), given[n]) for n in names if n in given])
     if not isinstance(point := prover.find(scope), Mapping):

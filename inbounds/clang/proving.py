@@ -11,9 +11,11 @@ from inbounds.analysis.proofs.frontends.contract.meaning import DEFAULT_ALIGNMEN
 from inbounds.analysis.proofs.frontends.llvm.kernel import Translation
 from inbounds.analysis.proofs.frontends.llvm.places import InlinedSpan
 from inbounds.analysis.proofs.kernels import prove_kernels
+from inbounds.analysis.proofs.model.statements import Assume, statements
 from inbounds.analysis.proofs.obligations.conjectures import KINDS
 from inbounds.analysis.proofs.obligations.launch import parameter_scope
 from inbounds.analysis.proofs.prover import Prover
+from inbounds.analysis.proofs.solve.answers import Effort, Undecided
 from inbounds.analysis.proofs.verdict import Claim, Report, Verdict
 from inbounds.clang.file import CudaFile, Request, Subject
 from inbounds.clang.fixes import Guesses
@@ -50,8 +52,9 @@ def prove_file(file: CudaFile, check: Sequence[str] | None = None, timeout: floa
         raise ArgumentError(f"the claims about a CUDA kernel are {', '.join(KINDS)}; not {check!r}")
     prover = Prover(DEFAULT_TIMEOUT if timeout is None else timeout)
     translations = {subject: file.translate(subject) for subject in file.subjects()}
-    for subject, translation in translations.items():
-        require_satisfiable(translation, subject, prover)
+    doubts = [
+        note for subject, each in translations.items() for note in satisfiability(each, subject, prover)
+    ]
     guesses = {
         each.kernel: Guesses(file, subject, each.kernel, prover) for subject, each in translations.items()
     }
@@ -65,31 +68,49 @@ def prove_file(file: CudaFile, check: Sequence[str] | None = None, timeout: floa
     return replace(
         report,
         claims=(*map(_with_callers, report.claims), *_uncompiled(file)),
-        notes=(*report.notes, *_notes(file, translations)),
+        notes=(*report.notes, *doubts, *_notes(file, translations)),
         assumptions=(
             *report.assumptions,
-            *dict.fromkeys(a for each in translations.values() for a in _defaults(each)),
+            *dict.fromkeys(
+                a for each in translations.values() for a in (*_defaults(each), *_assertions(each))
+            ),
         ),
     )
 
 
-def require_satisfiable(translation: Translation, subject: Subject, prover: Prover) -> None:
-    if prover.find(parameter_scope(translation.kernel)) is None:
+def satisfiability(translation: Translation, subject: Subject, prover: Prover) -> list[str]:
+    """A contract that no sizes satisfy is an error, and one that may be such gets a note."""
+    scope = parameter_scope(translation.kernel)
+    point = prover.find(scope)
+    if isinstance(point, Undecided):
+        point = prover.find(scope, Effort.FULL)
+    if point is None:
         defaults = "; ".join(_defaults(translation))
         message = f"no sizes satisfy this contract, so it would prove anything. It assumes: {defaults}"
         raise ArgumentError(message, subject.contract.span)
+    name = translation.kernel.name
+    return [] if isinstance(point, Mapping) else [f"no sizes were found that satisfy the contract of {name}"]
 
 
 def _defaults(translation: Translation) -> Iterator[str]:
     host = translation.host
-    if names := [
-        host.defaults[each.name] for each in translation.kernel.parameters if each.name in host.defaults
+    if defaults := [
+        host.defaults[name] for name, *_ in translation.kernel.parameters if name in host.defaults
     ]:
-        yield ", ".join(f"{name} >= 1" for name in names)
+        yield ", ".join(defaults)
     if host.buffers:
         yield f"buffers do not overlap, and together fit {host.memory:,} bytes"
     if any(buffer.alignment == DEFAULT_ALIGNMENT for buffer in host.buffers):
         yield f"a buffer without `aligned` starts on {DEFAULT_ALIGNMENT} bytes"
+
+
+def _assertions(translation: Translation) -> list[str]:
+    """A kernel that always traps has no fault, and may have no claim that would list why."""
+    return [
+        each.reason
+        for each in statements(translation.kernel.body)
+        if isinstance(each, Assume) and each.reason
+    ]
 
 
 def _with_callers(claim: Claim) -> Claim:

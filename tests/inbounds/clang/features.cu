@@ -288,6 +288,12 @@ __global__ void mask_from_another_ballot() { const unsigned mask = __ballot_sync
 // expect proved
 // inbounds: <<<1, 64>>>; y: out[64]
 __global__ void shuffled_index(float* y) { y[__shfl_xor_sync(~0u, T, 5)] = 0; }
+// expect not proved
+// inbounds: <<<1, 16>>>; y: in[32]
+__global__ void shuffled_from_no_thread(volatile float* y) { y[__shfl_sync(0xffff, T, 20)]; }
+// expect not proved
+// inbounds: <<<1, 32>>>; y: in[32]
+__global__ void shuffled_from_outside_the_mask(volatile float* y) { if (T < 16) y[__shfl_sync(0xffff, T, 20)]; }
 // expect races
 // inbounds: <<<1, 32>>>; y: inout[32]
 __global__ void shuffled_in_segments(float* y) { y[__shfl_down_sync(~0u, T, 1, 8)] = 0; }
@@ -345,6 +351,9 @@ __global__ void assembly_changes_its_operand(float* y) { int i = 0; asm("add.s32
 // expect not proved
 // inbounds: <<<1, 1>>>; y: inout[2]
 __global__ void unmodelled_assembly_changes_it(float* y) { int i = 1; asm("brev.b32 %0, %0;" : "+r"(i)); y[i] = 0; }
+// expect unknown: another space
+// inbounds: <<<1, 1>>>; y: inout[1]
+__global__ void global_address_as_a_shared_one(float* y) { asm volatile("st.shared.u32 [%0], 0;" ::"l"(y)); }
 // expect unknown: discard
 // inbounds: <<<1, 1>>>; y: inout[32]
 __global__ void unknown_assembly(float* y) { asm volatile("discard.global.L2 [%0], 128;" ::"l"(y)); }

@@ -57,7 +57,7 @@ class Host:
         self.parameters: dict[str, Parameter] = {}
         self.preconditions: list[Precondition] = []
         self.requirements: list[Require] = []
-        self.defaults: dict[str, str] = {}  # each parameter that is at least 1 only by default, in words
+        self.defaults: dict[str, str] = {}  # what is assumed of a parameter only by default, in words
         self.targets: dict[str, Target] = {}
         self.memory, self._fixed = memory, fixed
         self._arguments = {argument.name: argument for argument in arguments}
@@ -194,7 +194,9 @@ class Host:
             low, limit = limit.value if low is None else max(low, limit.value), None
         value = self.new_parameter(name, low, high)
         if by_default:
-            self.defaults[value.label] = name
+            self.defaults[value.label] = f"{name} >= 1"
+        elif argument and argument.choices not in ((), (0, 1)):
+            self.defaults[value.label] = f"{name} is one of its enumerators"
         if limit is not None:
             self.preconditions.append(Precondition(value >= limit))
         if (

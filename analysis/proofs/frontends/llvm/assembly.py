@@ -14,6 +14,8 @@ from inbounds.analysis.proofs.frontends.llvm import integers, intrinsics, warps
 from inbounds.analysis.proofs.frontends.llvm.thread import NOTHING, Thread
 from inbounds.analysis.proofs.frontends.llvm.values import (
     Aggregate,
+    Local,
+    Memory,
     NotModelled,
     Pointer,
     Value,
@@ -217,6 +219,11 @@ class _Machine:
         if modifiers & {"async", "bulk", "param", "shared::cluster", "mmio"}:
             raise NotModelled(str(instruction))
         pointer = self._address(instruction.operand(place))
+        named = {each.partition(":")[0] for each in modifiers} & {"global", "shared", "local"}
+        regions = [aim.region for aim in pointer.aims if isinstance(aim.region, Local | Memory)]
+        spaces = {each.buffer.space.value if isinstance(each, Memory) else "local" for each in regions}
+        if named and not spaces <= named:
+            raise NotModelled(f"{instruction}, with an address in another space")
         if modifiers & {"cta", "cluster"}:
             self.thread.require_device_scope(pointer)
         count = next((count for count in (2, 4, 8) if f"v{count}" in modifiers), 1)

@@ -18,11 +18,11 @@ from inbounds.analysis.proofs.frontends.llvm.places import Places
 from inbounds.analysis.proofs.frontends.llvm.slicing import Slice
 from inbounds.analysis.proofs.frontends.llvm.symbols import Symbols
 from inbounds.analysis.proofs.frontends.llvm.thread import Thread
-from inbounds.analysis.proofs.frontends.llvm.values import NotModelled
+from inbounds.analysis.proofs.frontends.llvm.values import Memory, NotModelled
 from inbounds.analysis.proofs.model.buffers import Buffer
-from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS, Kernel
+from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS, Kernel, Precondition
 from inbounds.analysis.proofs.model.statements import Access, Unmodelled
-from inbounds.analysis.proofs.model.terms import Term
+from inbounds.analysis.proofs.model.terms import Term, equal
 from inbounds.indexing.errors import LimitError, Span
 
 
@@ -73,6 +73,9 @@ def _translate(job: Job, span: Span | None) -> Translation:
 
     kept = Slice(thread.draft.statements)
     renewed = _placed(thread.symbols.static_shared) | _typed(thread.symbols, kept.accesses)
+    for region, address in thread.pointers.addresses.items():
+        if isinstance(region, Memory) and region.buffer in renewed:
+            host.preconditions.append(Precondition(equal(address % renewed[region.buffer].alignment, 0)))
     used = (named_by_contract | kept.variables) - job.fixed.keys()
     kernel = Kernel(
         job.name,

@@ -11,10 +11,12 @@ from inbounds.analysis.proofs.model.machine import S32
 from inbounds.analysis.proofs.model.statements import WARP_SIZE, Barrier, Group, Shuffle
 from inbounds.analysis.proofs.model.terms import (
     ONE,
+    TRUE,
     ZERO,
     Term,
     all_of,
     constant,
+    equal,
     power_of_two,
     select,
     substitute,
@@ -105,7 +107,12 @@ def shuffle(
     source = {"up": own - step, "down": own + step, "bfly": own ^ step, "idx": first + (step & inside)}[mode]
     is_in_range = source >= limit if mode == "up" else source <= limit
     target = draft.variable("shuffled", S32.low, S32.high)
-    draft.emit(
-        Shuffle(target, draft.signed(value), select(is_in_range, source, own), S32, span=draft.locate())
-    )
-    return Word(target, 32), Word(is_in_range, 1)
+    source = select(is_in_range, source, own)
+    draft.emit(Shuffle(target, draft.signed(value), source, S32, span=draft.locate()))
+    absent = draft.havoc(32, "a shuffle from a lane that takes no part").term
+    return Word(select(_takes_part(draft, mask, source), target, absent), 32), Word(is_in_range, 1)
+
+
+def _takes_part(draft: Draft, mask: Word, lane: Term) -> Term:
+    members = draft.unsigned(mask)
+    return TRUE if members.value == _WHOLE_WARP else equal(members // power_of_two(lane) % 2, 1)
