@@ -86,9 +86,9 @@ def transpose(linear: Graph, is_linear: Sequence[bool]) -> Derived:
     for each in reversed(linear.nodes):
         if each in varying and each in cotangents and each.operands:
             flags = [operand in varying for operand in each.operands]
-            for number, share, axes in _TRANSPOSES.get(each.op, _refuse)(each, cotangents[each], *flags):
+            for number, share, seen in _TRANSPOSES.get(each.op, _refuse)(each, cotangents[each], *flags):
                 if flags[number]:
-                    contribute(each.operands[number], share, axes)
+                    contribute(each.operands[number], share, seen)
     return offered.derived(
         [
             Output(cotangents.get(each) or graph.constant(0, each.type), axes_in_memory(each))

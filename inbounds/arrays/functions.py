@@ -280,7 +280,7 @@ def _like_torch(input: Array, dim: int, index: Array, src: Array, reduce: str, s
     result = scatters.along_axis(corner, axis, index, src[tuple(ends)], input.shape[axis], reduce, settings)
     if corner.shape == input.shape:
         return result
-    at_origin, whole = (flattened(index)[:0],), (range(input.ndim), [], [])
+    at_origin, whole = (flattened(index)[:0],), (range(input.ndim), (), ())
     return scatters.general(
         input, at_origin, result, input.shape, dtype, whole, "set", Settings(unique_indices=True)
     )

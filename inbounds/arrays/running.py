@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -34,7 +34,7 @@ def run(
 
 
 def _hashable(device: Any) -> object:
-    return device if type(device).__hash__ else device.id  # CuPy's
+    return device if isinstance(device, Hashable) else device.id  # CuPy's
 
 
 def keep(key: object, found: Run) -> Run:

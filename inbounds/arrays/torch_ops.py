@@ -37,7 +37,7 @@ def call(
     if torch.compiler.is_compiling():
         from inbounds.arrays import torch_tracing
 
-        return torch_tracing.call(name, options, tensors, given, deterministic, in_place)
+        return list(torch_tracing.call(name, options, tensors, given, deterministic, in_place))
     key = _eager_key(tensors, (name, options, given, deterministic, in_place))
     if key is None:
         return call_visibly(name, options, tensors, given, deterministic, in_place)
