@@ -84,6 +84,8 @@ def _call_primitive_by_hand() -> Any:
 
 _HAS_CALL_FACTORY = hasattr(core, "create_call_primitive")
 call_p = core.create_call_primitive(CALL_NAME) if _HAS_CALL_FACTORY else _call_primitive_by_hand()
+if _HAS_CALL_FACTORY:  # its own would turn off `jax_debug_nans`
+    call_p.def_impl(lambda *args, call_jaxpr, **_: jax.core.eval_jaxpr(call_jaxpr, call_jaxpr.consts, *args))
 if _plain_check := checkify.error_checks.get(core.primitives.closed_call_p):
     checkify.error_checks[call_p] = partial(_restaged, _plain_check)
 mlir.register_lowering(call_p, _lower, cacheable=False)

@@ -6,6 +6,7 @@ that it computes as it goes. A cheap producer may be in several.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,14 +51,20 @@ def is_producer(eqn: Eqn) -> bool:
 
 def fusions(eqns: Sequence[Eqn], results: Sequence[Atom]) -> list[Fusion]:
     """In the order of their heads."""
-    cheap, stored = _cheap_producers(eqns), set(jaxprs.variables(results))
+    costs, stored = _costs_to_recompute(eqns), set(jaxprs.variables(results))
     readers: defaultdict[Var, set[Eqn]] = defaultdict(set)  # by the heads of their fusions
     members: dict[Eqn, list[Eqn]] = {}
     for eqn in reversed(eqns):
         heads = set().union(*(readers[each] for each in eqn.outvars))
-        is_shared = len(heads) > (_MOST_COPIES if eqn in cheap else 1)
+        cost = costs.get(eqn, math.inf)
+        is_shared = len(heads) > (_MOST_COPIES if cost < _RECOMPUTED_BYTES else 1)
+        feeds_product = any(head.primitive.name == primitives.DOT for head in heads)
+        # Only what expands, such as the decoding of weights, is worth computing inside a product.
+        is_factor = feeds_product and cost >= 1 and eqn.primitive.name not in primitives.VIEWS
         is_constant = not any(each.aval.shape for each in eqn.invars if jaxprs.is_array(each))
-        if not is_producer(eqn) or (not is_constant and (is_shared or not stored.isdisjoint(eqn.outvars))):
+        if not is_producer(eqn) or (
+            not is_constant and (is_shared or is_factor or not stored.isdisjoint(eqn.outvars))
+        ):
             heads, members[eqn] = {eqn}, []
         for head in heads:
             members[head].append(eqn)
@@ -78,19 +85,19 @@ def _fusion(eqns: Sequence[Eqn]) -> Fusion:
     return Fusion(eqns[-1], tuple(eqns), tuple(dict.fromkeys(read)))
 
 
-def _cheap_producers(eqns: Sequence[Eqn]) -> set[Eqn]:
-    """Those that take less traffic to compute again than to store."""
-    cheap = set()
+def _costs_to_recompute(eqns: Sequence[Eqn]) -> dict[Eqn, float]:
+    """For each producer, the bytes that computing it reads, over the bytes that it gives."""
+    costs: dict[Eqn, float] = {}
     sources: dict[Var, frozenset[Var]] = {}
     for eqn in filter(is_producer, eqns):
         if eqn.primitive.name in _SELECTIONS:
-            cheap.add(eqn)
+            costs[eqn] = 1
             continue
         operands = (each for each in jaxprs.variables(eqn.invars) if each.aval.shape)
         read = frozenset[Var]().union(*(sources.get(each, {each}) for each in operands))
-        is_mask = eqn.outvars[0].aval.dtype.name == "bool"  # which is used beside the values that it tests
-        read_bytes, own_bytes = (sum(map(jaxprs.bytes_of, each)) for each in (read, eqn.outvars))
-        if is_mask or read_bytes < _RECOMPUTED_BYTES * own_bytes:
-            cheap.add(eqn)
+        costs[eqn] = sum(map(jaxprs.bytes_of, read)) / max(1, sum(map(jaxprs.bytes_of, eqn.outvars)))
+        if eqn.outvars[0].aval.dtype.name == "bool":  # a mask is used beside the values that it tests
+            costs[eqn] = min(costs[eqn], 1)
+        if costs[eqn] < _RECOMPUTED_BYTES:
             sources.update(dict.fromkeys(eqn.outvars, read))
-    return cheap
+    return costs

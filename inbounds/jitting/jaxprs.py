@@ -102,7 +102,11 @@ def is_key(aval: Any) -> bool:
 
 def has_whole_bytes(atom: Atom) -> bool:
     dtype = atom.aval.dtype
-    return is_key(atom.aval) or dtype.name == "bool" or (dtype.itemsize > 0 and jax.dtypes.itemsize_bits(dtype) >= 8)
+    return (
+        is_key(atom.aval)
+        or dtype.name == "bool"
+        or (dtype.itemsize > 0 and jax.dtypes.itemsize_bits(dtype) >= 8)
+    )
 
 
 def size_of(atom: Atom) -> int:

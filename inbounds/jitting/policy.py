@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from inbounds.arrays.recipes import graph_of
@@ -11,6 +11,7 @@ from inbounds.jitting import jaxprs, primitives
 from inbounds.jitting.fusions import Fusion
 from inbounds.jitting.jaxprs import Eqn
 from inbounds.jitting.options import Options
+from inbounds.jitting.passes import repeated_passes
 from inbounds.runtime import triton
 
 SHARDED = "its arrays may be sharded, and a kernel runs on one device: use jax.shard_map"
@@ -24,7 +25,10 @@ _LEAST_ELEMENTS = 1 << 21
 # An update costs XLA at least this many plain ones if many threads meet in a table of a few cache lines, or
 # if its type has no atomic of its own.
 _SLOW_UPDATE, _CONTENDED_BYTES, _ATOMIC_BYTES = 32, 1 << 12, 4
-_LONG_ROW = 1024  # which the threads of a block search together
+_LONG_ROW = 1024  # on which the threads of a block work together
+# A smaller array is read again from the cache.
+_LEAST_REREAD_BYTES = 1 << 25
+_PLAIN = primitives.PRODUCERS | primitives.REDUCTIONS
 _FEW_ROWS = 64  # a product of no more is bound by reading its weights
 
 
@@ -55,34 +59,56 @@ class Policy:
     def is_sharded(self, eqn: Eqn) -> bool:
         return self.target.devices > 1 and not jaxprs.mesh_of(eqn).are_all_axes_manual
 
-    def why_left(self, fusion: Fusion) -> str | None:
-        head = fusion.head
-        if not all(map(jaxprs.is_array, [*head.invars, *head.outvars])):
+    def reasons(self, fusions: Sequence[Fusion]) -> dict[Fusion, str | None]:
+        """Why each fusion of one jaxpr is left to XLA, or None if we take it."""
+        gains = {fusion: self._why_no_gain(fusion) for fusion in fusions}
+        plain = {each for each, why in gains.items() if why == AS_FAST and each.name in _PLAIN}
+        least_bytes = _LEAST_REREAD_BYTES if self._is_for_speed else 1
+        gains |= dict.fromkeys(repeated_passes(fusions, plain, least_bytes))
+        ranks = {each.head.outvars[0].aval.ndim for each in fusions if _has_channels_first(each.head)}
+        return {
+            fusion: why if self.requires(fusion.head) else why or self._obstacle(fusion, ranks)
+            for fusion, why in gains.items()
+        }
+
+    @property
+    def _is_for_speed(self) -> bool:
+        """The backends without a GPU are asked for to try kernels out, at any size."""
+        return self.options.backend not in ("host", "reference")
+
+    def _why_no_gain(self, fusion: Fusion) -> str | None:
+        if not all(map(jaxprs.is_array, [*fusion.head.invars, *fusion.head.outvars])):
             return NOT_ON_ARRAYS
-        if self.requires(head):
+        if self.requires(fusion.head):
             return None
         work = _RULES.get(fusion.name, _without_a_rule)(fusion)
         if isinstance(work, str):
             return work
-        if not all(jaxprs.has_whole_bytes(each) for each in (*fusion.inputs, *head.outvars)):
-            return "XLA cannot hand us arrays of less than a byte an element"
-        return self._why_left_here(head) or (_SMALL if work < self._least_elements else None)
+        return _SMALL if work < (_LEAST_ELEMENTS if self._is_for_speed else 1) else None
 
-    @property
-    def _least_elements(self) -> int:
-        """A backend other than the GPU's is asked for to check kernels, and not for its speed."""
-        return 1 if self.options.backend in ("host", "reference") else _LEAST_ELEMENTS
-
-    def _why_left_here(self, eqn: Eqn) -> str | None:
+    def _obstacle(self, fusion: Fusion, transposed_ranks: Container[int]) -> str | None:
+        """What keeps us from a fusion that we would run faster."""
+        arrays = (*fusion.inputs, *fusion.head.outvars)
         if self.target.is_exported:
             return "an exported function must run in other processes"
-        if getattr(eqn.ctx, "compute_type", None):
+        if getattr(fusion.head.ctx, "compute_type", None):
             return "it is to be computed on another device"
-        if self.is_sharded(eqn):
+        if self.is_sharded(fusion.head):
             return SHARDED
-        if self.options.backend in ("host", "reference") or self.target.platform == "cuda":
-            return None
-        return _ON_CPU if self.target.platform == "cpu" else "our kernels are for NVIDIA's GPUs"
+        if self._is_for_speed and self.target.platform != "cuda":
+            return _ON_CPU if self.target.platform == "cpu" else "our kernels are for NVIDIA's GPUs"
+        if not all(map(jaxprs.has_whole_bytes, arrays)):
+            return "XLA cannot hand us arrays of less than a byte an element"
+        if any(each.aval.ndim in transposed_ranks for each in arrays):
+            return "XLA keeps channels-first images transposed, and would turn them back for us"
+        return None
+
+
+def _has_channels_first(eqn: Eqn) -> bool:
+    if eqn.primitive.name != primitives.CONVOLUTION:
+        return False
+    _, feature, *spatial = eqn.params["dimension_numbers"].out_spec
+    return bool(feature < max(spatial, default=0))
 
 
 def _without_a_rule(fusion: Fusion) -> str:
@@ -92,11 +118,6 @@ def _without_a_rule(fusion: Fusion) -> str:
 
 def _scatter(fusion: Fusion) -> int | str:
     table, _, updates = fusion.head.invars
-    numbers, shape = fusion.head.params["dimension_numbers"], table.aval.shape
-    indexed = {*numbers.inserted_window_dims, *numbers.operand_batching_dims}
-    axes = [axis for axis, extent in enumerate(shape) if extent > 1]
-    if axes and axes[-1] in numbers.inserted_window_dims and not indexed.issuperset(axes):
-        return "XLA is as fast at a scatter into columns"
     is_contended = jaxprs.bytes_of(table) <= _CONTENDED_BYTES
     has_atomic = table.aval.dtype.itemsize >= _ATOMIC_BYTES or fusion.name == "scatter"
     return jaxprs.size_of(updates) * (1 if has_atomic and not is_contended else _SLOW_UPDATE)
@@ -106,6 +127,11 @@ def _search(fusion: Fusion) -> int | str:
     operand, (axis,) = fusion.head.invars[0], fusion.head.params["axes"]
     is_along_rows = axis == operand.aval.ndim - 1 and operand.aval.shape[axis] >= _LONG_ROW
     return jaxprs.size_of(operand) if is_along_rows else AS_FAST
+
+
+def _scan(fusion: Fusion) -> int | str:
+    operand = fusion.head.invars[0]
+    return jaxprs.size_of(operand) if operand.aval.shape[fusion.head.params["axis"]] >= _LONG_ROW else AS_FAST
 
 
 def _dot(fusion: Fusion) -> int | str:
@@ -136,7 +162,8 @@ def _array_function(fusion: Fusion) -> int | str:
 _RULES: Mapping[str, Callable[[Fusion], int | str]] = {
     **dict.fromkeys(primitives.SCATTERS, _scatter),
     **dict.fromkeys(primitives.SEARCHES, _search),
-    **dict.fromkeys(primitives.SCANS | primitives.WINDOW_SCATTERS, lambda _: AS_FAST),
+    **dict.fromkeys(primitives.SCANS, _scan),
+    **dict.fromkeys(primitives.WINDOW_SCATTERS, lambda fusion: jaxprs.size_of(fusion.head.outvars[0])),
     primitives.ARRAY_FUNCTION: _array_function,
     primitives.DOT: _dot,
     primitives.CONVOLUTION: lambda _: "cuDNN is faster",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from inbounds.analysis.hlo.module import post_order
@@ -24,8 +24,8 @@ def schedule(
 ) -> list[Eqn | Region]:
     """What XLA still has to compute, and the regions, in an order in which they can run.
 
-    A fusion joins those whose results it reads, unless XLA must run in between. With `join_all`, it joins
-    all that can run at that time.
+    A fusion joins those with which it shares an array, unless XLA must run in between. With `join_all`,
+    it joins all that can run at that time.
     """
     phases = _phases(eqns, {fusion.head: fusion for fusion in taken})
     heads = {fusion.head for fusion in taken}
@@ -39,10 +39,11 @@ def schedule(
         steps += [(phase, True, group) for group in ([fusions] if join_all else _connected(fusions))]
 
     steps.sort(key=lambda each: each[:2])
-    live, kept = set(jaxprs.variables(results)), list[Eqn | Region]()
+    ranks = {result: number for number, result in enumerate(jaxprs.variables(results))}
+    live, kept = set(ranks), list[Eqn | Region]()
     for *_, step in reversed(steps):
         if isinstance(step, list):
-            kept.append(region := _region(step, live))
+            kept.append(region := _region(step, live, ranks))
             live.update(region.inputs)
         elif step.effects or not live.isdisjoint(step.outvars):
             kept.append(step)
@@ -70,28 +71,34 @@ def _phases(eqns: Sequence[Eqn], taken: dict[Eqn, Fusion]) -> dict[Eqn, int]:
 
 
 def _connected(fusions: Sequence[Fusion]) -> Iterator[list[Fusion]]:
-    writers = {output: fusion for fusion in fusions for output in fusion.head.outvars}
     neighbours: defaultdict[Fusion, list[Fusion]] = defaultdict(list)
-    for reader in fusions:
-        for writer in filter(None, map(writers.get, reader.inputs)):
-            neighbours[reader].append(writer)
-            neighbours[writer].append(reader)
-    seen: set[Fusion] = set()
+    first: dict[Var, Fusion] = {}  # to touch each array
+    for fusion in fusions:
+        for array in (*fusion.inputs, *fusion.head.outvars):
+            if array.aval.shape or array in first or array in fusion.head.outvars:
+                other = first.setdefault(array, fusion)
+                neighbours[fusion].append(other)
+                neighbours[other].append(fusion)
+    seen, positions = set[Fusion](), {fusion: number for number, fusion in enumerate(fusions)}
     for fusion in fusions:
         if fusion not in seen:
             group = post_order([fusion], neighbours.__getitem__)
             seen.update(group)
-            yield list(group)
+            yield sorted(group, key=positions.__getitem__)
 
 
-def _region(fusions: Sequence[Fusion], live: Collection[Var]) -> Region:
-    """Ordered by its own graph alone, so that equal regions come out equal whatever lay around them."""
+def _region(fusions: Sequence[Fusion], live: Collection[Var], ranks: Mapping[Var, int]) -> Region:
+    """The heads keep their order, and each producer comes just before its first reader.
+
+    Equal regions then come out equal, whatever lay around them.
+    """
     producers = {each: eqn for fusion in fusions for eqn in fusion.eqns for each in eqn.outvars}
     outputs = [each for fusion in fusions for each in fusion.head.outvars if each in live]
+    outputs.sort(key=lambda each: ranks.get(each, len(ranks)))  # as the function returns them
 
     def writers(values: Sequence[Atom]) -> list[Eqn]:
         return [producers[each] for each in jaxprs.variables(values) if each in producers]
 
-    eqns = post_order(writers(outputs), lambda eqn: writers(eqn.invars))
+    eqns = post_order([fusion.head for fusion in fusions], lambda eqn: writers(eqn.invars))
     inputs = (each for eqn in eqns for each in jaxprs.variables(eqn.invars) if each not in producers)
     return Region(eqns, tuple(dict.fromkeys(inputs)), tuple(outputs))

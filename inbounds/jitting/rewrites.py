@@ -1,4 +1,4 @@
-"""Cheaper forms of the scatters into zeros that JAX writes for the gradient of indexing."""
+"""Cheaper forms of what JAX writes in gradients: scatters into zeros, and sums of one term."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ def simplified(eqns: Sequence[Eqn], results: Sequence[Atom]) -> list[Eqn]:
                 sums[eqn.outvars[0]] = eqn
         elif name == "add_any":
             steps = [_into_the_other_term(eqn, sums)]
+        elif name == "reduce_sum" and all(eqn.invars[0].aval.shape[axis] == 1 for axis in eqn.params["axes"]):
+            steps = [eqn.replace(primitive=lax.squeeze_p, params={"dimensions": eqn.params["axes"]})]
         rewritten += steps
     return rewritten
 

@@ -44,7 +44,7 @@ class _Splitter:
         if policy.options.strict:
             reasons = {fusions.alone(eqn): _why_not_whole(eqn) for eqn in inner.eqns}
         else:
-            reasons = {each: policy.why_left(each) for each in fusions.fusions(inner.eqns, inner.outvars)}
+            reasons = policy.reasons(fusions.fusions(inner.eqns, inner.outvars))
         taken = [fusion for fusion, reason in reasons.items() if reason is None]
         self._is_sharded |= SHARDED in reasons.values() or any(policy.is_sharded(each.head) for each in taken)
         why_left = {fusion.head: reason for fusion, reason in reasons.items()}

@@ -78,6 +78,11 @@ def _on_one_device(jaxpr: Jaxpr) -> Jaxpr:
                 )
             )
     local = core.Jaxpr(
-        constants, inputs, read(inner.outvars), eqns, debug_info=inner.debug_info.with_unknown_names()
+        constants,
+        inputs,
+        read(inner.outvars),
+        eqns,
+        debug_info=inner.debug_info.with_unknown_names(),
+        is_high=inner.is_high,
     )
     return core.ClosedJaxpr(local, jaxpr.consts) if isinstance(jaxpr, core.ClosedJaxpr) else local

@@ -102,7 +102,7 @@ def reasons_on_a_gpu(function, *arguments):
     asked = options.Options("f", None, deterministic=False, strict=False)
     flat = inlining.Inliner(asked).flattened(jax.make_jaxpr(function)(*arguments)).jaxpr
     rules = policy.Policy(asked, policy.Target("cuda", devices=1, is_exported=False))
-    return {each.name: rules.why_left(each) for each in fusions.fusions(flat.eqns, flat.outvars)}
+    return {each.name: why for each, why in rules.reasons(fusions.fusions(flat.eqns, flat.outvars)).items()}
 
 
 @pytest.mark.parametrize(
