@@ -6,9 +6,8 @@ that it computes as it goes. A cheap producer may be in several.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from inbounds.jitting import jaxprs, primitives
@@ -49,22 +48,29 @@ def is_producer(eqn: Eqn) -> bool:
     )
 
 
-def fusions(eqns: Sequence[Eqn], results: Sequence[Atom]) -> list[Fusion]:
-    """In the order of their heads."""
+def fusions(eqns: Sequence[Eqn], results: Sequence[Atom], once: Container[Eqn] = ()) -> list[Fusion]:
+    """In the order of their heads. No equation of `once` is in more than one."""
     costs, stored = _costs_to_recompute(eqns), set(jaxprs.variables(results))
     readers: defaultdict[Var, set[Eqn]] = defaultdict(set)  # by the heads of their fusions
     members: dict[Eqn, list[Eqn]] = {}
+
+    def is_head(eqn: Eqn, heads: set[Eqn]) -> bool:
+        if not is_producer(eqn):
+            return True
+        is_stored = not stored.isdisjoint(eqn.outvars)
+        if eqn in once:
+            return is_stored or len(heads) > 1
+        if not any(each.aval.shape for each in eqn.invars):  # such as a constant's broadcast
+            return False
+        # Only what expands, such as the decoding of weights, is worth computing inside a product.
+        is_factor = any(head.primitive.name == primitives.DOT for head in heads)
+        if is_factor and costs[eqn] >= 1 and eqn.primitive.name not in primitives.VIEWS:
+            return True
+        return is_stored or len(heads) > (_MOST_COPIES if costs[eqn] < _RECOMPUTED_BYTES else 1)
+
     for eqn in reversed(eqns):
         heads = set().union(*(readers[each] for each in eqn.outvars))
-        cost = costs.get(eqn, math.inf)
-        is_shared = len(heads) > (_MOST_COPIES if cost < _RECOMPUTED_BYTES else 1)
-        feeds_product = any(head.primitive.name == primitives.DOT for head in heads)
-        # Only what expands, such as the decoding of weights, is worth computing inside a product.
-        is_factor = feeds_product and cost >= 1 and eqn.primitive.name not in primitives.VIEWS
-        is_constant = not any(each.aval.shape for each in eqn.invars if jaxprs.is_array(each))
-        if not is_producer(eqn) or (
-            not is_constant and (is_shared or is_factor or not stored.isdisjoint(eqn.outvars))
-        ):
+        if is_head(eqn, heads):
             heads, members[eqn] = {eqn}, []
         for head in heads:
             members[head].append(eqn)

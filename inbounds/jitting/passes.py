@@ -21,13 +21,17 @@ _NEARLY = 0.75  # the least ratio of two sizes that count as one, as after a sli
 def repeated_passes(
     fusions: Sequence[Fusion], candidates: Container[Fusion], least_bytes: int
 ) -> set[Fusion]:
-    """The candidates that go over an array which two of them reduce, and those on a path between such."""
+    """The candidates that go over an array which two of them reduce by rows, and those on a path between such."""
     writers = {output: fusion for fusion in fusions for output in fusion.head.outvars}
     sources = {fusion: [writers[each] for each in fusion.inputs if each in writers] for fusion in fusions}
+    # XLA pads and transposes what a product gives as it likes, and would have to undo that for us.
+    products = {
+        each for each, fusion in writers.items() if fusion.name in (primitives.DOT, primitives.CONVOLUTION)
+    }
     readers = [
         fusion
-        for group in _groups(sources, candidates, least_bytes)
-        if sum(each.name in primitives.REDUCTIONS for each in group) > 1
+        for array, group in _groups(sources, candidates, least_bytes)
+        if array not in products and sum(map(_reduces_rows, group)) > 1
         for fusion in group
     ]
     before: defaultdict[Fusion, list[Fusion]] = defaultdict(list)
@@ -42,9 +46,9 @@ def repeated_passes(
 
 def _groups(
     sources: Mapping[Fusion, Sequence[Fusion]], candidates: Container[Fusion], least_bytes: int
-) -> list[list[Fusion]]:
+) -> list[tuple[Var, list[Fusion]]]:
     """Each holds passes over one array, with no op of XLA's on a path from one to another."""
-    groups: list[list[Fusion]] = []
+    groups: list[tuple[Var, list[Fusion]]] = []
     latest: dict[Var, int] = {}  # each array's last group
     # For each fusion, as bits: the groups that it depends on, and those that it does through XLA.
     reached: dict[Fusion, int] = {}
@@ -59,10 +63,16 @@ def _groups(
             if jaxprs.bytes_of(array) >= least_bytes and _goes_over(fusion, array):
                 if array not in latest or through_xla[fusion] >> latest[array] & 1:
                     latest[array] = len(groups)
-                    groups.append([])
-                groups[latest[array]].append(fusion)
+                    groups.append((array, []))
+                groups[latest[array]][1].append(fusion)
                 reached[fusion] |= 1 << latest[array]
     return groups
+
+
+def _reduces_rows(fusion: Fusion) -> bool:
+    """Only along the last axis can a kernel keep what it reduces on the chip."""
+    head = fusion.head
+    return fusion.name in primitives.REDUCTIONS and head.invars[0].aval.ndim - 1 in head.params["axes"]
 
 
 def _goes_over(fusion: Fusion, array: Var) -> bool:

@@ -9,11 +9,15 @@ def _names(*lines: str) -> frozenset[str]:
 
 # These change a value's type or its place in a mesh, and leave its bits.
 FORWARDING = _names("pvary pcast name stop_gradient sharding_constraint reshard")
-ELEMENTWISE = _names(
-    "abs neg sign add add_any sub mul div rem max min pow integer_pow square sqrt rsqrt cbrt",
-    "exp exp2 expm1 log log2 log1p logistic tanh sin cos tan atan2 erf floor ceil round is_finite",
+# On floats, two compilers may round these differently.
+ARITHMETIC = _names(
+    "add add_any sub mul div rem pow integer_pow square one_minus_square sqrt rsqrt cbrt",
+    "exp exp2 expm1 log log2 log1p logistic tanh sin cos tan atan2 erf",
+)
+ELEMENTWISE = ARITHMETIC | _names(
+    "abs neg sign max min floor ceil round is_finite real imag complex conj",
     "and or xor not shift_left shift_right_logical shift_right_arithmetic population_count clz",
-    "eq ne lt le gt ge eq_to le_to lt_to select_n clamp real imag complex conj one_minus_square",
+    "eq ne lt le gt ge eq_to le_to lt_to select_n clamp",
     "convert_element_type bitcast_convert_type reduce_precision copy pvary name stop_gradient",
 )
 # XLA folds these into the product or convolution that reads them.
@@ -38,3 +42,4 @@ COLLECTIVE_SUMS = _names("psum psum_invariant unreduced_psum pmax pmin")
 LOOPS = _names("scan while")
 # Their jaxprs are functions of single elements, and no part of the program's own graph.
 WITH_COMBINERS = UNORDERED | WINDOWS
+KNOWN = PRODUCERS | REDUCTIONS | SCANS | WITH_COMBINERS | IN_PLACE | {DOT, CONVOLUTION, ARRAY_FUNCTION}

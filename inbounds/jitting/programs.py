@@ -47,7 +47,7 @@ class Compiler:
         deterministic = self._policy.options.deterministic or any(
             map(_asks_for_order, jaxprs.walk(region.eqns))
         )
-        text = translation.stablehlo(body, self._policy.target.platform or "cpu")
+        text = translation.stablehlo(body, self._policy.target.lowered_for)
         key = text, self._policy.backend, deterministic, self._donations(region)
         if key not in self._started:
             self._started[key] = self._pool.submit(_compiled, *key)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import jax
+import numpy as np
+
 from inbounds.analysis.hlo.module import post_order
-from inbounds.jitting import jaxprs
+from inbounds.jitting import jaxprs, primitives
 from inbounds.jitting.fusions import Fusion
 from inbounds.jitting.jaxprs import Atom, Eqn, Var
 
@@ -51,6 +54,23 @@ def schedule(
     return kept[::-1]
 
 
+def rounded_twice(steps: Sequence[Eqn | Region]) -> set[Eqn]:
+    """The float arithmetic that is in several steps, whose copies might differ in the last bit.
+
+    That would matter: the gradient of a maximum finds the winner by comparing each value with the result.
+    """
+    counts = Counter(eqn for step in steps for eqn in (step.eqns if isinstance(step, Region) else [step]))
+    return {eqn for eqn, count in counts.items() if count > 1 and _rounds(eqn)}
+
+
+def _rounds(eqn: Eqn) -> bool:
+    def is_kind(atom: Atom, kind: type) -> bool:
+        return bool(jax.dtypes.issubdtype(atom.aval.dtype, kind))
+
+    is_arithmetic = eqn.primitive.name in primitives.ARITHMETIC and is_kind(eqn.outvars[0], np.inexact)
+    return is_arithmetic or any(is_kind(each, np.complexfloating) for each in eqn.invars)
+
+
 def _phases(eqns: Sequence[Eqn], taken: dict[Eqn, Fusion]) -> dict[Eqn, int]:
     """In each phase XLA's equations run first, and then ours. Each is in the earliest that it can be."""
     phases: dict[Eqn, int] = {}
@@ -73,9 +93,10 @@ def _phases(eqns: Sequence[Eqn], taken: dict[Eqn, Fusion]) -> dict[Eqn, int]:
 def _connected(fusions: Sequence[Fusion]) -> Iterator[list[Fusion]]:
     neighbours: defaultdict[Fusion, list[Fusion]] = defaultdict(list)
     first: dict[Var, Fusion] = {}  # to touch each array
+    written = {each for fusion in fusions for each in fusion.head.outvars}
     for fusion in fusions:
         for array in (*fusion.inputs, *fusion.head.outvars):
-            if array.aval.shape or array in first or array in fusion.head.outvars:
+            if array.aval.shape or array in written:  # to read the same scalar is no reason to join
                 other = first.setdefault(array, fusion)
                 neighbours[fusion].append(other)
                 neighbours[other].append(fusion)

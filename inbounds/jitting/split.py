@@ -6,18 +6,16 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from inbounds.analysis.hlo.opcodes import require_runnable
-from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.cli.progress import shown_on_terminal
 from inbounds.coverage import Coverage, Op
-from inbounds.indexing.errors import BackendError, InboundsError, ProofError, Source, UnsupportedError
-from inbounds.jitting import fusions, jaxprs, primitives, programs, regions, translation
+from inbounds.indexing.errors import BackendError, InboundsError, ProofError, UnsupportedError
+from inbounds.jitting import jaxprs, primitives, programs, regions, translation
+from inbounds.jitting.gains import AS_FAST
 from inbounds.jitting.inlining import CALL_NAME, Inliner, has_graph
 from inbounds.jitting.jaxprs import Eqn, Jaxpr
 from inbounds.jitting.lines import line_of
 from inbounds.jitting.options import Options
-from inbounds.jitting.policy import AS_FAST, NOT_ON_ARRAYS, SHARDED, Policy, Target
-from inbounds.stablehlo import to_hlo
+from inbounds.jitting.policy import SHARDED, Policy, Target
 
 
 def split(jaxpr: Jaxpr, options: Options, target: Target) -> tuple[Jaxpr, Coverage]:
@@ -40,15 +38,16 @@ class _Splitter:
         self._is_sharded = False
 
     def split(self, jaxpr: Jaxpr) -> Jaxpr:
-        inner, policy = jaxprs.opened(jaxpr), self._policy
-        if policy.options.strict:
-            reasons = {fusions.alone(eqn): _why_not_whole(eqn) for eqn in inner.eqns}
-        else:
-            reasons = policy.reasons(fusions.fusions(inner.eqns, inner.outvars))
-        taken = [fusion for fusion, reason in reasons.items() if reason is None]
-        self._is_sharded |= SHARDED in reasons.values() or any(policy.is_sharded(each.head) for each in taken)
+        inner, once = jaxprs.opened(jaxpr), set[Eqn]()
+        while True:
+            reasons = self._policy.reasons(inner.eqns, inner.outvars, once)
+            taken = [fusion for fusion, reason in reasons.items() if reason is None]
+            steps = regions.schedule(inner.eqns, inner.outvars, taken, join_all=self._policy.options.strict)
+            if (repeated := regions.rounded_twice(steps)) <= once:
+                break
+            once |= repeated
+        self._is_sharded |= SHARDED in reasons.values() or any(self._policy.is_sharded(f.head) for f in taken)
         why_left = {fusion.head: reason for fusion, reason in reasons.items()}
-        steps = regions.schedule(inner.eqns, inner.outvars, taken, join_all=policy.options.strict)
         eqns = [
             self._take(step) if isinstance(step, regions.Region) else self._leave(step, why_left.get(step))
             for step in steps
@@ -68,6 +67,8 @@ class _Splitter:
             return jaxprs.with_bodies(eqn, self.split)
         if name == primitives.ARRAY_FUNCTION:
             self._ops += _ops([eqn], None)
+        elif not self._policy.options.strict and self._policy.requires(eqn):
+            raise UnsupportedError(f"deterministic=True cannot take the {name} at {line_of(eqn)}: {reason}")
         elif name != CALL_NAME:  # which makes a report of its own
             self._ops += _ops([eqn], reason or AS_FAST)
         return eqn
@@ -93,11 +94,10 @@ class _Splitter:
     def _excused(self, region: regions.Region, error: BaseException) -> str:
         """Why a region goes back to XLA, if it may."""
         if isinstance(error, UnsupportedError) and self._policy.options.strict:
-            platform = self._policy.target.platform or "cpu"
             culprits = [
                 op
                 for eqn in _leaves(region.eqns)
-                if (why := _obstacle(eqn, platform))
+                if (why := translation.why_refused(eqn, self._policy.target.lowered_for))
                 for op in _ops([eqn], why)
             ]
             Coverage(self._policy.options.name, "XLA", (*self._ops, *culprits)).require_all_taken()
@@ -107,32 +107,6 @@ class _Splitter:
         if isinstance(error, BackendError | ProofError):  # unlike an op with no kernel, these can be mended
             warnings.warn(f"inbounds.jit leaves ops to XLA: {reason}", stacklevel=1)
         return reason
-
-
-def _why_not_whole(eqn: Eqn) -> str | None:
-    """Why the equation, with all that it holds, cannot be part of a program."""
-    for each in jaxprs.walk([eqn]):
-        if each.primitive.name == "shard_map":
-            return "it holds a shard_map"
-        if jaxprs.bodies(each) or each.primitive.name in primitives.FORWARDING:
-            continue
-        if "axis_name" in each.params or each.primitive.name in primitives.COLLECTIVE_SUMS:
-            return "it works across devices"
-        if each.effects:
-            return "it has effects beyond its results"
-        if not all(map(jaxprs.is_array, [*each.invars, *each.outvars])):
-            return NOT_ON_ARRAYS
-    return None
-
-
-def _obstacle(eqn: Eqn, platform: str) -> str | None:
-    """Why `compile` refuses this equation alone."""
-    alone = jaxprs.function_of(fusions.alone(eqn).inputs, [eqn], eqn.outvars)
-    try:
-        require_runnable(parse_hlo(to_hlo(Source(translation.stablehlo(alone, platform)))).entry)
-    except UnsupportedError as error:
-        return error.message.removeprefix("cannot run: ")
-    return None
 
 
 def _leaves(eqns: Iterable[Eqn]) -> Iterator[Eqn]:

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
 import jax
 from jax.extend import core
 
+from inbounds.analysis.hlo.opcodes import require_runnable
 from inbounds.arrays.jax_ops import with_lax
+from inbounds.indexing.errors import UnsupportedError
 from inbounds.jitting import jaxprs, primitives
 from inbounds.jitting.jaxprs import Atom, Eqn, Jaxpr, Var
+from inbounds.stablehlo import parse_hlo
+
+NOT_ON_ARRAYS = "it is not an op on arrays of known shapes in the device's memory"
+_UNORDERED_SCATTER = re.compile(r"stablehlo\.scatter.*unique_indices = false.*\n.*tensor<(?:b?f|complex)")
 
 
 def outside_meshes() -> AbstractContextManager[object]:
@@ -37,6 +44,45 @@ def stablehlo(jaxpr: Jaxpr, platform: str) -> str:
         inputs = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in local.in_avals]
         function = jax.jit(partial(jax.core.eval_jaxpr, local.jaxpr, local.consts), keep_unused=True)
         return str(function.trace(*inputs).lower(lowering_platforms=(platform,)).as_text())
+
+
+def why_not_whole(eqn: Eqn) -> str | None:
+    """Why the equation, with all that it holds, cannot be part of a program, as far as JAX shows it."""
+    for each in jaxprs.walk([eqn]):
+        if each.primitive.name == "shard_map":
+            return "it holds a shard_map"
+        if jaxprs.bodies(each) or each.primitive.name in primitives.FORWARDING:
+            continue
+        if "axis_name" in each.params or each.primitive.name in primitives.COLLECTIVE_SUMS:
+            return "it works across devices"
+        if each.effects:
+            return "it has effects beyond its results"
+        if not all(map(jaxprs.is_array, [*each.invars, *each.outvars])):
+            return NOT_ON_ARRAYS
+    return None
+
+
+def why_refused(eqn: Eqn, platform: str) -> str | None:
+    """Why `compile` would refuse this equation alone."""
+    try:
+        require_runnable(parse_hlo(_alone(eqn, platform)).entry)
+    except UnsupportedError as error:
+        return error.message.removeprefix("cannot run: ")
+    return None
+
+
+def hides_a_scatter(eqn: Eqn, platform: str) -> bool:
+    """Whether JAX lowers an op that we do not know, such as a sparse product, to an unordered scatter."""
+    if eqn.primitive.name in primitives.KNOWN or jaxprs.bodies(eqn) or why_not_whole(eqn):
+        return False
+    with suppress(ValueError, NotImplementedError):  # it needs its place in a mesh, or in the program
+        return bool(_UNORDERED_SCATTER.search(_alone(eqn, platform)))
+    return False
+
+
+def _alone(eqn: Eqn, platform: str) -> str:
+    inputs = list(dict.fromkeys(jaxprs.variables(eqn.invars)))
+    return stablehlo(jaxprs.function_of(inputs, [eqn], eqn.outvars), platform)
 
 
 def _in_lax(function: Eqn) -> Eqn:

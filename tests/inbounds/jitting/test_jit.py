@@ -253,3 +253,35 @@ def test_the_gradient_of_one_element_in_each_row(axis, mode):
     )
     close(inbounds.jit(gradient)(logits), gradient(logits))
     assert ("scatter" in inbounds.jit(gradient).lower(logits).as_text()) == (mode == "clip")
+
+
+def test_a_maximum_and_its_gradient_see_the_same_bits():
+    """The winner is found by comparison, so it is lost if we and XLA each compute the updates."""
+    data = np.random.default_rng(4).standard_normal((200, 4), np.float32)
+    gradient = jax.grad(lambda x: jax.ops.segment_max(jnp.tanh(x / 7), jnp.arange(200) // 2, 100).sum())
+    close(jit(gradient)(data), jax.jit(gradient)(data))
+
+
+def test_deterministic_finds_the_scatter_inside_a_sparse_product():
+    pytest.importorskip("scipy")
+    from jax.experimental import sparse
+
+    matrix = sparse.BCOO((DATA[:, 0], np.stack([IDS, IDS[::-1]], axis=1)), shape=(9, 20))
+    ours = inbounds.jit(lambda matrix, x: jnp.sort(matrix @ x), deterministic=True)
+    close(ours(matrix, DATA), np.sort(matrix.todense() @ DATA))
+    assert "scatter" not in ours.lower(matrix, DATA).as_text()
+
+
+def test_deterministic_refuses_a_scatter_that_it_cannot_take():
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("20, n"), np.float32)
+    with pytest.raises(inbounds.UnsupportedError, match=r"cannot take the scatter-add at .*test_jit\.py"):
+        jax.export.export(inbounds.jit(pool, deterministic=True))(rows)
+
+
+def test_sorted_segments_and_nan_checks_under_strict():
+    def scores(x, ids):
+        return inbounds.segment_softmax(x, inbounds.Segments(ids, 9))
+
+    close(jit(scores, strict=True)(DATA, IDS), scores(DATA, IDS))
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="log"):
+        jit(lambda x: jnp.log(pool(x)), strict=True)(DATA)

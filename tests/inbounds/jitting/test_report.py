@@ -97,12 +97,12 @@ def shaped(*shape, dtype="float32"):
 
 def reasons_on_a_gpu(function, *arguments):
     """By op, what the policy says for one GPU. Nothing is compiled."""
-    from inbounds.jitting import fusions, inlining, options, policy
+    from inbounds.jitting import inlining, options, policy
 
     asked = options.Options("f", None, deterministic=False, strict=False)
     flat = inlining.Inliner(asked).flattened(jax.make_jaxpr(function)(*arguments)).jaxpr
     rules = policy.Policy(asked, policy.Target("cuda", devices=1, is_exported=False))
-    return {each.name: why for each, why in rules.reasons(fusions.fusions(flat.eqns, flat.outvars)).items()}
+    return {each.name: why for each, why in rules.reasons(flat.eqns, flat.outvars).items()}
 
 
 @pytest.mark.parametrize(
@@ -133,3 +133,16 @@ def test_a_product_is_taken_only_if_its_weights_are_decoded(monkeypatch):
 
     assert reason(16, "int8") is None
     assert "arithmetic" in reason(4096, "int8") and "nothing to fuse" in reason(16, "bfloat16")
+
+
+def test_a_norm_is_taken_whole_if_it_is_large_and_along_rows():
+    def reasons(function, *arguments):
+        return {
+            name: why for name, why in reasons_on_a_gpu(function, *arguments).items() if name != "dot_general"
+        }
+
+    large = shaped(8192, 4096)
+    assert reasons(jax.nn.softmax, large) == {"reduce_max": None, "reduce_sum": None, "div": None}
+    assert all(reasons(jax.nn.softmax, shaped(64, 4096)).values())
+    assert all(reasons(partial(jax.nn.softmax, axis=0), large).values())
+    assert all(reasons(lambda x: jax.nn.softmax(x @ x.T), large).values())
