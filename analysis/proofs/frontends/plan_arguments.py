@@ -23,8 +23,8 @@ from inbounds.analysis.proofs.model.terms import (
     variable,
     within,
 )
+from inbounds.analysis.proofs.obligations.failures import replay_on_host
 from inbounds.analysis.proofs.obligations.questions import Always, Conjecture, Range, Scope
-from inbounds.analysis.proofs.obligations.replay import replay_on_host
 from inbounds.indexing.expr import ZERO, Expr, as_expr
 
 _SUBJECT = "every buffer fits its allocation, and none that is written is an input or overlaps another"

@@ -161,11 +161,17 @@ def _element(tile: _Tile, operands: Sequence[int], lanes: Lanes) -> int:
 def _operation(term: Term, operands: list[int]) -> int:
     value = MEANINGS[term.op](*operands)
     sources = [operands[0], value] if term.op is Op.SELECT else operands
+    if term.op is Op.CHECKED and not operands[2] <= operands[1] <= operands[3]:
+        sources = [failed := _Overflowed(), *sources]
+        failed.causes = {term.label: (int(operands[1]), int(operands[2]), int(operands[3]))}
+    return _tainted(value, sources)
+
+
+def _tainted(value: int, sources: Iterable[object]) -> int:
+    """The value, remembering each overflow that its sources do."""
     causes = {
         site: at for each in sources if isinstance(each, _Overflowed) for site, at in each.causes.items()
     }
-    if term.op is Op.CHECKED and not operands[2] <= operands[1] <= operands[3]:
-        causes.setdefault(term.label, (int(operands[1]), int(operands[2]), int(operands[3])))
     if causes:
         value = _Overflowed(value)
         value.causes = causes
@@ -253,11 +259,7 @@ class _Runner:
                 if havoc.inputs is None
                 else tuple(run.value(each, values, lanes) for each in havoc.inputs)
             )
-            value = run.inputs.unknown(place._replace(lanes=lanes), low, high, inputs)
-            if tainted := [each for each in inputs or () if isinstance(each, _Overflowed)]:
-                value = _Overflowed(value)
-                value.causes = {site: at for each in tainted for site, at in each.causes.items()}
-            return value
+            return _tainted(run.inputs.unknown(place._replace(lanes=lanes), low, high, inputs), inputs or ())
 
         self._assign(havoc.target, havoc.inputs or (), compute)
 
@@ -319,7 +321,7 @@ class _Runner:
                 stored = [value for when, value in run.cells.get(self._cell(buffer, at), ()) if when <= time]
                 if not stored or stored[-1] is None:
                     return run.inputs.contents(buffer, part.type, at, self._thread)
-                return MEANINGS[Op.WRAP](stored[-1], part.type.low, part.type.high)
+                return _tainted(MEANINGS[Op.WRAP](stored[-1], part.type.low, part.type.high), stored[-1:])
 
             self._assign(part.value, [offset], compute)
 
@@ -350,7 +352,8 @@ class _Runner:
         if access.effect.writes:
             stored: dict[int, int | None] = dict.fromkeys(range(0, access.width, buffer.element_bytes))
             for part in access.parts if access.effect.overwrites else ():
-                stored[part.at] = int(run.value(part.value, self._values, lanes))
+                value = run.value(part.value, self._values, lanes)
+                stored[part.at] = int(value) if buffer.space is Space.GLOBAL else value
             for at, value in stored.items():
                 run.cells.setdefault(self._cell(buffer, offset + at), []).append((len(run.touches), value))
 

@@ -53,7 +53,8 @@ def checked(value: TermLike, subject: TermLike, low: TermLike, high: TermLike, s
     """`value`, with the claim of overflow that `subject` lies in [`low`, `high`].
 
     The claim counts only where the value reaches an address, a predicate, a branch, the ends of a loop, or a
-    `Use`. It follows variables and loops, the arm that a `select` takes, and an access's predicate.
+    `Use`. It follows variables and loops, the arm that a `select` takes, an access's predicate, shuffles,
+    and shared and local memory.
     """
     value, subject, low, high = map(as_number, (value, subject, low, high))
     if subject.op is low.op is high.op is Op.CONSTANT and low.label <= subject.label <= high.label:

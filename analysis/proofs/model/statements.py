@@ -66,7 +66,7 @@ class Part(NamedTuple):
     at: int = 0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Statement:
     span: Span | None = field(default=None, kw_only=True)
 
@@ -74,7 +74,7 @@ class Statement:
 Body = tuple[Statement, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Let(Statement):
     """Assigns a variable, or a whole tile: after `Let(variable("p", i, j), i * n + j)`, where i and j are
     the variables of lanes, `variable("p", a, b)` is `a * n + b`."""
@@ -83,7 +83,7 @@ class Let(Statement):
     value: Term
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Havoc(Statement):
     """Assigns a value that we don't model, from [`low`, `high`], which mention only parameters.
 
@@ -101,7 +101,7 @@ class Havoc(Statement):
     what: str = "a value that is not modelled"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Access(Statement):
     """Touches `width` bytes at the byte `offset`, for each value of its `lanes` where `predicate` holds.
 
@@ -124,14 +124,14 @@ class Access(Statement):
     follows: tuple[Access, ...] = field(default=(), repr=False)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class If(Statement):
     condition: Term
     then: Body
     otherwise: Body = ()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class For(Statement):
     """`for (counter = start; counter < stop; counter += step)`, in integers without bounds.
 
@@ -147,7 +147,7 @@ class For(Statement):
     type: IntType | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Loop(Statement):
     """Repeats its body until a `Break` or `Return` leaves it.
 
@@ -158,7 +158,7 @@ class Loop(Statement):
     body: Body
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Block(Statement):
     """Runs its body once. A `Break` out of it is a jump forward: `continue`, or an inlined `return`."""
 
@@ -166,19 +166,19 @@ class Block(Statement):
     body: Body
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Break(Statement):
     """Goes on after the enclosing `Loop` or `Block` with this label, however deep inside it stands."""
 
     label: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Return(Statement):
     """Ends the thread."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Barrier(Statement):
     """All threads of the group must reach it together, or none. For a warp, `members` is a mask of the lanes
     that must, and None is all that the block has. A vote or a shuffle has one that does not order memory."""
@@ -189,7 +189,7 @@ class Barrier(Statement):
     what: str = "barrier"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Shuffle(Statement):
     """Assigns what `value` is in lane `source`, from 0 to 31, of this warp. Put a `Barrier` first."""
 
@@ -199,7 +199,7 @@ class Shuffle(Statement):
     type: IntType
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Use(Statement):
     """The checked operations in `values` count for overflow here, though they may reach nothing."""
 
@@ -207,7 +207,7 @@ class Use(Statement):
     lanes: tuple[Lane, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Require(Statement):
     """A claim of the front end's own: that `condition` holds here. `failure` says what it means if not."""
 
@@ -218,7 +218,7 @@ class Require(Statement):
     lanes: tuple[Lane, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Assume(Statement):
     """Runs in which `condition` fails here are not considered, as after a trap. Claims list any `reason`."""
 
@@ -226,7 +226,7 @@ class Assume(Statement):
     reason: str | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class AssumeDisjoint(Statement):
     """A promise: wherever this is reached with two different keys, the boxes of `extents` at `starts` are
     disjoint. Only claims on races may rest on it, and they list `reason`."""
@@ -237,7 +237,7 @@ class AssumeDisjoint(Statement):
     extents: tuple[Term, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Unmodelled(Statement):
     """Something that may touch memory in a way that we don't model. Unless it is dead, nothing is proved."""
 

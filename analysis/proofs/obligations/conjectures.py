@@ -17,15 +17,17 @@ from inbounds.analysis.proofs.obligations import launch, races, ranges
 from inbounds.analysis.proofs.obligations.convergence import convergence
 from inbounds.analysis.proofs.obligations.coverage import coverage
 from inbounds.analysis.proofs.obligations.execution import execute
+from inbounds.analysis.proofs.obligations.failures import replay_on_host
 from inbounds.analysis.proofs.obligations.overflow import overflow
 from inbounds.analysis.proofs.obligations.questions import (
     Always,
     Conjecture,
     Exclusive,
+    Failure,
     Obligation,
     Oracle,
+    Witness,
 )
-from inbounds.analysis.proofs.obligations.replay import replay, replay_on_host
 from inbounds.analysis.proofs.obligations.trace import (
     Accessed,
     Arrived,
@@ -80,6 +82,14 @@ def _about_parameters(kernel: Kernel, checks: Collection[str]) -> Iterator[Conje
         if each.kind in checks:
             obligation = Always(scope, as_condition(each.condition), each.span, what=each.failure)
             yield Conjecture(each.kind, each.subject, (obligation,), replay_on_host, each.span, (), premises)
+
+
+def _replay(trace: Trace, kind: str, obligation: Obligation, witness: Witness) -> Failure | str:
+    from inbounds.analysis.proofs.obligations.replay import (
+        replay,  # a safe kernel never needs the interpreter
+    )
+
+    return replay(trace, kind, obligation, witness)
 
 
 def _unknown(kind: str, span: Span | None, reason: str) -> Conjecture:
@@ -149,7 +159,13 @@ class _Claims:
         ordering = [each for each in _ORDERING if self._trace.writers and each != kind]
         premises = tuple(dict.fromkeys((*self._granted, *PREMISES.get(kind, ()), *ordering)))
         return Conjecture(
-            kind, subject, obligations, partial(replay, self._trace, kind), span, tuple(assumptions), premises
+            kind,
+            subject,
+            obligations,
+            partial(_replay, self._trace, kind),
+            span,
+            tuple(assumptions),
+            premises,
         )
 
     def _overflow(self) -> Iterator[Conjecture]:

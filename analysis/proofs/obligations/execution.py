@@ -53,7 +53,7 @@ def execute(
     for each in (*ids, *lanes.values()):
         intervals.declare(*each)
     trace, start = Trace(kernel, oracle, settled, host, intervals), Path(host.over(*ids), lanes)
-    executor = _Executor(trace, start, liveness.Liveness(kernel.body, follows_stores))
+    executor = _Executor(trace, start, follows_stores)
     executor.run(kernel.body, State(start))
     if stray := [label for label, _ in executor.exits if label is not None]:
         raise ProofError(f"{kernel.name} is malformed: no loop or block is labelled {stray[0]!r}")
@@ -75,8 +75,9 @@ def _lanes(kernel: Kernel) -> dict[str, Range]:
 class _Executor:
     """Each statement's method returns the state after it, or None if no thread gets there."""
 
-    def __init__(self, trace: Trace, start: Path, live: liveness.Liveness) -> None:
-        self.trace, self.values, self.live = trace, Values(trace, start, live.reloaded), live
+    def __init__(self, trace: Trace, start: Path, follows_stores: bool) -> None:
+        live = liveness.Liveness(trace.kernel.body)
+        self.trace, self.values, self.live = trace, Values(trace, start, follows_stores), live
         self._steps = 0
         self.exits: list[tuple[str | None, State]] = []  # breaks that are under way; None is a return
 
@@ -124,7 +125,10 @@ class _Executor:
     def _shuffle(self, statement: s.Shuffle, state: State) -> State:
         if statement not in self.live.needed:
             return state
-        return self._assign(statement.target, self.values.shuffled(statement, state), state)
+        value, source = (self.used(each, state, statement) for each in (statement.value, statement.source))
+        return self._assign(
+            statement.target, self.values.shuffled(statement, value, source, state.path), state
+        )
 
     def _access(self, access: s.Access, state: State) -> State:
         buffer = access.buffer
@@ -141,7 +145,7 @@ class _Executor:
         if predicate is not FALSE:
             is_followed = access.effect.overwrites and buffer.memory in self.live.reloaded
             stored = tuple(
-                as_number(self.values.of(part.value, inside)) for part in access.parts if is_followed
+                self.used(as_number(part.value), inside, access) for part in access.parts if is_followed
             )
             event = Accessed(
                 access, path, offset, point, state.openings, state.boxes, self.values.loops, stored

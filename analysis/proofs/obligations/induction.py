@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -19,7 +20,7 @@ from inbounds.analysis.proofs.model.terms import (
     walk,
     within,
 )
-from inbounds.analysis.proofs.obligations.linear import as_sum, as_term, slack
+from inbounds.analysis.proofs.obligations.linear import as_sum, as_term, known_factor, slack
 from inbounds.analysis.proofs.obligations.paths import Path
 from inbounds.analysis.proofs.obligations.trace import Trace, applications
 
@@ -31,7 +32,7 @@ _MOST_ARMS = 16  # ways to update one variable
 class Recurrence:
     """A carried variable. It is `start + counter * step`, wrapped to `ends` if it has those.
 
-    With no step it is unknown: `function` of the counter and `operands`.
+    With no step it is unknown: `factor` times `function` of the counter and `operands`.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Recurrence:
     function: Function
     operands: tuple[Term, ...] = ()
     step: Term | None = None
+    factor: int = 1
     ends: tuple[Term, ...] = ()
     update: Term | None = field(default=None, repr=False)  # as guessed, in terms of placeholders
 
@@ -52,13 +54,17 @@ class Recurrence:
     @property
     def value(self) -> Term:
         if self.step is None:
-            return self.function(self.counter, *self.operands)
+            return self.function(self.counter, *self.operands) * self.factor
         line = self.start + self.counter * self.step
         return build(Op.WRAP, line, *self.ends) if self.ends else line
 
     def guess(self, update: Term) -> None:
         self.update, step = update, as_term(as_sum(update - self.placeholder))
         self.step = None if self.counter.label in step.variables else step
+        self.factor = (
+            math.gcd(known_factor(self.start), known_factor(substitute(update, {self.placeholder: ZERO})))
+            or 1
+        )
 
     @property
     def is_geometric(self) -> bool:
@@ -99,7 +105,8 @@ class Recurrence:
     def check_step(self, trace: Trace, entry: Path, end: Path, update: Term) -> bool:
         """Whether the closed form survives an iteration. If not, the next weaker guess takes its place."""
         if self.step is None:
-            return True
+            guessed, self.factor = self.factor, math.gcd(self.factor, known_factor(update))
+            return self.factor == guessed
         gap = update - self.value - self.step
         is_wrapped = update.op is Op.WRAP
         if self.ends:

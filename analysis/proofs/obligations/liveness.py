@@ -25,9 +25,8 @@ def _names(terms: Iterable[Term | None]) -> Names:
 
 
 class Liveness:
-    def __init__(self, body: s.Body, follows_stores: bool) -> None:
+    def __init__(self, body: s.Body) -> None:
         self.reloaded: set[object] = set()  # the memories in which stored values matter
-        self._follows_stores = follows_stores
         self.needed: set[s.Statement] = set()  # those whose results matter, and branches that do
         self.at_head: dict[s.Statement, Names] = {}  # of each loop
         self.after: dict[s.Statement, Names] = {}  # each branch, block and loop
@@ -54,7 +53,7 @@ class Liveness:
             case s.Let():
                 return live | statement.value.variables
             case s.Access(buffer):
-                if statement in self.needed and self._follows_stores and buffer.space is not Space.GLOBAL:
+                if statement in self.needed and buffer.space is not Space.GLOBAL:
                     self.reloaded.add(buffer.memory)
                 if statement.effect.overwrites and buffer.memory in self.reloaded:
                     live |= _names(part.value for part in statement.parts)

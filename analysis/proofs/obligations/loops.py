@@ -34,14 +34,14 @@ from inbounds.analysis.proofs.obligations import barriers, induction
 from inbounds.analysis.proofs.obligations.barriers import LoopHead, Opening
 from inbounds.analysis.proofs.obligations.induction import Recurrence
 from inbounds.analysis.proofs.obligations.liveness import Liveness, targets
-from inbounds.analysis.proofs.obligations.paths import Iteration, Path, Role
+from inbounds.analysis.proofs.obligations.paths import Iteration, Path
 from inbounds.analysis.proofs.obligations.questions import Range
 from inbounds.analysis.proofs.obligations.states import Binding, State, merged
 from inbounds.analysis.proofs.obligations.trace import Carried, Origin, Trace, applications
 from inbounds.analysis.proofs.obligations.values import Values
 
 _MOST_HALVINGS = 65  # iterations that are run of a loop that halves or doubles: enough for any integer type
-_LIKELY_LAST = (11, 32, 64)  # where to ask whether it has ended, if intervals have not shown that
+_LIKELY_LAST = (11, 32)  # where to ask whether it has ended, if intervals have not shown that
 _MOST_EXTENSIONS = 3  # of the guess at what a variable depends on; then it depends on everything
 _MOST_UNROLLED = 16  # of any other
 _MOST_UNROLLED_EVENTS = 4000  # beyond this, unrolling costs more than an unknown
@@ -195,10 +195,9 @@ class _Loop:
         """Whether every guess survives an iteration. Each that does not is weakened or dropped."""
         trace, counter = self._trace, self._counter
         updates = {each: trace.plain(self._update(each, end)) for each in self._carried}
-        closed = [each for each in self._carried if each.step is not None]
-        if [each for each in closed if not each.check_step(trace, self._entry.path, end.path, updates[each])]:
-            if any(each.step is None for each in closed):
-                self._guess_invariants()
+        wrong = [c for c in self._carried if not c.check_step(trace, self._entry.path, end.path, updates[c])]
+        if wrong:
+            self._guess_invariants()
             return False
         following = {counter: counter + 1} | {each.placeholder: updates[each] for each in self._carried}
         guessed = len(self._invariants), len(self._continues)
@@ -292,17 +291,18 @@ class _Loop:
         is_early = TRUE if self._count is None else last < self._count
         is_forked = len(ways) + (self._count is not None) > 1
         base = outer if is_closed and not self._invariants else self._known(outer, last)
-        if is_forked:
-            left = any_of(*[substitute(test, {counter: last}) for test in tests])
-            base = base.given(any_of(negation(is_early), left))
-            base = base if self._count is None else base.given(last <= self._count)
-        for label, state in ways.items():
-            after, path = self._at(state, last, heads), base.branch(is_early)
-            for step in state.path.since(iteration.start):
-                fact = substitute(step.fact, {counter: last})
-                path = path.adding(fact, step.role if is_forked else Role.GIVEN)
-            if not is_forked and (is_closed or not self._mentions(after, last, label)):
-                path = base if is_closed else outer
+        base = base.given(last <= self._count) if not is_closed and self._count is not None else base
+        remaining = base.branch(is_early)
+        for (label, state), test in zip(ways.items(), tests, strict=True):
+            # The last way out is taken if no other is, so that no condition is left once they all meet again.
+            test = TRUE if state is [*ways.values()][-1] else substitute(test, {counter: last})
+            after, path = self._at(state, last, heads), remaining.branch(test)
+            remaining = remaining.branch(negation(test))
+            if not is_closed and (is_forked or self._mentions(after, last, label)):
+                facts = all_of(*[step.fact for step in state.path.since(iteration.start)])
+                path = path.given(substitute(facts, {counter: last}))
+            elif not is_closed:
+                path = outer
             executor.exits.append((label, replace(after, path=path)))
         if self._count is None:
             return None
@@ -385,7 +385,10 @@ class _Loop:
             count = induction.trip_count(self._trace, self._entry.path, self._actual(test), self._counter)
             counts += [] if count is None else [count]
         is_short = any(self._trace.intervals.ends(count)[1] <= _MOST_UNROLLED for count in counts)
-        return _MOST_UNROLLED + 1 if is_short else 0
+        if is_short:
+            return _MOST_UNROLLED + 1
+        # A grid-stride loop runs once where the grid is large enough.
+        return 2 if any(self._trace.holds(self._entry.path, count <= 1) for count in counts) else 0
 
     def _unrolled(self, most: int) -> tuple[bool, State | None]:
         """Whether the loop ends within `most` iterations, and the state in which a `For` runs out."""
@@ -400,6 +403,6 @@ class _Loop:
                 break
             with self._inside(number):
                 state = self._body(state, substitute(self._index, {self._counter: number}))
-            if state and number.label in _LIKELY_LAST and trace.holds(state.path, FALSE):
+            if state and number.label in (*_LIKELY_LAST, most - 1) and trace.holds(state.path, FALSE):
                 state = None
         return state is None, merged(ends, self._executor.live.after[self._loop], self._values.unassigned)

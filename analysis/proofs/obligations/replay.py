@@ -7,15 +7,15 @@ closed form was checked, and the loops provably get that far.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from inbounds.analysis.proofs.model import conflicts
 from inbounds.analysis.proofs.model import statements as s
 from inbounds.analysis.proofs.model.buffers import Buffer
 from inbounds.analysis.proofs.model.interpreter import Fault, OutOfSteps, Run
-from inbounds.analysis.proofs.model.terms import FALSE, ZERO, constant, evaluate, substitute, variable
+from inbounds.analysis.proofs.model.terms import FALSE, ZERO, constant, substitute, variable
 from inbounds.analysis.proofs.obligations.coverage import Filling
+from inbounds.analysis.proofs.obligations.failures import range_failure
 from inbounds.analysis.proofs.obligations.paths import Path
 from inbounds.analysis.proofs.obligations.questions import (
     Always,
@@ -27,7 +27,7 @@ from inbounds.analysis.proofs.obligations.questions import (
     Witness,
 )
 from inbounds.analysis.proofs.obligations.races import Visit
-from inbounds.analysis.proofs.obligations.trace import Accessed, Arrived, Event, Trace, applications
+from inbounds.analysis.proofs.obligations.trace import Arrived, Event, Trace, applications
 from inbounds.analysis.proofs.obligations.witnesses import Scenario
 
 _LAUNCH_STEPS = 400_000  # operations of the interpreter for a whole launch
@@ -51,27 +51,6 @@ def replay(trace: Trace, kind: str, obligation: Obligation, witness: Witness) ->
         return _fault(scenario, kind, obligation, origin, is_exact)
     assert isinstance(origin, tuple)
     return _race(scenario, origin, is_exact)
-
-
-def replay_on_host(obligation: Obligation, witness: Witness) -> Failure | str:
-    """For an obligation about the parameters alone, which has nothing to run."""
-    assert isinstance(obligation, Always)
-    point = {name.label: witness[name] for name, *_ in obligation.scope.ranges if name in witness}
-    limits = [evaluate(each, witness) for each in obligation.limits or () if each is not None]
-    return _failure(obligation, limits, point)
-
-
-def _failure(obligation: Always, limits: Sequence[int], point: Mapping[str, int]) -> Failure:
-    if not limits or not obligation.limits:
-        return Failure(obligation.what, point)
-    (value, low, high), origin, span = limits, obligation.origin, obligation.span
-    subject = f"`{obligation.limits.variable if span is None else ' '.join(span.text.split())}`"
-    if isinstance(origin, Accessed) and span is origin.statement.span:
-        subject = f"the offset into {origin.buffer.name}"
-    if obligation.what == "a divisor":
-        return Failure(f"{subject} divides by 0", point, value=0)
-    reason = f"{subject} is {value}, outside the range [{low}, {high}] of {obligation.what}"
-    return Failure(reason, point, value=value)
 
 
 def _is_reached(scenario: Scenario, path: Path, side: int = 0) -> bool:
@@ -103,12 +82,12 @@ def _fault(scenario: Scenario, kind: str, obligation: Always, event: Event, is_e
         fault = max(
             faults, key=lambda f: (f.limits == expected, numbers <= {n for _, n in f.place.iterations})
         )
-        return _failure(
+        return range_failure(
             obligation, fault.limits if site and fault.limits else expected, scenario.at(fault.place)
         )
     if has_ended or not is_exact or not _is_reached(scenario, event.path):
         return _NOT_REAL
-    return _failure(obligation, expected, scenario.on(event.path))
+    return range_failure(obligation, expected, scenario.on(event.path))
 
 
 def _divergence(scenario: Scenario, event: Arrived) -> Failure | str:

@@ -36,13 +36,13 @@ from inbounds.analysis.proofs.obligations.states import Boxes
 Loops = tuple[tuple[s.Statement, Term], ...]  # each enclosing loop, unrolled or not, and its iteration
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, repr=False)
 class Event:
     statement: s.Statement
     path: Path
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, repr=False)
 class Accessed(Event):
     """Its path has the predicate and the lanes."""
 
@@ -59,27 +59,27 @@ class Accessed(Event):
         return self.statement.buffer
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, repr=False)
 class Arrived(Event):
     statement: s.Barrier
     members: Term | None
     returned: Term  # that a thread has returned before
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, repr=False)
 class Used(Event):
     """A value whose checked operations count."""
 
     value: Term
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, repr=False)
 class Required(Event):
     statement: s.Require
     condition: Term
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, repr=False)
 class Skipped(Event):
     what: str
 

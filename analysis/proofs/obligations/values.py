@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -39,8 +39,8 @@ CARRIER = Site("")  # its check always holds; it keeps those in its subject, a c
 
 
 class Values:
-    def __init__(self, trace: Trace, start: Path, reloaded: Container[object]) -> None:
-        self._reloaded = reloaded
+    def __init__(self, trace: Trace, start: Path, follows_stores: bool) -> None:
+        self._follows_stores = follows_stores
         self._trace, self._start, kernel = trace, start, trace.kernel
         self.loops: Loops = ()
         self.guessing: frozenset[str] = frozenset()  # the counters of loops that are run only to guess
@@ -172,7 +172,8 @@ class Values:
         inside = State(state.path.branch(predicate))
         is_followed = (
             buffer.memory in self._computed
-            and buffer.memory in self._reloaded
+            and self._follows_stores
+            and buffer.space is not Space.GLOBAL
             and not access.effect.is_atomic
         )
         found = (
@@ -222,11 +223,10 @@ class Values:
         order = promise.is_sorted, promise.is_distinct, buffer.length
         return Function(buffer.name, low, high, True, *order, promise=promise.description)
 
-    def shuffled(self, statement: s.Shuffle, state: State) -> Term:
+    def shuffled(self, statement: s.Shuffle, value: Term, source: Term, path: Path) -> Term:
         """Exactly the other thread's value, if that thread is sure to be here too."""
-        trace, path, type = self._trace, state.path, statement.type
-        value, source = self.of(statement.value, state), self.of(statement.source, state)
-        number = trace.warp * s.WARP_SIZE + trace.plain(source)
+        trace, type = self._trace, statement.type
+        number = trace.warp * s.WARP_SIZE + source
         if trace.threads == THREAD_IDS[:1] and next(applications(value), None) is None:
             other = {THREAD_IDS[0]: number}
             steps = path.since()

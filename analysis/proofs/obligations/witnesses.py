@@ -73,6 +73,11 @@ class Scenario(Inputs):
             while promise and promise.is_distinct and value in cells.values():
                 value += 1
             cells[offset] = value
+        if promise and type.bytes == buffer.element_bytes:  # the witness may have placed the read elsewhere
+            low, high = (
+                cells[offset] if end is None else self.value(end) for end in (promise.low, promise.high)
+            )
+            return min(max(cells[offset], low), max(low, high))
         return cells[offset]
 
     def unknown(self, place: Place, low: int | None, high: int | None, inputs: tuple[int, ...] | None) -> int:
