@@ -28,7 +28,7 @@ def with_natural_alignments(module: Module, function: ir.Function) -> ir.Functio
         """None for a pointer that was loaded or passed: there clang itself goes by the type."""
         if isinstance(operand, ir.Symbol):
             variable = module.variable(operand.name)
-            return variable and _Pointee(variable.type, True, False)
+            return _Pointee(variable.type, True, False) if variable else None
         source = definitions.get(operand.name) if isinstance(operand, ir.Register) else operand
         if not isinstance(source, ir.Instruction):
             return None

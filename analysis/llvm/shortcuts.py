@@ -18,7 +18,7 @@ def with_direct_branches(function: ir.Function) -> ir.Function:
         for operand in instruction.operands
         if isinstance(operand, ir.Register)
     )
-    for label in reversed(function.blocks):  # the outer operator first, which exposes the inner one
+    for label in reversed(list(blocks)):  # the outer operator first, which exposes the inner one
         join, branch = blocks[label], blocks[label].terminator
         if len(join.instructions) != 1 or (phi := join.instructions[0]).opcode != "phi" or not phi.result:
             continue

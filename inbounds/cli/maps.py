@@ -59,12 +59,9 @@ def _of_cuda(options: argparse.Namespace) -> Document:
     from inbounds.clang.mapping import mapped_kernels
 
     def place(span: Span | None) -> Document | None:
-        return span and {
-            "file": span.source.name,
-            "line": span.line,
-            "column": span.column,
-            "text": span.text,
-        }
+        if span is None:
+            return None
+        return {"file": span.source.name, "line": span.line, "column": span.column, "text": span.text}
 
     kernels = [
         {

@@ -9,6 +9,8 @@
 #include <cstdio>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_pipeline.h>
+#include <mma.h>
 namespace cg = cooperative_groups;
 #define T threadIdx.x
 #define B blockIdx.x
@@ -354,6 +356,23 @@ __global__ void unmodelled_assembly_changes_it(float* y) { int i = 1; asm("brev.
 // expect unknown: another space
 // inbounds: <<<1, 1>>>; y: inout[1]
 __global__ void global_address_as_a_shared_one(float* y) { asm volatile("st.shared.u32 [%0], 0;" ::"l"(y)); }
+// expect unknown: asynchronous copy lands
+// inbounds: <<<1, 32>>>; x: in[32]
+__global__ void asynchronous_copy(const float4* x) { __shared__ float4 s[32]; __pipeline_memcpy_async(s + T, x + T, 16); __pipeline_commit(); __pipeline_wait_prior(0); }
+// expect bounds
+// inbounds: <<<1, 32>>>; x: in[127]
+__global__ void asynchronous_copy_too_long(const float* x) { __shared__ float4 s[32]; __pipeline_memcpy_async(s + T, x + 4 * T, 16); }
+using Left = nvcuda::wmma::fragment<nvcuda::wmma::matrix_a, 32, 8, 16, half, nvcuda::wmma::row_major>;
+using Sum = nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 32, 8, 16, float>;
+// expect proved
+// inbounds: <<<1, 32>>>; x: in[32, 16] strides(24, 1)
+__global__ void matrix_load(const half* x) { Left a; load_matrix_sync(a, x, 24); }
+// expect bounds
+// inbounds: <<<1, 32>>>; x: in[16, 32]
+__global__ void matrix_load_of_another_shape(const half* x) { Left a; load_matrix_sync(a, x, 32); }
+// expect unknown: which lane
+// inbounds: <<<1, 32>>>; y: out[8, 32]
+__global__ void matrix_store(float* y) { Sum c; fill_fragment(c, 0); store_matrix_sync(y, c, 32, nvcuda::wmma::mem_col_major); }
 // expect unknown: discard
 // inbounds: <<<1, 1>>>; y: inout[32]
 __global__ void unknown_assembly(float* y) { asm volatile("discard.global.L2 [%0], 128;" ::"l"(y)); }

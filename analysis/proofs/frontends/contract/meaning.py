@@ -255,9 +255,9 @@ class Host:
                 f"`values` and `sorted` are for integers, which {name.label} does not hold", name.span
             )
         shape = tuple(self._natural(array.extents))
-        strides = array.strides and tuple(
-            self._natural(_exactly(len(shape), array.strides, "one stride an axis"))
-        )
+        strides = None
+        if array.strides:
+            strides = tuple(self._natural(_exactly(len(shape), array.strides, "one stride an axis")))
         buffer = Buffer(
             argument.name,
             shape,

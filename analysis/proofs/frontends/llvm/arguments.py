@@ -62,7 +62,7 @@ def signature(module: Module, symbol: str, places: Places) -> list[Passed]:
         passed = Passed(name, parameter, [])
         if variable.type.bytes <= passed.type.bytes:
             passed.scalars.extend(
-                (at, _argument(*scalar, span)) for at, *scalar in _scalars(name, variable.type)
+                (at, _argument(member, type, span)) for at, member, type in _scalars(name, variable.type)
             )
         found.append(passed)
     return found
@@ -83,7 +83,7 @@ def _argument(name: str, type: SourceType, span: Span | None) -> Argument:
         return Argument(name, bits, span, is_integer=False, element=element_of(type.inner))
     # The members of `__half` and its like are a float's bits, under names that C++ reserves.
     is_integer = type.kind in ("signed", "unsigned", "bool", "enum") and ".__" not in name
-    choices = (0, 1) if type.kind == "bool" else ()
+    choices: tuple[int, ...] = (0, 1) if type.kind == "bool" else ()
     if type.kind == "enum":
         choices = tuple(
             sorted({(each - bits.low) % (1 << bits.bits) + bits.low for each in type.enumerators})

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from inbounds.analysis.llvm import ir, types
-from inbounds.analysis.proofs.frontends.llvm import integers, intrinsics, warps
+from inbounds.analysis.proofs.frontends.llvm import integers, intrinsics, transfers, warps
 from inbounds.analysis.proofs.frontends.llvm.thread import NOTHING, Thread
 from inbounds.analysis.proofs.frontends.llvm.values import (
     Aggregate,
@@ -24,7 +24,7 @@ from inbounds.analysis.proofs.frontends.llvm.values import (
     word,
 )
 from inbounds.analysis.proofs.model.statements import Effect, Return
-from inbounds.analysis.proofs.model.terms import TRUE, Term, as_condition, constant, negation
+from inbounds.analysis.proofs.model.terms import TRUE, Term, as_condition, constant, negation, select
 
 _PURE = frozenset({
     "abs", "add", "addc", "and", "bfe", "bfi", "bfind", "bmsk", "brev", "clz", "cnot", "copysign", "cos",
@@ -255,6 +255,23 @@ class _Machine:
         old = self.thread.memory.update(pointer, type, type.bytes)
         return list(aggregate(old)) if has_result else []
 
+    def _copy(self, instruction: _Instruction) -> list[Value]:
+        name = " ".join(instruction.modifiers)
+        if re.fullmatch("async (commit_group|wait_group|wait_all)", name):
+            return []
+        size = self.word(instruction.operand(2), 32).term.value if len(instruction.operands) > 2 else None
+        if not re.match("async c[ag] shared(::cta)? global", name) or size not in (4, 8, 16):
+            raise NotModelled(str(instruction))
+        read = constant(size)
+        for text in instruction.operands[3 : -1 if "cache_hint" in name else None]:
+            given = self.pointers.as_word(self.value(text, 32))  # a size, or whether to read nothing
+            read = (
+                select(given.term, 0, size) if given.bits == 1 else self.draft.unsigned(self.word(text, 32))
+            )
+        target, source = (self._address(instruction.operand(place)) for place in (0, 1))
+        transfers.asynchronous_copy(self.thread.memory, target, source, size, read)
+        return []
+
     def _load_matrix(self, instruction: _Instruction) -> list[Value]:
         """Each of the first 8, 16 or 32 lanes gives the address of one row, of 16 bytes."""
         if "m8n8" not in instruction.modifiers:
@@ -320,6 +337,7 @@ _RULES: Mapping[str, Callable[[_Machine, _Instruction], list[Value]]] = {
     **dict.fromkeys(("ld", "ldu"), _Machine._load),
     "st": _Machine._store,
     **dict.fromkeys(("atom", "red"), _Machine._update),
+    "cp": _Machine._copy,
     "ldmatrix": _Machine._load_matrix,
     **dict.fromkeys(("mma", "movmatrix"), _Machine._matrix_product),
     **dict.fromkeys(("tex", "tld4"), _Machine._fetch),

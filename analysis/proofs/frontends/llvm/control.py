@@ -230,9 +230,11 @@ class Control:
         if terminator.opcode == "ret":
             result = thread.value(terminator.operands[0]) if terminator.operands else NOTHING
             self.memory.state[thread.local(_RETURN, 1)] = {0: Cell(1, result)}
-            return self._jump(_RETURN)
+            self._jump(_RETURN)
+            return None
         if terminator.opcode == "unreachable":
-            return intrinsics.stop(thread, "the code that is marked unreachable at {} is not reached")
+            intrinsics.stop(thread, "the code that is marked unreachable at {} is not reached")
+            return None
         ways = {
             target: condition
             for target, condition in self._ways(terminator).items()
@@ -275,7 +277,10 @@ class Control:
         values = [thread.value(phi.operands[phi.labels.index(source.label)]) for phi in phis]
         for phi, value in zip(phis, values, strict=True):
             thread.define(phi.result or "", value)
-        return self._jump(target) if target in self._landings else target
+        if target not in self._landings:
+            return target
+        self._jump(target)
+        return None
 
     def _jump(self, target: str) -> None:
         landing = self._landings[target]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from inbounds.analysis.llvm import ir, types
-from inbounds.analysis.proofs.frontends.llvm import floats, integers, warps
+from inbounds.analysis.proofs.frontends.llvm import floats, integers, transfers, warps
 from inbounds.analysis.proofs.frontends.llvm.draft import Draft
 from inbounds.analysis.proofs.frontends.llvm.thread import NOTHING, Thread
 from inbounds.analysis.proofs.frontends.llvm.values import (
@@ -193,6 +193,24 @@ def _atomic(call: _Call) -> Value:
     return call.thread.memory.update(call.pointer(0), call.instruction.type, call.instruction.type.alignment)
 
 
+def _asynchronous_copy(call: _Call) -> Value:
+    size = int(call.name[1])
+    read = call.draft.unsigned(call.word(2)) if len(call.arguments) > 2 else constant(size)
+    transfers.asynchronous_copy(call.thread.memory, call.pointer(0), call.pointer(1), size, read)
+    return NOTHING
+
+
+def _matrix_transfer(call: _Call) -> Value:
+    m, n, k, direction, fragment, layout, bits = call.name.groups()
+    rows, columns = map(int, {"a": (m, k), "b": (k, n)}.get(fragment, (m, n)))
+    lines, length = (rows, columns) if layout == "row" else (columns, rows)
+    element = int(bits) // 8
+    stride = call.draft.unsigned(call.word(len(call.arguments) - 1)) * element
+    move = transfers.load_matrix if direction == "load" else transfers.store_matrix
+    move(call.thread.memory, call.pointer(0), lines, length * element, stride)
+    return call.draft.anything(call.instruction.type, "a fragment of a matrix")
+
+
 def _is_in_space(call: _Call) -> Value:
     pointer, whens = call.pointer(0), []
     for aim in pointer.aims:
@@ -267,6 +285,7 @@ def _float_extreme(call: _Call) -> Value:
 
 
 _NVVM = r"llvm\.nvvm\."
+_WMMA = rf"{_NVVM}wmma\.m(8|16|32)n(8|16|32)k(4|8|16)\."
 _RULES: Sequence[tuple[re.Pattern[str], Callable[[_Call], Value | None]]] = [
     (re.compile(pattern), rule)
     for pattern, rule in {
@@ -287,6 +306,9 @@ _RULES: Sequence[tuple[re.Pattern[str], Callable[[_Call], Value | None]]] = [
         r"vprintf": lambda call: call.draft.havoc(32, "the result of printf"),
         r"llvm\.(memcpy|memmove|memset)\..+": _bulk,
         rf"{_NVVM}ld[gu]\.global\..+": _cached_load,
+        rf"{_NVVM}cp\.async\.c[ag]\.shared\.global\.(4|8|16)(?:\.s)?": _asynchronous_copy,
+        rf"{_NVVM}cp\.async\.(commit\.group|wait\.group|wait\.all)": lambda _: NOTHING,
+        rf"{_WMMA}(load|store)\.([a-d])\.(row|col)\.stride\.\D+(8|16|32|64)\..+": _matrix_transfer,
         rf"{_NVVM}atomic\..+": _atomic,
         rf"{_NVVM}isspacep\.(global|shared|local|const)": _is_in_space,
         r"__nv_(?:fast_)?(sincos|sincospi|modf|frexp|remquo)f?": _results_through_pointers,

@@ -48,7 +48,7 @@ class Memories:
 
     def load(self, pointer: Pointer, type: types.Type, alignment: int, effect: Effect = Effect.READ) -> Value:
         layout = [(offset, scalar.bytes) for offset, scalar in _scalars(type)]
-        found = self._read(pointer, type.bytes, layout, alignment, effect)
+        found = self.read(pointer, type.bytes, layout, alignment, effect)
         return self.typed(found, type)
 
     def store(
@@ -92,7 +92,7 @@ class Memories:
                 aim.region.word.bytes if isinstance(aim.region, Memory) else self._unit(aim), size & -size
             )
             layout = [(start, unit) for start in range(0, size, unit)] if size <= MOST_FOLLOWED_BYTES else []
-            found = self._read(source, size, layout, alignments[1], Effect.READ)
+            found = self.read(source, size, layout, alignments[1], Effect.READ)
         self.write(target, size, found, alignments[0])
 
     def fill(self, target: Pointer, byte: Word, size: int, alignment: int) -> None:
@@ -134,7 +134,7 @@ class Memories:
                     waiting += [cell.value for cell in self.state.get(region, {}).values()]
                     self.state[region] = {}
 
-    def _read(self, pointer: Pointer, size: int, layout: Layout, alignment: int, effect: Effect) -> Cells:
+    def read(self, pointer: Pointer, size: int, layout: Layout, alignment: int, effect: Effect) -> Cells:
         results: list[list[Value]] = []
         for aim in pointer.aims:
             if isinstance(aim.region, Local):

@@ -60,7 +60,7 @@ class Places:
         if place.file not in self._files:
             source = self._read(place.file)
             lengths = (len(line) + 1 for line in source.text.split("\n")) if source else ()
-            self._files[place.file] = source and (source, [0, *accumulate(lengths)])
+            self._files[place.file] = (source, [0, *accumulate(lengths)]) if source else None
         if not (file := self._files[place.file]) or place.line >= len(file[1]):
             return None
         source, start = file[0], file[1][place.line - 1]

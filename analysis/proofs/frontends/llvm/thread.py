@@ -270,13 +270,12 @@ def declared_locals(module: Module, function: ir.Function) -> Iterator[tuple[str
     instructions = [each for block in function.blocks.values() for each in block.instructions]
     sizes = {each.result: each.subject.stride for each in instructions if each.opcode == "alloca"}
     for each in instructions:
-        is_of_alloca = each.opcode == "declare" and isinstance(each.operands[0], ir.Register)
-        if (
-            is_of_alloca
-            and (name := each.operands[0].name) in sizes
-            and (variable := source_variable(module, each.variable))
-        ):  # type: ignore[union-attr]
-            yield name, Local(variable.name or name, sizes[name], variable)
+        address, variable = (
+            each.operands[0] if each.operands else None,
+            source_variable(module, each.variable),
+        )
+        if variable and isinstance(address, ir.Register) and address.name in sizes:
+            yield address.name, Local(variable.name or address.name, sizes[address.name], variable)
 
 
 def _bits(type: types.Type) -> int:
