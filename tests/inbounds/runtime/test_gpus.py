@@ -122,7 +122,8 @@ def test_nvrtc_compiles_the_examples(capability):
             plan = plan_module(
                 inbounds.parse_hlo(path.read_text()), typical_device(f"sm_{capability}"), triton=False
             )
-            assert compilers.Nvrtc().compile(print_cuda(plan.kernels), capability).startswith(b"\x7fELF")
+            image = compilers.Nvrtc().compile(print_cuda(plan.kernels), capability)
+            assert image.startswith(b"\x7fELF") or b".entry" in image  # PTX, if NVRTC predates the GPU
 
 
 def test_a_compilers_error_is_shown():
