@@ -21,7 +21,7 @@ _NEARLY = 0.75  # the least ratio of two sizes that count as one, as after a sli
 def repeated_passes(
     fusions: Sequence[Fusion], candidates: Container[Fusion], least_bytes: int
 ) -> set[Fusion]:
-    """The candidates that go over an array which two of them reduce by rows, and those on a path between such."""
+    """The candidates that go over an array which two of them reduce by rows, and those in between."""
     writers = {output: fusion for fusion in fusions for output in fusion.head.outvars}
     sources = {fusion: [writers[each] for each in fusion.inputs if each in writers] for fusion in fusions}
     # XLA pads and transposes what a product gives as it likes, and would have to undo that for us.

@@ -1,12 +1,14 @@
 """What is taken and what is left, as the report gives it, and what `strict=True` refuses."""
 
 import inspect
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import pytest
 
 import inbounds
+from inbounds.analysis import progress
 from inbounds.coverage import Coverage, Line, Op
 
 jax = pytest.importorskip("jax")
@@ -146,3 +148,13 @@ def test_a_norm_is_taken_whole_if_it_is_large_and_along_rows():
     assert all(reasons(jax.nn.softmax, shaped(64, 4096)).values())
     assert all(reasons(partial(jax.nn.softmax, axis=0), large).values())
     assert all(reasons(lambda x: jax.nn.softmax(x @ x.T), large).values())
+
+
+def test_progress_counts_the_programs():
+    def twice(x):
+        return pool(jnp.sort(pool(x, IDS), axis=0), IDS[:8])
+
+    tasks = []
+    with progress.heard_by(lambda task: nullcontext(tasks.append(task))):
+        inbounds.jit(twice, backend="host").lower(DATA)
+    assert [(task.done, task.total) for task in tasks if "twice" in task.description] == [(2, 2)]
