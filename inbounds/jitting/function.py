@@ -47,10 +47,9 @@ def jitted(fun: Callable[..., Any], options: Options, jit_options: Mapping[str, 
 def _donated(fun: Callable[..., Any], jit_options: Mapping[str, Any], positional: int) -> set[int | str]:
     """Each donated argument's number and name."""
     donated: set[int | str] = set()
-    for given in filter(
-        lambda each: each is not None, map(jit_options.get, ("donate_argnums", "donate_argnames"))
-    ):
-        donated.update([given] if isinstance(given, int | str) else given)
+    for option in "donate_argnums", "donate_argnames":
+        given = jit_options.get(option)
+        donated.update([given] if isinstance(given, int | str) else given or ())
     donated |= {each + positional for each in donated if isinstance(each, int) and each < 0}
     with suppress(ValueError):  # a built-in function may have no signature
         for both in enumerate(inspect.signature(fun).parameters):

@@ -88,7 +88,7 @@ class Compiler:
 
 
 def _asks_for_order(eqn: Eqn) -> bool:
-    return eqn.primitive.name == primitives.ARRAY_FUNCTION and eqn.params["deterministic"]
+    return eqn.primitive.name == primitives.ARRAY_FUNCTION and bool(eqn.params["deterministic"])
 
 
 @lru_cache(maxsize=_REMEMBERED_PROGRAMS)

@@ -50,12 +50,33 @@ def search(rng):
 
 
 def running_sum(rng):
-    axis, reverse = rng.randrange(2), rng.random() < 0.5
-    return lambda x, ids: lax.cumsum(x, axis, reverse) / 4
+    reverse = rng.random() < 0.5
+
+    def step(x, ids):
+        long = jnp.tile(x.ravel(), 100) / 100  # or XLA would keep it
+        return x + lax.cumsum(long, 0, reverse)[::100].reshape(x.shape) / 8
+
+    return step
 
 
 def softmax(rng):
     return lambda x, ids: jax.nn.softmax(x) - x
+
+
+def norm(rng):
+    return lambda x, ids: jax.nn.standardize(x, epsilon=0.5) * x[::-1]
+
+
+def label_logit(rng):
+    return lambda x, ids: x - jnp.take_along_axis(x, ids[: len(x), None] % x.shape[1], 1) / 2
+
+
+def max_pool(rng):
+    def step(x, ids):
+        apart = x / 8 + (ids[0] + jnp.arange(len(x))[:, None]) % 2  # so that rounding picks no winner
+        return lax.reduce_window(apart, -jnp.inf, lax.max, (2, 1), (1, 1), "SAME") - x
+
+    return step
 
 
 def sort(rng):
@@ -78,6 +99,7 @@ def noise(rng):
 LEAVES = [
     *(scatter_add, scatter_add, scatter_in_place, scatter_in_place, overwrite, scatter_columns),
     *(chained_scatters, gather, search, running_sum, softmax, sort, solve, fourier, noise),
+    *(norm, label_logit, max_pool),
 ]
 
 

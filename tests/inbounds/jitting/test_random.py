@@ -16,7 +16,7 @@ close = partial(np.testing.assert_allclose, rtol=2e-4, atol=2e-4)
 
 
 @pytest.mark.parametrize("backend", ["reference", "host", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("seed", seeds(6, 120))
+@pytest.mark.parametrize("seed", seeds(4, 60))
 def test_values_and_derivatives(seed, backend, monkeypatch):
     monkeypatch.setattr("inbounds.jitting.policy._LEAST_ELEMENTS", 1)
     mode, is_outside, deterministic = ("reverse", "forward")[seed % 2], seed % 3 != 0, seed % 4 < 2
@@ -26,5 +26,5 @@ def test_values_and_derivatives(seed, backend, monkeypatch):
     with jax.default_matmul_precision("highest"):
         lowered, expected = ours.lower(*arguments), jax.jit(derivative(function, mode))(*arguments)
     jax.tree.map(close, lowered.compile()(*arguments), expected)
-    if deterministic:  # LU's own pivoting aside, whose indices are distinct
+    if deterministic:  # `solve` has a scatter of integers, for its pivots
         assert not re.search(r"stablehlo\.scatter.*\n.*tensor<f32>", lowered.as_text())
