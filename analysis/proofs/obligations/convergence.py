@@ -19,14 +19,16 @@ from inbounds.analysis.proofs.obligations.trace import Arrived, Trace
 def convergence(trace: Trace, events: Sequence[Arrived]) -> Iterator[Always]:
     seen = set()
     for event in events:
-        if (key := (event.path, event.statement.group, event.members)) in seen:
+        if (key := (event.path, event.statement.group, event.statement.orders_memory, event.members)) in seen:
             continue
         seen.add(key)
         yield from _follows(trace, event, event.path, None, event.returned)
         for each in event.path.iterations:
             if each.end and (each, *key[1:]) not in seen:
                 seen.add((each, *key[1:]))
-                yield from _follows(trace, event, each.end, each.start, each.returned)
+                # A barrier that orders memory was taken to wait for all who ran the iteration before.
+                returned = FALSE if event.statement.orders_memory else each.returned
+                yield from _follows(trace, event, each.end, each.start, returned)
 
 
 def _follows(

@@ -54,7 +54,12 @@ def execute(
         intervals.declare(*each)
     trace, start = Trace(kernel, oracle, settled, host, intervals), Path(host.over(*ids), lanes)
     executor = _Executor(trace, start, follows_stores)
-    executor.run(kernel.body, State(start))
+    values = {name.label: Binding(ZERO) for name in (*BLOCK_IDS, *THREAD_IDS)}
+    for name in (each.name for each in kernel.parameters):
+        if name in values or name in lanes or "#" in name or "'" in name:
+            raise ProofError(f"the prover keeps the name {name} for its own use, so no parameter can have it")
+    values |= {name.label: Binding(name) for name, *_ in start.scope.ranges}
+    executor.run(kernel.body, State(start, values))
     if stray := [label for label, _ in executor.exits if label is not None]:
         raise ProofError(f"{kernel.name} is malformed: no loop or block is labelled {stray[0]!r}")
     return trace
@@ -69,6 +74,8 @@ def _lanes(kernel: Kernel) -> dict[str, Range]:
     for target in (target for each in everything for target in liveness.targets(each)):
         for name in target.operands:
             found.setdefault(name.label, Range(name, ZERO, None))
+    if assigned := found.keys() & {target.label for each in everything for target in liveness.targets(each)}:
+        raise ProofError(f"{kernel.name} is malformed: the lane {min(assigned)} is assigned")
     return found
 
 

@@ -18,7 +18,10 @@ _HUGE = 1 << 512  # greater ends count as infinite, so that adding an infinity t
 
 def _product(x: Ends, y: Ends) -> Ends:
     corners = [a * b if a and b else 0 for a in x for b in y]
-    low, high = min(corners), max(corners)
+    return _moderate(min(corners), max(corners))
+
+
+def _moderate(low: float, high: float) -> Ends:
     return -inf if low < -_HUGE else min(low, _HUGE), inf if high > _HUGE else max(high, -_HUGE)
 
 
@@ -111,7 +114,7 @@ class Intervals:
                 elif part.operands and part.op is not Op.VARIABLE:
                     found = _RULES[part.op](*[known[operand] for operand in part.operands])
                 else:
-                    found = _ANY if part.op is Op.VARIABLE else (part.label, part.label)
+                    found = _ANY if part.op is Op.VARIABLE else _moderate(part.label, part.label)
                 low, high = self._limits.get(part, found)
                 is_met = low <= found[1] and found[0] <= high
                 known[part] = (max(low, found[0]), min(high, found[1])) if is_met else found

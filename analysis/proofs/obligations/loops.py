@@ -221,7 +221,7 @@ class _Loop:
         """The state at the head of an iteration."""
         state = self._entry.on(path)
         state.versions = {None: object()}
-        for name in self._assigned:
+        for name in self._assigned.union(target.label for target in targets(self._loop)):
             state.values.pop(name, None)
         for each, value in values.items():
             coordinates = (self._counter, *self._values.private(each.lanes))

@@ -8,7 +8,7 @@ from functools import partial
 
 from inbounds.analysis.proofs.model import statements as s
 from inbounds.analysis.proofs.model.buffers import Buffer, Space
-from inbounds.analysis.proofs.model.kernel import BLOCK_IDS, THREAD_IDS
+from inbounds.analysis.proofs.model.kernel import THREAD_IDS
 from inbounds.analysis.proofs.model.machine import IntType, Site, wrap
 from inbounds.analysis.proofs.model.terms import (
     FALSE,
@@ -51,8 +51,6 @@ class Values:
             Op.SELECT: self._select,
         }
         self.parameters = frozenset(each.name for each in kernel.parameters)
-        self._ids = {name.label: ZERO for name in (*BLOCK_IDS, *THREAD_IDS)}
-        self._ids |= {name.label: name for name in (*trace.blocks, *trace.threads)}
         writes = [
             each for each in s.statements(kernel.body) if isinstance(each, s.Access) and each.effect.writes
         ]
@@ -72,11 +70,7 @@ class Values:
         name = term.label
         if (binding := state.values.get(name)) and len(binding.lanes) == len(term.operands):
             return binding.at(term.operands)
-        if name in self.parameters or name in state.path.lanes:
-            return term
-        if name in self._ids:
-            return self._ids[name]
-        return self.unassigned(name, term.operands)
+        return term if name in state.path.lanes else self.unassigned(name, term.operands)
 
     def unassigned(self, name: str, lanes: tuple[Term, ...]) -> Term:
         origin = Origin(None, f"`{name}`, which may not have been assigned")

@@ -113,3 +113,81 @@ def test_a_grid_stride_loop_fills_any_size_from_any_grid(step, verdict):
       {{ write = "out", index = "i" }},
     ] }}]"""
     assert inbounds.prove(text, check=["bounds", "races", "coverage"]).verdict == verdict
+
+
+def file(
+    *steps, sizes="n = { max = 1000 }", launch="blocks = 1, threads = 32", buffers='x = { shape = "n" }'
+):
+    tables = "\n".join(
+        f"{key} = {{ {text} }}"
+        for key, text in {"sizes": sizes, "launch": launch, "buffers": buffers}.items()
+    )
+    return f"format = 1\n{tables}\nsteps = [{', '.join(f'{{ {step} }}' for step in steps)}]"
+
+
+def test_a_size_is_reported_with_its_own_least_value():
+    report = inbounds.prove(file('read = "x", index = 255', sizes="n = { min = 256 }"))
+    assert report and report.sizes == {"n": ">= 256"}
+
+
+def test_a_size_may_start_at_0():
+    text = file('read = "x", index = 0', sizes="n = { min = 0, max = 9 }")
+    assert [claim.witness["n"] for claim in inbounds.prove(text).claims if claim.witness] == [0]
+    assert inbounds.prove(text.replace("index = 0", 'index = 0, guard = "n > 0"'))
+
+
+@pytest.mark.parametrize(("index", "count"), [("(thread_x - 1) mod n", 1), ("(thread_x + 1) mod n", 0)])
+def test_a_negative_operand_gets_a_note(index, count):
+    report = inbounds.prove(file(f'read = "x", index = "{index}"'))
+    assert report and sum("negative operand" in note for note in report.notes) == count
+
+
+def test_only_an_access_that_never_happens_gets_a_note():
+    report = inbounds.prove(
+        file('read = "x", index = 0', 'read = "x", index = -1, guard = "n > 1000 + thread_x"')
+    )
+    assert report and sum("is empty" in note for note in report.notes) == 1
+
+
+@pytest.mark.parametrize(("element", "found"), [("", set()), (', type = "f32"', {("launch", "refuted")})])
+def test_a_shared_buffers_type_counts_toward_the_launch(element, found):
+    buffers = f"x = {{ shape = 100000, shared = true{element} }}"
+    assert failures(file('read = "x", index = 0', buffers=buffers)) == found
+
+
+@pytest.mark.parametrize(("promise", "found"), [(", sorted = true", set()), ("", {("races", "refuted")})])
+def test_sorted_offsets_split_a_buffer(promise, found):
+    text = file(
+        f'read = "ends", index = "block_x", as = "first", range = [0, "n"]{promise}',
+        'read = "ends", index = "block_x + 1", as = "last", range = [0, "n"]',
+        'for = "i", start = "first + thread_x", stop = "last", step = 32, steps = [{ write = "x", index = "i" }]',
+        launch="blocks = 8, threads = 32",
+        buffers='x = { shape = "n" }, ends = { shape = 9 }',
+    )
+    assert failures(text) == found
+
+
+def test_threads_agree_on_a_shared_cell_after_a_barrier():
+    steps = [
+        'write = "cell", index = 0, guard = "thread_x == 0"',
+        'barrier = "block"',
+        'read = "cell", index = 0, as = "a", range = [0, 8]',
+        'read = "cell", index = 0, as = "b", range = [0, 8]',
+        'write = "x", index = "a + thread_x"',
+        'read = "x", index = "b + thread_x"',
+    ]
+    assert inbounds.prove(file(*steps, buffers="x = { shape = 40 }, cell = { shape = 1, shared = true }"))
+
+
+def test_many_writes_make_one_claim_on_races():
+    steps = [f'write = "x", index = "thread_x * 300 + {k}"' for k in range(300)]
+    report = inbounds.prove(file(*steps, buffers="x = { shape = 9600, filled = true }"), timeout=60)
+    assert report and [claim.kind for claim in report.claims].count("races") == 1
+
+
+def test_the_fix_for_a_grid_limits_its_own_sizes():
+    sizes, launch = "docs = {}, heads = {}, n = {}", 'blocks = [1, "docs * heads"], threads = 1'
+    (claim,) = inbounds.prove(
+        file('read = "x", index = 0', sizes=sizes, launch=launch), check="launch"
+    ).claims
+    assert claim.span.text == "docs * heads" and "docs * heads <= 65535" in claim.fixes[0].description

@@ -12,6 +12,7 @@ from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.proofs.plans import prove_kernel, prove_plan
 from inbounds.emitters.builder import KernelBuilder, below
+from inbounds.indexing.expr import as_expr
 from inbounds.program import load
 from tests import hlo, plans
 from tests.analysis.proofs import mutants
@@ -118,3 +119,63 @@ def test_doubt_spreads_through_a_chain_of_premises():
         "unknown",
         "unknown",
     ]
+
+
+def verdicts(report):
+    return {(claim.kind, str(claim.verdict)) for claim in report.claims if claim.verdict != "proved"}
+
+
+def test_a_node_that_the_prover_does_not_know_is_unknown():
+    @dataclasses.dataclass(frozen=True)
+    class Prefetch:
+        offset: int
+
+    kernel = copy_kernel(32)
+    report = prove_kernel(
+        dataclasses.replace(kernel, body=ir.Block((*kernel.body.statements, Prefetch(999))))
+    )
+    assert report.verdict == "unknown" and "Prefetch" in str(report)
+
+
+def test_a_block_of_too_many_threads_is_refuted():
+    b = KernelBuilder(1, 2048)
+    b.load(b.access(plans.buffer("source", ElementType.U8, 1), [0]))
+    assert verdicts(prove_kernel(b.finish("wide"))) == {("launch", "refuted")}
+
+
+@pytest.mark.parametrize(("start", "found"), [(4, set()), (2, {("alignment", "refuted")})])
+def test_a_vector_must_be_aligned(start, found):
+    source, b = plans.buffer("source", ElementType.F32, 256), KernelBuilder(1, 32)
+    b.load(dataclasses.replace(b.access(source, [b.thread * 4 + start]), lanes=4))
+    assert verdicts(prove_kernel(b.finish("vectors"))) == found
+
+
+@pytest.mark.parametrize(("count", "found"), [(32, set()), (33, {("convergence", "refuted")})])
+def test_a_whole_warp_must_reach_its_barrier(count, found):
+    b = KernelBuilder(1, 64)
+    with b.when(below(b.thread, count)):
+        b.add(ir.Barrier("warp"))
+    assert verdicts(prove_kernel(b.finish("waits"))) == found
+
+
+def test_a_block_too_few_leaves_an_element_unwritten():
+    kernel = copy_kernel(257)
+    claim = refuted(prove_kernel(dataclasses.replace(kernel, grid=kernel.grid - 1)))
+    assert (claim.kind, claim.element) == ("coverage", (256,))
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"kind": "parameter"}, "writes to a parameter"),
+        ({"bytes": as_expr(999)}, "ends after its allocation"),
+    ],
+)
+def test_a_kernels_arguments_must_be_its_own_to_write(change, reason):
+    kernel = copy_kernel(1000)
+    plan = plans.plan_of([kernel], kernel.parameters[:1], kernel.parameters[1:])
+    *others, last = plan.allocations
+    claim = refuted(
+        prove_plan(dataclasses.replace(plan, allocations=(*others, dataclasses.replace(last, **change))))
+    )
+    assert prove_plan(plan) and claim.kind == "arguments" and reason in claim.reason

@@ -293,6 +293,11 @@ def test_a_witness_may_not_rest_on_a_havoc(is_exact, verdict):
     assert [claim.verdict for claim in claims_of(model) if claim.kind == "bounds"] == [verdict]
 
 
+def test_a_parameter_that_a_loop_assigns_is_carried():
+    model = kernel(s.For(K, ZERO, constant(2), (read(OUT, N - 1), s.Let(N, N + 1))))
+    assert [claim.verdict for claim in claims_of(model) if claim.kind == "bounds"] == ["refuted"]
+
+
 def test_a_promise_rules_out_no_size_at_which_nothing_is_read():
     table = Buffer("table", (N - 1,), 4, promise=Promise("a promise", ZERO, N - 2))
     model = kernel(read(table, 0, N > 1, into=X), read(OUT, select(N > 1, X, 1)))

@@ -58,7 +58,8 @@ class Steps:
     def _let(self, fields: _Fields, scope: Scope, depth: int) -> Scope:
         name = scope.new_name(fields["let"].of(str), fields["let"].span)
         node = scope.expression(fields["value"])
-        self._body.append(s.Let(variable(name), *self._computed([node], fields), span=node.span))
+        self._body.append(s.Let(variable(name), arithmetic.term(node), span=node.span))
+        self._computed([node], fields)
         return scope.naming(name, node.value)
 
     def _if(self, fields: _Fields, scope: Scope, depth: int) -> Scope:
