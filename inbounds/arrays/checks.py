@@ -32,7 +32,7 @@ def axis_of(dim: int, array: Array) -> int:
 
 
 def length(what: str, value: int) -> int:
-    if isinstance(value, float | str) or value < 0:
+    if isinstance(value, (float, str)) or value < 0:
         raise ArgumentError(f"{what} must be a whole number that is not negative, but is {value}")
     # A symbolic integer of PyTorch's must stay one.
     return value if isinstance(value, int) or not hasattr(value, "dtype") else int(value)

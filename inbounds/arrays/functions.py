@@ -224,7 +224,7 @@ def _index_add(
     if settings.check_indices:
         (table, _) = as_arrays(input, source)
         index = _checked("index", index, table.shape[checks.axis_of(dim, table)], table)
-    if not isinstance(alpha, int | float) or alpha != 1:
+    if not isinstance(alpha, (int, float)) or alpha != 1:
         source = _scaled(as_arrays(input, source, *arrays_of(index))[1], alpha)
     return call_checked_once(_into_slices, (input, source, index), dim, settings, in_place)
 

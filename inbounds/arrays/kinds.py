@@ -1,4 +1,7 @@
-"""What the array functions need of each kind of array. `torch.compile` traces this, so it stays plain."""
+"""What the array functions need of each kind of array.
+
+`torch.compile` traces this and its callers, so they stay plain: PyTorch 2.6 knows no `int | float`.
+"""
 
 from __future__ import annotations
 
