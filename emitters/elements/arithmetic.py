@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING
 
 from inbounds.analysis.hlo.module import Instruction
 from inbounds.analysis.hlo.sizes import expr_of, largest
@@ -13,11 +12,9 @@ from inbounds.analysis.kernel import ir
 from inbounds.emitters import blocks
 from inbounds.emitters.builder import KernelBuilder, Point
 from inbounds.emitters.elements.movement import follow
+from inbounds.emitters.elements.producers import Producers
 from inbounds.indexing.errors import UnsupportedError
 from inbounds.indexing.expr import as_expr, linearize
-
-if TYPE_CHECKING:
-    from inbounds.emitters.elements.emitter import Elements
 
 _STAY_WIDE = (ElementType.F16, ElementType.BF16)
 _EXPONENT_BITS = {ElementType.F8E4M3FN: 4, ElementType.F8E5M2: 5, ElementType.F16: 5}
@@ -44,7 +41,7 @@ def scalar(op: Instruction) -> ir.Constant | None:
     return ir.Constant(op.array.element, first.item())
 
 
-def elementwise(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def elementwise(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     operands = [e.at(operand, points if operand.array.rank else [()]) for operand in op.operands]
     if op.opcode == "select" and operands[1].type is operands[2].type:
         return e.b.compute("select", *operands, name=op.name)
@@ -60,11 +57,11 @@ def elementwise(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Ope
     return result if element in _STAY_WIDE else e.b.convert(result, element)
 
 
-def convert(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def convert(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     return e.b.convert(e.at(op.operands[0], points), op.array.element)
 
 
-def reduce_precision(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def reduce_precision(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     element, exponent_bits = op.array.element, op.attributes["exponent_bits"]
     if element in _EXPONENT_BITS and exponent_bits >= _EXPONENT_BITS[element]:
         exponent_bits = 8  # the range is not reduced, so the type's own subnormals stay
@@ -73,29 +70,29 @@ def reduce_precision(e: Elements, op: Instruction, points: Sequence[Point]) -> i
     return e.b.convert(e.b.compute("reduce-precision", operand, result=None, name=op.name, **bits), element)
 
 
-def mapped(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def mapped(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     return e.apply(op.attributes["to_apply"], [e.at(operand, points) for operand in op.operands])[0]
 
 
-def iota(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def iota(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     axis, element = op.attributes["iota_dimension"], op.array.element
     counter = ElementType.S32 if largest(op.array.extents[axis]) <= 2**31 else ElementType.S64
     positions = {at: e.b.from_index(at, counter) for at in dict.fromkeys(point[axis] for point in points)}
     return e.b.convert(e.b.pack([positions[point[axis]] for point in points]), element)
 
 
-def dimension_size(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def dimension_size(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     return e.b.from_index(expr_of(op.attributes["extent"]), op.array.element)
 
 
-def index_value(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def index_value(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     (formula,) = op.attributes["formulas"]
     values = [e.b.simplify(formula.substitute({f"d{k}": at for k, at in enumerate(p)})) for p in points]
     data = {value: e.b.from_index(value, ElementType.U32) for value in dict.fromkeys(values)}
     return e.b.convert(e.b.pack([data[value] for value in values]), op.array.element)
 
 
-def count_below(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def count_below(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     b, (ordered, bounds) = e.b, op.operands
     if ordered.array.is_empty:
         return ir.Constant(op.array.element, 0)
@@ -116,7 +113,7 @@ def count_below(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Ope
     return b.convert(b.pack(list(map(count, points))), op.array.element)
 
 
-def constant(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def constant(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     if value := scalar(op):
         return value
     # The planner gives other constants a buffer, except inside a combiner.
@@ -133,7 +130,7 @@ def constant(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operan
     return chosen
 
 
-def reinterpreted(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def reinterpreted(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     """The operand's bits as another type. The first of the narrow elements has a wide one's lowest bits."""
     b, operand = e.b, op.operands[0]
     source, target = operand.array.element, op.array.element

@@ -14,12 +14,13 @@ from inbounds.analysis.kernel import ir
 from inbounds.emitters import memory
 from inbounds.emitters.builder import KernelBuilder, Operands, Point, split
 from inbounds.emitters.elements import arithmetic, folds, movement
+from inbounds.emitters.elements.producers import Producers
 from inbounds.emitters.fusion.flatten import flatten
 from inbounds.indexing.errors import UnsupportedError
 
 Points = tuple[Point, ...]
 
-_ONE_RESULT: Mapping[str, Callable[[Elements, Instruction, Points], ir.Operand]] = {
+_ONE_RESULT: Mapping[str, Callable[[Producers, Instruction, Points], ir.Operand]] = {
     **dict.fromkeys(ELEMENTWISE, arithmetic.elementwise),
     **dict.fromkeys(("broadcast", "reshape", "transpose", "reverse", "slice"), movement.moved),
     **dict.fromkeys(("dynamic-slice", "gather"), movement.moved),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from inbounds.analysis.hlo.module import Instruction
 from inbounds.analysis.hlo.sizes import Dimension, expr_of, product
@@ -13,10 +12,8 @@ from inbounds.analysis.kernel import ir
 from inbounds.emitters.builder import KernelBuilder, Operands, Point, split
 from inbounds.emitters.elements.arithmetic import arithmetic_type, widened
 from inbounds.emitters.elements.movement import Read, branch, follow, operand_map
+from inbounds.emitters.elements.producers import Producers
 from inbounds.indexing.expr import delinearize, linearize
-
-if TYPE_CHECKING:
-    from inbounds.emitters.elements.emitter import Elements
 
 FOLDS = frozenset({"reduce", "reduce-window", "dot", "convolution"})
 _PRODUCTS = ("dot", "convolution")
@@ -41,7 +38,7 @@ def accumulator_types(op: Instruction) -> list[ElementType]:
 class Fold:
     """A reduce, reduce-window, dot or convolution, as terms and a way to combine them."""
 
-    e: Elements
+    e: Producers
     op: Instruction
 
     @property
@@ -142,11 +139,11 @@ def nested_fold(
     )
 
 
-def select_and_scatter(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def select_and_scatter(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     return e.b.pack([_scattered_to(e, op, point) for point in points])
 
 
-def _scattered_to(e: Elements, op: Instruction, point: Point) -> ir.Operand:
+def _scattered_to(e: Producers, op: Instruction, point: Point) -> ir.Operand:
     """Visits each window over the point, and takes its source if the point is the one that it selects."""
     b, (operand, source, initial) = e.b, op.operands
     taps = [window.size for window in op.attributes["window"]]

@@ -6,16 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Instruction
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.op_maps import table
 from inbounds.emitters.builder import Condition, KernelBuilder, Operands, Point, at_most, below, split
+from inbounds.emitters.elements.producers import Producers
 from inbounds.indexing.expr import Expr, as_expr, substitute_all
-
-if TYPE_CHECKING:
-    from inbounds.emitters.elements.emitter import Elements
 
 operand_map = lru_cache(maxsize=4096)(table.operand_map)
 _REARRANGING = ("broadcast", "reshape", "transpose", "reverse", "slice", "bitcast", "bitcast-convert")
@@ -30,7 +28,7 @@ class Read(NamedTuple):
 
 
 def follow(
-    e: Elements, op: Instruction, operand: int, points: Sequence[Point], positions: Sequence[Point] = ()
+    e: Producers, op: Instruction, operand: int, points: Sequence[Point], positions: Sequence[Point] = ()
 ) -> list[Read]:
     """Applies the op's map to each lane's point, and to its position among the range variables."""
     given, b = operand_map(op, operand), e.b
@@ -89,24 +87,24 @@ def branch(
     return tuple(b.pack(parts) for parts in zip(*(by_lane[lane] for lane in sorted(by_lane)), strict=True))
 
 
-def moved(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def moved(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     return e.at(op.operands[0], [read.point for read in follow(e, op, 0, points)])
 
 
-def get_tuple_element(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def get_tuple_element(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     index: int = op.attributes["index"]
     return e.all_at(op.operands[0], points)[index]
 
 
-def pad(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def pad(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     return _overlay(e, op, 0, points, lambda _: e.at(op.operands[1], [()]))
 
 
-def dynamic_update_slice(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def dynamic_update_slice(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     return _overlay(e, op, 1, points, lambda lanes: e.at(op.operands[0], [points[lane] for lane in lanes]))
 
 
-def concatenate(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Operand:
+def concatenate(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Operand:
     """Finds the operand by bisection: each test is one comparison, so both of its arms learn a fact."""
     (axis,) = op.attributes["dimensions"]
     parts = [operand for operand in op.operands if not operand.array.is_empty]
@@ -128,7 +126,7 @@ def concatenate(e: Elements, op: Instruction, points: Sequence[Point]) -> ir.Ope
 
 
 def _overlay(
-    e: Elements,
+    e: Producers,
     op: Instruction,
     operand: int,
     points: Sequence[Point],

@@ -36,6 +36,7 @@ _SIMPLE = frozenset(
 )
 _OPERATIONS_IF_NOT_SIMPLE = 12
 _MOST_INPUTS = 32
+_CACHE_SPEEDUP = 2
 _LARGE = 1e12  # sums over the paths of a graph are capped, since there can be exponentially many
 
 
@@ -88,6 +89,13 @@ def bytes_to_recompute(node: Instruction, cost: Cost, evaluations: float, kernel
     repeats = max(0, evaluations - leaves(node.shape)[0].expected_size)
     arithmetic = repeats * max(0, cost.operations - _HIDDEN_OPERATIONS) / _OPERATIONS_PER_BYTE
     return arithmetic + (kernels - 1) * sum(map(byte_size, cost.inputs))
+
+
+def bytes_to_gather_again(node: Instruction, cost: Cost, evaluations: float) -> float:
+    """A gather that fuses a node fetches from each of its large inputs, in place of from one array."""
+    array = node.array
+    fetched = sum(each.array.element.bytes for each in cost.inputs if each.array.count == array.count)
+    return evaluations * max(0, fetched - array.element.bytes) / _CACHE_SPEEDUP
 
 
 def bytes_to_store(node: Instruction, kernels: int) -> float:

@@ -166,6 +166,8 @@ class _Flattener:
             op = replace(op, attributes={**op.attributes, "to_apply": on_scalars})
         if op.opcode == "reduce-window" and not _why_opaque(op) and (scan := scans.from_window(op)):
             return _nested(op.shape, iter(self._outputs(scan, _flat(tuple(operands)), fusion)))
+        if op.opcode == "reduce" and (direct := rewrites.without_fold(op, _flat(tuple(operands)))):
+            return direct
         is_pool = op.opcode == "select-and-scatter" and not _why_opaque(op)
         if is_pool and (steps := pools.in_two_steps(op, _flat(tuple(operands)))):
             return steps

@@ -115,6 +115,7 @@ class _Partitioner:
                 or FoldShape.shared_by_threads(node)
             ):
                 stored.update(graph.outputs(node))
+        self.gathered = {node.operands[0] for node in graph.nodes if node.opcode == "gather"}
         self.costs = costs.estimate(graph, stored)
 
     def run(self) -> list[Group]:
@@ -200,7 +201,10 @@ class _Partitioner:
                 return "the index at which it is read has grown too long"
         if len(users) == 1 and self._follows_a_row(node, uses, *users):
             return None
-        fused = costs.bytes_to_recompute(node, cost, sum(d.evaluations for d in uses.values()), len(users))
+        evaluations = sum(demand.evaluations for demand in uses.values())
+        fused = costs.bytes_to_recompute(node, cost, evaluations, len(users))
+        if node in self.gathered:
+            fused += costs.bytes_to_gather_again(node, cost, evaluations)
         stored = costs.bytes_to_store(node, len(users))
         if fused > stored * (_GIVEN_FUSION_BIAS if node in self.graph.given_fusion else 1):
             return f"storing it costs about {stored:,.0f} bytes of traffic, and recomputing it {fused:,.0f}"

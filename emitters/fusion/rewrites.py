@@ -63,6 +63,24 @@ def narrowed_concatenation(op: Instruction, operands: list[Instruction]) -> list
     return operands
 
 
+def without_fold(op: Instruction, operands: list[Instruction]) -> Instruction | None:
+    """A plain reduction over axes of extent 1 as an element-wise op, which fuses more freely."""
+    combiner, array = op.attributes["to_apply"], operands[0].array
+    is_plain = (
+        combiner.root.opcode in ("add", "maximum", "minimum")
+        and combiner.root.operands == combiner.parameters
+    )
+    if (
+        not is_plain
+        or not array.element.runnable
+        or any(array.extents[axis] != 1 for axis in op.attributes["dimensions"])
+    ):
+        return None
+    shape = ArrayShape(array.element, op.array.extents)
+    spread = make("broadcast", operands[1:], op.name, shape)
+    return make(combiner.root.opcode, [spread, make("reshape", operands[:1], op.name, shape)], op.name)
+
+
 def dimension_size(op: Instruction) -> Instruction:
     """It keeps only the extent, so that the array need not be computed."""
     extent = op.operands[0].array.extents[op.attributes["dimensions"][0]]

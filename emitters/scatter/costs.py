@@ -129,11 +129,12 @@ class Costs:
         s, entries = self.s, self.s.expected_entries
         blocks = -(-s.expected_rows // filtering.ROWS) * expected(filtering.strips(s))
         looking = self._moving(blocks * entries * s.indices.array.element.bytes) / _CACHE_SPEEDUP
-        # A warp waits for its share of the keys, and then for its share of the block's entries.
+        # A warp waits for its share of the keys, for its share of the block's entries, and for the rest.
         found = (
             entries / s.expected_rows + entries * _HOT_SHARE / filtering.ROWS
         ) / filtering.UPDATES_IN_FLIGHT
-        waiting = (entries / THREADS / filtering.KEYS_IN_FLIGHT + found) * _LOAD_LATENCY
+        turns = math.ceil(entries / THREADS / filtering.KEYS_IN_FLIGHT) + math.ceil(found)
+        waiting = (turns + 1) * _LOAD_LATENCY
         waves = max(1, blocks * THREADS / s.job.device.resident_threads)
         return _LAUNCH + max(looking + self._stream + self._rewrite, waiting * waves)
 

@@ -19,6 +19,7 @@ from inbounds.analysis.kernel import ir
 from inbounds.analysis.op_maps.builder import by_axis, other_axes
 from inbounds.emitters import memory
 from inbounds.emitters.builder import Condition, KernelBuilder, Operands, Point, at_most, below, split
+from inbounds.emitters.elements.arithmetic import scalar
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter.combiner import Monoid, is_overwrite, monoid_of
 from inbounds.emitters.schedules.job import Job
@@ -60,6 +61,15 @@ class Scatter:
     @cached_property
     def overwrites(self) -> bool:
         return is_overwrite(self.op.attributes["to_apply"])
+
+    @cached_property
+    def skips_zeros(self) -> bool:
+        """Whether it counts flags into an array of +0. Most such updates are 0, and then change no bit."""
+        (operand, *_), (updates, *_) = self.operands, self.updates
+        counts = updates.opcode == "convert" and updates.operands[0].array.element is ElementType.PRED
+        start = scalar(operand.operands[0]) if operand.opcode == "broadcast" else None
+        is_zero = start is not None and repr(start.value) in ("0", "0.0")
+        return counts and is_zero and self.monoid is not None and self.monoid.opcode == "add"
 
     @property
     def is_unique(self) -> bool:
@@ -276,6 +286,17 @@ class Scatter:
     def combine(self, e: Elements, old: Operands, new: Operands) -> Operands:
         """The combiner, as it is written."""
         return e.apply(self.op.attributes["to_apply"], old + new)
+
+    def combine_atomically(
+        self, b: KernelBuilder, buffer: ir.Buffer, points: Sequence[Point], operand: ir.Operand
+    ) -> None:
+        assert self.monoid is not None
+        if not self.skips_zeros:
+            self.monoid.apply_atomically(b, buffer, points, operand)
+            return
+        flags = split(b.compare("NE", b.convert(operand, self.monoid.type), 0), len(points))
+        with b.when_set(reduce(partial(b.compute, "or"), flags)):
+            self.monoid.apply_atomically(b, buffer, points, operand)
 
     def batch(
         self, e: Elements, first: Expr, length: int, columns: Sequence[Expr]

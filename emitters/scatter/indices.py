@@ -58,7 +58,7 @@ def _kernel(s: Scatter, buffer: ir.Buffer) -> ir.Kernel:
 
     def flush(key: ir.Operand, total: ir.Operand) -> None:
         with s.row_of(b, key) as row:
-            monoid.apply_atomically(b, buffer, s.output_points(b, row, columns), total)
+            s.combine_atomically(b, buffer, s.output_points(b, row, columns), total)
 
     def walk(turn: Expr, state: Operands) -> Operands:
         current, total = state

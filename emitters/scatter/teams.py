@@ -51,7 +51,9 @@ class Teams:
         self.b, self.e = s.job.start((blocks := ceildiv(units * size, THREADS)) * shape.strips)
         b = self.b
         strip, block = delinearize(b.block, [shape.strips, blocks]) if shape.strips > 1 else (ZERO, b.block)
-        self._first = b.step(minimum(strip, shape.strips - 1), "strip") * self._across * shape.vectors
+        # The clamp never acts. It lets intervals bound the strip, whose divisor may be a named size.
+        strip = b.step(minimum(b.step(strip, "quotient"), shape.strips - 1), "strip")
+        self._first = strip * self._across * shape.vectors
         item = b.step(block * THREADS + b.thread, "i")
         self._unit, self._x = b.label(item // size, "unit"), b.label(item % spacing, "x")
         self.member = b.label(item // spacing % shape.members, "member")

@@ -145,6 +145,6 @@ def _combine(
         for buffer, value in zip(buffers, new, strict=True):
             memory.write(b, buffer, points, value, relaxed=not s.is_unique)
     elif s.monoid:
-        s.monoid.apply_atomically(b, buffers[0], points, new[0])
+        s.combine_atomically(b, buffers[0], points, new[0])
     else:
         b.swap(b.access(buffers[0], points[0]), lambda current: s.combine(e, (current,), new)[0])

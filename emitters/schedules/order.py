@@ -8,26 +8,32 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
+from typing import NamedTuple
 
+from inbounds.analysis.access_cost import SECTOR_BYTES
 from inbounds.analysis.hlo.module import Instruction, post_order
 from inbounds.analysis.hlo.types import leaves
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import KIB, MAX_BLOCKS
 from inbounds.emitters.schedules import loop, tiled
-from inbounds.emitters.schedules.digits import digits_of, efficiency, main_source
-from inbounds.emitters.schedules.job import THREADS, Job, Scheduled, ceil_power_of_two, floor_power_of_two
+from inbounds.emitters.schedules.digits import Digit, Source, digits_of, efficiency, main_source
+from inbounds.emitters.schedules.job import THREADS, Job, Scheduled, floor_power_of_two
 from inbounds.emitters.schedules.tile import Sweep
+from inbounds.emitters.schedules.tile_extents import FULL_TILE_BYTES, tile_extents
 from inbounds.emitters.schedules.tiled import Piece, Tiling, aligned_operands, tile_counts
 from inbounds.indexing.expr import linearize
 
 _FEWEST_ELEMENTS = 2048
-_TILE_BYTES = 32 * KIB  # long runs waste few sectors at their ends
 _MOST_SHARED_BYTES = 48 * KIB
-_SECTOR = 32
+_LINE_BYTES = 4 * SECTOR_BYTES
+_GOOD_EFFICIENCY = 0.75  # of reads in the outputs' order, which a tile would not improve on
+_MOST_STAGED = 3  # nodes in one tile
+_PADDING_GROWTH = 1.25  # the most that padding against bank conflicts adds to a tile
+_CACHE_SHARE_FOR_A_PASS = 8  # a node under this fraction of the cache wastes only reads that hit
 _SHORTEST_RUN = 8
 _MOST_PLANES = 4
-_SAMPLES = (0.1, 0.37, 0.62, 0.9)
-_WORTH_A_TILE = 0.4
+_SAMPLES = (0.1, 0.37, 0.62, 0.9)  # how far into a tensor its reads are tried
+_WORTH_A_TILE = 0.4  # the share of each sector that a tile's reads must use
 _WORTH_A_PASS = 0.3  # reads that use less of each sector cost more than a second kernel
 _WORD_PAIR = 8  # bytes
 
@@ -51,7 +57,7 @@ def _buried_transpose(job: Job, frontier: Sequence[Instruction]) -> Instruction 
     """One that could be tiled alone, under a node that wastes most of what it reads in any order."""
     for node in frontier:
         source, size = main_source(node, job.inputs), node.array.size
-        if not source or size * source.element_bytes < job.device.l2_bytes // 8:
+        if not source or size * source.element_bytes < job.device.l2_bytes // _CACHE_SHARE_FOR_A_PASS:
             continue
         stretch = ir.WARP * ir.WIDEST_ACCESS // source.element_bytes
         starts = (int((size - stretch) * share) for share in _SAMPLES)
@@ -98,45 +104,51 @@ def _planes(job: Job, node: Instruction) -> loop.Planes | None:
     return None
 
 
-def _transposed(job: Job, frontier: Sequence[Instruction]) -> Tiling | None:
-    """Stages the nodes that waste most of each sector in the outputs' order, if they agree on another."""
-    layouts: dict[Instruction, tuple[tuple[int, ...], tuple[int, ...]]] = {}
-    sources, alignments, lanes, worst = [], [], ir.WIDEST_ACCESS, 1.0
-    for node in frontier:
-        if not (source := main_source(node, job.inputs)):
-            continue
-        digits, width = digits_of(source, node.array.size), source.element_bytes
-        order = tuple(sorted(range(len(digits)), key=lambda k: -abs(digits[k].stride) or -math.inf))
-        used = efficiency(source, [range(min(node.array.size, ir.WARP * ir.WIDEST_ACCESS // width))])
-        run_bytes = digits[-1].size * width if order[-1] == len(digits) - 1 else width
-        in_order = [k for k in order if digits[k].stride] == [
-            k for k, digit in enumerate(digits) if digit.stride
-        ]
-        if (
-            in_order
-            or not digits[-1].stride
-            or (used > 0.75 and run_bytes >= _SECTOR)
-            or run_bytes >= 4 * _SECTOR
-        ):
-            continue
-        layouts[node] = tuple(digit.size for digit in digits), order
-        sources.append(source)
-        alignments.append((source.address(0), digits))
-        lanes, worst = min(lanes, ir.WIDEST_ACCESS // width), min(worst, used)
-    if not layouts:
+class _Strided(NamedTuple):
+    """A node that wastes much of each sector if it is computed in the outputs' order."""
+
+    node: Instruction
+    source: Source
+    digits: list[Digit]
+    order: tuple[int, ...]  # of the digits, as they lie in the source, major first
+    efficiency: float
+
+    @property
+    def layout(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return tuple(digit.size for digit in self.digits), self.order
+
+
+def _strided(job: Job, node: Instruction) -> _Strided | None:
+    if not (source := main_source(node, job.inputs)):
         return None
-    sizes, order = next(iter(layouts.values()))
-    nodes = [node for node, layout in layouts.items() if layout == (sizes, order)][:3]
-    extents = _tile_extents(sizes, order, sum(node.array.element.bytes for node in nodes))
+    digits, width = digits_of(source, node.array.size), source.element_bytes
+    order = tuple(sorted(range(len(digits)), key=lambda k: -abs(digits[k].stride) or -math.inf))
+    moving = [k for k in order if digits[k].stride]  # the others are broadcast
+    if moving == sorted(moving) or not digits[-1].stride:
+        return None
+    used = efficiency(source, [range(min(node.array.size, ir.WARP * ir.WIDEST_ACCESS // width))])
+    run_bytes = digits[-1].size * width if order[-1] == len(digits) - 1 else width
+    coalesces = run_bytes >= _LINE_BYTES or (run_bytes >= SECTOR_BYTES and used > _GOOD_EFFICIENCY)
+    return None if coalesces else _Strided(node, source, digits, order, used)
+
+
+def _transposed(job: Job, frontier: Sequence[Instruction]) -> Tiling | None:
+    """Stages the first strided node, and those that lie in memory as it does."""
+    strided = [found for node in frontier if (found := _strided(job, node))]
+    if not strided:
+        return None
+    first = strided[0]
+    nodes = [each.node for each in strided if each.layout == first.layout][:_MOST_STAGED]
+    sizes, order = first.layout
+    extents = tile_extents(sizes, order, sum(node.array.element.bytes for node in nodes))
     sweep = Sweep(sizes, extents, order)
-    start, digits = alignments[0]
-    apart = math.gcd(
-        start, *(digits[axis].stride for axis in order if axis not in sweep.run), ir.WIDEST_ACCESS
-    )
-    sweep = replace(sweep, lanes=math.gcd(sweep.widest_lanes, max(1, lanes * apart // ir.WIDEST_ACCESS)))
-    if efficiency(sources[0], _sampled_reads(replace(sweep, lanes=1))) < _WORTH_A_TILE:
+    if efficiency(first.source, _sampled_reads(sweep)) < _WORTH_A_TILE:
         return None  # the digits describe only the start of this map
-    tile = "x".join(map(str, extents))
+    between_runs = (first.digits[axis].stride for axis in order if axis not in sweep.run)
+    alignment = math.gcd(first.source.address(0), *between_runs, ir.WIDEST_ACCESS)
+    widest_element = max(each.source.element_bytes for each in strided)
+    sweep = replace(sweep, lanes=math.gcd(sweep.widest_lanes, max(1, alignment // widest_element)))
+    worst, tile = min(each.efficiency for each in strided), "x".join(map(str, extents))
     reason = (
         f"in the output's order, reads would be strided and use {worst:.0%} of each sector; tiles are {tile}"
     )
@@ -153,33 +165,6 @@ def _sampled_reads(sweep: Sweep) -> Iterator[list[int]]:
         yield [linearize(place, sweep.sizes).constant for place in places]
 
 
-def _tile_extents(sizes: Sequence[int], order: Sequence[int], element_bytes: int) -> tuple[int, ...]:
-    """Lengthens the tile's unbroken runs, in the two orders by turns, for as long as it fits."""
-    most = _TILE_BYTES // (element_bytes if element_bytes > 1 else 3)  # bytes cost instructions, not sectors
-    extents = [1] * len(sizes)
-    for doubling in range(2, 2 * most.bit_length() + 2):
-        grown, wanted = list(extents), 1 << doubling // 2
-        for axis in reversed(order if doubling % 2 else range(len(sizes))):
-            whole = 2 * sizes[axis] <= 3 * wanted
-            grown[axis] = max(grown[axis], sizes[axis] if whole else wanted)
-            if grown[axis] < sizes[axis] or sizes[axis] >= wanted:
-                break
-            wanted = ceil_power_of_two(-(-wanted // sizes[axis]))
-        if math.prod(grown) <= most * 9 // 8:
-            extents = grown
-        if math.prod(extents) * 4 > most * 3:
-            break
-    return tuple(map(_balanced, sizes, extents))
-
-
-def _balanced(size: int, extent: int) -> int:
-    """The least extent that makes no more tiles, and keeps vectors whole."""
-    step = math.gcd(size, extent, ir.WIDEST_ACCESS)
-    tiles = -(-size // extent)
-    even = -(-size // (tiles * step)) * step
-    return even if 8 * even < 7 * extent else extent
-
-
 def _ragged(job: Job, frontier: Sequence[Instruction]) -> Tiling | None:
     """Stages a concatenation of short rows whose seams fall elsewhere in each vector."""
     for node in frontier:
@@ -189,7 +174,7 @@ def _ragged(job: Job, frontier: Sequence[Instruction]) -> Tiling | None:
         rows = math.prod(node.array.dimensions[: node.attributes["dimensions"][0]])
         parts = [operand for operand in node.operands if operand.array.size]
         widths, lanes = [part.array.size // rows for part in parts], ir.WIDEST_ACCESS // element_bytes
-        height = floor_power_of_two(_TILE_BYTES * 3 // 4 // (sum(widths) * element_bytes))
+        height = floor_power_of_two(FULL_TILE_BYTES // (sum(widths) * element_bytes))
         same_seams = all(width % lanes == 0 for width in widths) or lanes % sum(widths) == 0
         if same_seams or not max(lanes, _SHORTEST_RUN) <= height <= rows:
             continue
@@ -210,6 +195,7 @@ def _fitting(tiling: Tiling) -> Tiling | None:
     shared_bytes = math.prod(tiling.extents) * sum(node.array.element.bytes for node in tiling.staged)
     return (
         tiling
-        if shared_bytes * 5 // 4 <= _MOST_SHARED_BYTES and math.prod(tile_counts(tiling)) <= MAX_BLOCKS
+        if shared_bytes * _PADDING_GROWTH <= _MOST_SHARED_BYTES
+        and math.prod(tile_counts(tiling)) <= MAX_BLOCKS
         else None
     )
