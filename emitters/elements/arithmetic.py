@@ -45,6 +45,9 @@ def elementwise(e: Producers, op: Instruction, points: Sequence[Point]) -> ir.Op
     operands = [e.at(operand, points if operand.array.rank else [()]) for operand in op.operands]
     if op.opcode == "select" and operands[1].type is operands[2].type:
         return e.b.compute("select", *operands, name=op.name)
+    if op.opcode == "compare":
+        # A maximum's gradient compares each value with the stored result, which was rounded.
+        operands = [e.b.convert(operand, op.operands[0].array.element) for operand in operands]
     element = op.array.element
     if op.opcode in e.b.narrow_opcodes and element in _STAY_WIDE and all(x.type is element for x in operands):
         return e.b.compute(op.opcode, *operands, name=op.name)
