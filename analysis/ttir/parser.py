@@ -21,7 +21,7 @@ _TAIL = re.compile(
     r" -> \(?(?P<results>[^()]*?)\)?(?: loc\((?P<location>.*)\))?"
 )
 _LABEL = re.compile(r"(\^\w+)(?:\((.*)\))?:(?:\s*//.*)?")
-_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
+_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)\r?$", re.MULTILINE)
 _PLACE = re.compile(rf"({_STRING}):(\d+):(\d+)|(#loc\d*)")
 _BRACKET = re.compile(rf"{_STRING}|->|[<>(){{}}\[\],]")
 _SHAPED = re.compile(r"((?:\d+x)*)(.*)")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
-
-from inbounds.capture.gpu import fake_gpu  # isort: skip  (first, since it says what is missing)
 
 import triton
 
@@ -17,6 +17,7 @@ from inbounds.analysis.proofs.solve.answers import Deadline, OutOfTime
 from inbounds.capture.deciding import Ledger
 from inbounds.capture.examples import Call, Inputs
 from inbounds.capture.gathering import Gatherer, Target
+from inbounds.capture.gpu import fake_gpu
 from inbounds.capture.mending import Mender
 from inbounds.capture.notation import parse_promise
 from inbounds.capture.paths import Explorer, Scope
@@ -31,7 +32,7 @@ DEFAULT_CHECKS = CHECKS[:3]
 DEFAULT_TIMEOUT = 60.0
 
 # The part of the time that is left which each stage may take.
-_EXPLORING, _COMPILING, _FIRST_TRY, _SECOND_TRY, _EXPLAINING = 0.3, 0.6, 0.7, 0.6, 0.7
+_EXPLORING, _COMPILING, _FIRST_TRY, _SECOND_TRY, _EXPLAINING = 0.25, 0.35, 0.7, 0.4, 0.8
 _MOST_EXPLAINING_SECONDS = 8.0  # the verdicts are known by then, and the user is waiting for them
 
 
@@ -112,15 +113,20 @@ def _prove(tracer: Tracer, values: Mapping[str, str], checks: Collection[str], p
     gatherer = Gatherer(space, scope, promises, "coverage" in checks)
     targets = _gathered(gatherer, explorer, scope, promises, part(_COMPILING))
 
-    targets.sort(key=lambda each: each.rank[0])
     ledger = Ledger(prover, with_premises(checks))
-    ledger.begin(targets, part(_FIRST_TRY))
+    ledger.begin(_in_turns(targets), part(_FIRST_TRY))
+    ledger.finish(part(_SECOND_TRY))
+    for old, new in gatherer.with_fixed_constexprs(ledger.doubted(), targets, part(_SECOND_TRY)):
+        targets = [each for each in targets if each not in old] + new
+        ledger.forget(old)
+        ledger.begin(new, part(_FIRST_TRY))
     ledger.finish(part(_SECOND_TRY))
     reporter = Reporter(ledger, Mender(space, gatherer.specialiser.compiler, targets), space, tracer)
     reporter.explain(part(_EXPLAINING).within(_MOST_EXPLAINING_SECONDS))
+    reporter.group_unknowns()
 
-    if ledger.unread:
-        scope.gaps["the timeout passed before every kernel was read"] = None
+    for target in ledger.unread:
+        scope.gaps[f"there was no time to prove every variant of {target.kernel.name}"] = target.launch.span
     claims = {
         key: each
         for key, each in reporter.claims.items()
@@ -154,6 +160,13 @@ def _prove(tracer: Tracer, values: Mapping[str, str], checks: Collection[str], p
         shown=(*[claims[key] for key in shown], *unknown),
         reproducers=tuple(reporter.reproducers[key] for key in scripted),
     )
+
+
+def _in_turns(targets: list[Target]) -> list[Target]:
+    """A variant of each kernel at a time, and empty tensors last, so that a timeout starves no kernel."""
+    turns: defaultdict[object, Iterator[int]] = defaultdict(itertools.count)
+    ordered = sorted(targets, key=lambda each: each.rank[0])
+    return sorted(ordered, key=lambda each: (each.rank[0], next(turns[each.launch.kernel])))
 
 
 def _gathered(

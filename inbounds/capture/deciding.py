@@ -46,30 +46,45 @@ class Ledger:
         self._prover, self._kinds = prover, kinds
         self.cases: defaultdict[Key, list[Case]] = defaultdict(list)
         self.refuted: dict[Key, Case] = {}
-        self.unread: set[object] = set()  # kernels with a variant that there was no time for
+        self.unread: list[Target] = []  # those that there was no time for
 
     def begin(
         self, targets: Sequence[Target], deadline: Deadline, only: Collection[Key] | None = None
     ) -> None:
         """Decides what is easy. A claim that one variant refutes is asked again for a smaller witness."""
         prover = self._prover
-        for place, target in enumerate(tracked(targets, "reading kernels")):
-            if not deadline.remaining:
-                self.unread.add(target.launch.kernel)
-                continue
-            found = conjectures(target.kernel, self._kinds, prover.proves, prover.settled)
+        for target in tracked(targets, "reading kernels"):
+            found = (
+                conjectures(target.kernel, self._kinds, prover.proves, prover.settled)
+                if deadline.remaining
+                else ()
+            )
             keyed = [(key_of(target, each), each) for each in found]
             wanted = [
                 pair for pair in keyed if self._is_open(pair[0], target) and (only is None or pair[0] in only)
             ]
             cases = [(key, Case(target, prover.begun(each, target.kernel.name))) for key, each in wanted]
-            share = deadline.remaining / (len(targets) - place)
-            prover.settle(
-                [case.finding for _, case in cases], max(share, min(deadline.remaining, 1.0)), Effort.BRIEF
-            )
+            prover.settle([case.finding for _, case in cases], deadline.remaining, Effort.BRIEF)
+            if not deadline.remaining:
+                self.unread.append(target)
+                cases = [(key, case) for key, case in cases if not case.finding.is_open or case.finding.found]
             for key, case in cases:
                 self.cases[key].append(case)
             self._note_refuted(cases)
+
+    def doubted(self) -> list[Target]:
+        """Those that leave a claim unknown."""
+        open_cases = (case for key, cases in self.cases.items() if key not in self.refuted for case in cases)
+        return list(
+            {case.target: None for case in open_cases if case.finding.claim.verdict is Verdict.UNKNOWN}
+        )
+
+    def forget(self, targets: Collection[Target]) -> None:
+        """Their witnesses still stand."""
+        for key, cases in list(self.cases.items()):
+            cases[:] = [case for case in cases if case.target not in targets or case.finding.found]
+            if not cases:
+                del self.cases[key]
 
     def finish(self, deadline: Deadline) -> None:
         """Gives the rest more effort, a variant of each claim at a time, since any one may refute it."""
@@ -105,8 +120,6 @@ class Ledger:
         claims = [case.finding.claim for case in self.cases[key]]
         if unknown := [each for each in claims if each.verdict is Verdict.UNKNOWN]:
             return unknown[0]
-        if key.kernel in self.unread:
-            return replace(claims[0], verdict=Verdict.UNKNOWN, tier=None, reason="the timeout passed")
         assumptions = tuple({words: None for each in claims for words in each.assumptions})
         return replace(
             claims[0], tier=Tier.dearest(each.tier for each in claims if each.tier), assumptions=assumptions
@@ -114,6 +127,4 @@ class Ledger:
 
     def is_proved(self, key: Key) -> bool:
         """A claim that no variant makes is about an operation that is gone."""
-        return key.kernel not in self.unread and (
-            key not in self.cases or self.claim(key).verdict is Verdict.PROVED
-        )
+        return not self.unread and (key not in self.cases or self.claim(key).verdict is Verdict.PROVED)

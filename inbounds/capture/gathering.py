@@ -17,7 +17,7 @@ from inbounds.capture.models import model
 from inbounds.capture.paths import Scope
 from inbounds.capture.space import Space
 from inbounds.capture.tracing import Trace
-from inbounds.capture.variants import Specialiser, Variant
+from inbounds.capture.variants import Specialiser, Variant, sized_constexprs
 from inbounds.indexing.errors import ArgumentError, Span
 
 _SHARES = 4  # how many launches' time one may take, since most need little
@@ -81,6 +81,16 @@ class Gatherer:
         for launch, condition in self._merged(informed).items():
             self._space.prover.deadline.check()
             yield from self.outcome(launch, condition, deadline).targets
+
+    def with_fixed_constexprs(
+        self, doubted: Sequence[Target], targets: Sequence[Target], deadline: Deadline
+    ) -> Iterator[tuple[list[Target], list[Target]]]:
+        """For launches that are too hard with symbolic constexprs: their targets, and others with numbers."""
+        hard = {each.launch: each.condition for each in doubted if sized_constexprs(each.variant.source)}
+        for launch, condition in hard.items():
+            if deadline.remaining:
+                new = self.outcome(launch, condition, deadline, keeps_sizes=False).targets
+                yield [each for each in targets if each.launch == launch], new
 
     def _merged(self, runs: Sequence[Sequence[Step]]) -> dict[Launch, Term]:
         conditions: defaultdict[Launch, list[Term]] = defaultdict(list)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.util
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -16,20 +15,14 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-from inbounds.indexing.errors import BackendError
+import torch
+import torch.utils._triton
+import triton
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.overrides import TorchFunctionMode
+from triton.backends.compiler import GPUTarget
 
-for _package in ("torch", "triton"):
-    if importlib.util.find_spec(_package) is None:
-        raise BackendError(f"proving Triton kernels needs {_package}: pip install 'inbounds[torch,triton]'")
-
-import torch  # noqa: E402
-import torch.utils._triton  # noqa: E402
-import triton  # noqa: E402
-from torch._subclasses.fake_tensor import FakeTensor  # noqa: E402
-from torch.overrides import TorchFunctionMode  # noqa: E402
-from triton.backends.compiler import GPUTarget  # noqa: E402
-
-from inbounds.capture.places import is_library  # noqa: E402
+from inbounds.capture.places import is_library
 
 TARGET = GPUTarget("cuda", 90, 32)
 _CUDA, _CPU = torch.device("cuda", 0), torch.device("cpu")

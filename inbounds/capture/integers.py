@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import dis
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from inbounds.capture.places import is_users, users_frame
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _DIVISIONS = ("floordiv", "mod", "truediv")
+_ENDS_OF_STATEMENTS = ("RAISE_VARARGS", "POP_", "JUMP", "RETURN", "YIELD", "FOR_ITER")
 _MATH = ("sqrt", "log2")
 
 
@@ -57,6 +59,16 @@ def _passing_for(plain: type) -> Callable[[object, str], Any]:
         return object.__getattribute__(value, name)
 
     return look_up
+
+
+def _shown(value: Any) -> int:
+    """The number for a text. That fixes the size, as a text can be a key, unless it is about to be raised."""
+    frame = sys._getframe(2)
+    if is_users(frame):
+        ahead = (each.opname for each in dis.get_instructions(frame.f_code) if each.offset > frame.f_lasti)
+        if next((name for name in ahead if name.startswith(_ENDS_OF_STATEMENTS)), "") != "RAISE_VARARGS":
+            return int(value.__index__())
+    return int(value.node.hint)
 
 
 def _math_function(name: str) -> Callable[[Any], Any]:
@@ -136,7 +148,8 @@ class Integers:
             "__divmod__": lambda x, y: (x // y, x % y),
             "__rdivmod__": lambda y, x: (x // y, x % y),
             "__invert__": lambda x: -x - 1,
-            "__format__": lambda value, style: format(value.node.hint, style) if style else str(value),
+            "__format__": lambda value, style: format(_shown(value), style),
+            "__repr__": lambda value: repr(_shown(value)),
             "bit_length": lambda value: _applied(BitLength, int.bit_length)(abs(value)),
         }
         for name in _DIVISIONS:

@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from inbounds.analysis.proofs.model.buffers import Promise
+from inbounds.analysis.proofs.model.kernel import Precondition
 from inbounds.analysis.proofs.model.terms import ZERO, Op, Term, evaluate
+from inbounds.analysis.proofs.obligations.questions import Always
 from inbounds.analysis.proofs.report.claims import Fix
 from inbounds.analysis.proofs.report.text import quoted
 from inbounds.analysis.proofs.solve.answers import Deadline
@@ -86,6 +88,26 @@ class Mender:
                 keys = [each for each in refuted if each in ledger.cases and ledger.is_proved(each)]
                 return self._everywhere(Fix("promise", words), keys, [case.target], change, deadline)
         return None
+
+    def grid(self, key: Key, case: Case, deadline: Deadline) -> Mended | None:
+        """The limits that the grid passes, as conditions on the sizes."""
+        doubtful = [
+            each
+            for each in case.finding.unproved
+            if isinstance(each, Always) and not self._space.prover.proves(each)
+        ]
+        limits = [each.limits for each in doubtful if each.limits and each.limits.high is not None]
+        conditions = [extent <= high for extent, _, high in limits if high is not None]
+
+        def change(target: Target) -> Target:
+            preconditions = (*target.kernel.preconditions, *map(Precondition, conditions))
+            return replace(target, kernel=replace(target.kernel, preconditions=preconditions))
+
+        ledger = self._proved([case.target], change, [key], deadline)
+        if not (ledger and ledger.is_proved(key)):
+            return None
+        words = " and ".join(map(str, conditions)).replace(" / ", " // ").replace(" mod ", " % ")
+        return self._everywhere(Fix("sizes", f"require {words}"), [key], [case.target], change, deadline)
 
     def _casting(self, casts: Collection[Span]) -> Callable[[Target], Target | None]:
         def change(target: Target) -> Target | None:

@@ -89,6 +89,17 @@ class Reporter:
             for left, (keys, mended) in enumerate(groups):
                 self._explain(keys, mended, share.remaining / (len(groups) - left))
 
+    def group_unknowns(self) -> None:
+        firsts: dict[object, Key] = {}
+        for key, claim in self.claims.items():
+            if claim.verdict is Verdict.UNKNOWN and claim.span:
+                first = firsts.setdefault((key.kernel, key.kind, claim.reason), key)
+                if first != key:
+                    self.claims[first] = replace(
+                        self.claims[first], related=(*self.claims[first].related, claim.span)
+                    )
+                    self.hidden.add(key)
+
     def _groups(
         self, refuted: dict[Key, Case], deadline: Deadline
     ) -> Iterator[tuple[list[Key], Mended | None]]:
@@ -97,6 +108,8 @@ class Reporter:
         if mended := self._mender.casts(overflows, deadline):
             yield mended.keys, mended
             refuted = {key: case for key, case in refuted.items() if key not in mended.keys}
+        for key in [each for each in refuted if each.kind == "launch"]:
+            yield [key], self._mender.grid(key, refuted.pop(key), deadline)
         hopeless: set[frozenset[str]] = set()
         for key in sorted(refuted, key=lambda each: each.kind != "bounds"):
             if key in refuted and (tensors := frozenset(loaded(refuted[key]))) not in hopeless:

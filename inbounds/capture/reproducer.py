@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from inbounds.analysis.proofs.model.terms import Term, evaluate
@@ -17,6 +18,7 @@ from inbounds.indexing.errors import ArgumentError
 _HEAD = """\
 # Run it on a GPU, as: compute-sanitizer --tool memcheck python SCRIPT
 import os
+import sys
 
 os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"  # or else a stray access lands in torch's own pool
 
@@ -59,6 +61,7 @@ class Reproducer:
         lines = [
             printable(f"# {claim.kind} in {claim.kernel}, at {claim.span}: {claim.reason}"),
             _HEAD,
+            *[f"sys.path.append({folder!r})" for folder in _folders(module)],
             f"import {module}\n",
             *[
                 line
@@ -88,6 +91,12 @@ class Reproducer:
                 yield f"{variable}[{position}{':' * bool(promise and promise.is_sorted)}] = {value}"
         gradient = ".requires_grad_()" * (self.backward and tensor.dtype.is_floating_point)
         yield f"{variable} = {variable}.as_strided({shape}, {strides}){gradient}"
+
+
+def _folders(module: str) -> list[str]:
+    """The one that the module was imported from."""
+    path = Path(sys.modules[module.partition(".")[0]].__file__ or "")
+    return [str(path.parents[path.stem == "__init__"])] if path.name else []
 
 
 def _importable(function: Any) -> tuple[str, str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from inbounds.capture.symbols import Symbols
 from inbounds.capture.views import reshaped, squeezed
 
 _TORCHS_OWN = frozenset({"aten", "prim", "prims", "profiler"})
-_GPU_KEYS = ("CUDA", "CompositeExplicitAutograd")  # where a custom op's real body is, by priority
+_GPU_KEYS = ("CUDA", "CompositeExplicitAutograd")  # where a custom op's real body is
 _VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _STORAGE_SPACING = 1 << 40  # bytes between the addresses that `data_ptr` makes up
@@ -84,9 +85,8 @@ class Tensors(FakeTensorMode):  # type: ignore[misc]
         name = op._schema.name.replace("::", "/") + (
             f".{op._schema.overload_name}" * bool(op._schema.overload_name)
         )
-        for key in _GPU_KEYS:
-            if f"{name}/{key}" in torch.library._impls:
-                return lambda *args, key=key, **kwargs: _call_registered(op, key, args, kwargs)
+        if any(f"{name}/{key}" in torch.library._impls for key in _GPU_KEYS):
+            return functools.partial(op.redispatch, torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA))
         return None
 
     def _item(self, tensor: Any) -> Any:
@@ -130,7 +130,3 @@ class Literals(CudaAsCpu):
             result = torch.zeros_like(result).requires_grad_(result.requires_grad)
         self._tensors.memory.record_literal(result, numbers)
         return result
-
-
-def _call_registered(op: Any, key: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    return op._op_dk(getattr(torch._C.DispatchKey, key), *args, **kwargs)

@@ -95,11 +95,13 @@ class Compiler:
         key = launch.kernel, tuple(signature.values()), tuple(constants.items()), casts
         if key not in self._done:
             values = {path: each.value for path, each in constants.items()}
-            self._done[key] = compile_kernel(launch.kernel, signature, values, bool(_sized(launch)), casts)
+            self._done[key] = compile_kernel(
+                launch.kernel, signature, values, bool(sized_constexprs(launch)), casts
+            )
         return self._done[key]
 
 
-def _sized(launch: Launch) -> dict[str, Term | Float]:
+def sized_constexprs(launch: Launch) -> dict[str, Term | Float]:
     """The constexprs that depend on sizes."""
     return {
         name: leaf
@@ -135,12 +137,12 @@ class Specialiser:
     def __init__(self, space: Space, scope: Scope) -> None:
         self._space, self._scope = space, scope
         self.compiler = Compiler()
-        self._symbolic: set[tuple[Any, frozenset[str]]] = set()  # constexprs that compiled as arguments
+        self._symbolic: dict[Any, set[str]] = {}  # constexprs that compiled as arguments
         self._numeric: dict[Any, set[str]] = {}  # each kernel's constexprs that do not compile as arguments
 
     def at(self, launch: Launch, point: Mapping[Term, int]) -> Compiled | Rejected:
         """The very kernel that Triton compiles at these sizes, but for the widths of its arguments."""
-        return self.compiler.compile(specialised(launch, _sized(launch), point))
+        return self.compiler.compile(specialised(launch, sized_constexprs(launch), point))
 
     def variants(
         self, launch: Launch, condition: Term, deadline: Deadline, keeps_sizes: bool = True
@@ -183,7 +185,7 @@ class Specialiser:
         point = self._point(launch, condition)
         if point is None:
             return
-        sized = _sized(launch)
+        sized = sized_constexprs(launch)
         names = self._needed(launch, point) if keeps_sizes else set(sized)
         terms = [*dict.fromkeys(term for name in sized if name in names for term in _terms(sized[name]))]
         terms = [term for term in terms if term.variables]
@@ -213,24 +215,22 @@ class Specialiser:
 
     def _needed(self, launch: Launch, point: Mapping[Term, int]) -> set[str]:
         """The constexprs that cannot stay symbolic. Triton says which, by failing to compile without them."""
-        sized = _sized(launch)
+        sized = sized_constexprs(launch)
         names = {name for name, leaf in sized.items() if all(map(is_stepwise, _terms(leaf)))}
         names |= self._numeric.get(launch.kernel, set()) & sized.keys()
 
         def compiles(numbers: set[str]) -> bool:
             return isinstance(self.compiler.compile(specialised(launch, numbers, point)), Compiled)
 
-        trial = launch.kernel, frozenset(sized.keys() - names)
-        if names == sized.keys() or compiles(names):
-            self._symbolic.add(trial)
-            return names
-        needed = set(sized)
-        if not compiles(needed):  # Triton rejects this point for another reason, such as too small a block
-            return names if trial in self._symbolic else needed
-        for name in [name for name in sized if name not in names]:
+        needed, symbolic = set(sized), self._symbolic.setdefault(launch.kernel, set())
+        if names == needed or compiles(names):
+            needed = names
+        elif not compiles(needed):  # Triton rejects this point for another reason, such as too small a block
+            return needed - (symbolic - names)
+        for name in [name for name in sized if name in needed - names]:
             needed -= {name} if compiles(needed - {name}) else set()
-        self._numeric[launch.kernel] = self._numeric.get(launch.kernel, set()) | (needed - names)
-        self._symbolic.add((launch.kernel, frozenset(sized.keys() - needed)))
+        self._numeric.setdefault(launch.kernel, set()).update(needed - names)
+        symbolic.update(sized.keys() - needed)
         return needed
 
     def _limited(self, launch: Launch, name: str, term: Term, condition: Term) -> Term:

@@ -149,7 +149,9 @@ def _load(builder: Builder, operation: Operation, operands: list[Value]) -> Valu
     loaded = _access(builder, operands, effect, pointer, mask, type, name=name)
     if "padding" in operation.attributes:
         return _padded(loaded, mask, Integer(ZERO), type)
-    return _padded(loaded, mask, operands[2], type) if len(operands) > 2 else loaded
+    if len(operands) > 2:
+        return _padded(loaded, mask, operands[2], type)
+    return loaded if mask is TRUE else _padded(loaded, mask, builder.anything("undefined", type, True), type)
 
 
 def _store(builder: Builder, operation: Operation, operands: list[Value]) -> list[Value]:

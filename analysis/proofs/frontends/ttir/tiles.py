@@ -8,9 +8,17 @@ from dataclasses import replace
 from typing import TypeVar
 
 from inbounds.analysis.proofs.frontends.ttir.arithmetic import opaque
-from inbounds.analysis.proofs.frontends.ttir.builder import Builder, Rules, either, integer, signed
+from inbounds.analysis.proofs.frontends.ttir.builder import (
+    Builder,
+    NotModelled,
+    Rules,
+    either,
+    integer,
+    signed,
+)
 from inbounds.analysis.proofs.frontends.ttir.values import Integer, Pointer, Value, positions
 from inbounds.analysis.proofs.model.machine import IntType
+from inbounds.analysis.proofs.model.statements import Access, Unmodelled, statements
 from inbounds.analysis.proofs.model.terms import (
     ONE,
     ZERO,
@@ -128,18 +136,24 @@ def _reduce(builder: Builder, operation: Operation, operands: list[Value]) -> li
     def combined(lefts: list[Value], rights: list[Value]) -> list[Value]:
         return builder.run(builder, operation.regions[0], [*lefts, *rights])
 
-    if extent <= _LONGEST_UNROLLED and not is_scan and any(each.terms for each in operands):
+    # The combiner is tried on scalars. What it assigns has no lanes, so then it cannot be written out.
+    with builder.nested():
+        scalars = [replace(each.type, shape=()) for each in operation.operands]
+        lefts, rights = ([builder.anything("an operand", each) for each in scalars] for _ in "lr")
+    with builder.nested() as effects:
+        samples = combined(lefts, rights)
+    if any(isinstance(each, Access | Unmodelled) for each in statements(tuple(effects))):
+        raise NotModelled("a combiner that touches memory")
+    if extent <= _LONGEST_UNROLLED and not is_scan and not effects and any(each.terms for each in operands):
         total = [along(each, ZERO) for each in operands]
         for index in range(1, extent):
             total = combined(total, [along(each, constant(index)) for each in operands])
         return total
 
-    scalars = [replace(each.type, shape=()) for each in operation.operands]
-    lefts, rights = ([builder.anything("an operand", each) for each in scalars] for _ in "lr")
     results = opaque(builder, operation, operands)
     what, result_shape = f"the result of `{operation.name}`", operation.results[0].type.shape
     is_free = any(each.is_free for each in operands)
-    for place, (value, sample) in enumerate(zip(operands, combined(lefts, rights), strict=True)):
+    for place, (value, sample) in enumerate(zip(operands, samples, strict=True)):
         if not isinstance(value, Integer):
             continue
         x, y, term = integer(lefts[place]).term, integer(rights[place]).term, integer(sample).term
@@ -147,7 +161,7 @@ def _reduce(builder: Builder, operation: Operation, operands: list[Value]) -> li
             results[place] = along(value, builder.havoc(what, result_shape, 0, extent - 1, is_free))
         elif term.op is Op.CHECKED and term.operands[0] is x + y and value.term.op is Op.SELECT:
             condition, then, otherwise = value.term.operands
-            if (then, otherwise) == (ONE, ZERO):
+            if (then, otherwise) == (ONE, ZERO) and extent <= IntType(scalars[place].bits).high:
                 results[place] = Integer(builder.havoc(what, result_shape, 0, extent))
             elif (
                 otherwise is ZERO
