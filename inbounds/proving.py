@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeGuard
 
@@ -66,7 +67,7 @@ def prove(
 
         if shape is not None or index_type is not None:
             raise ArgumentError("a shape and an index type go with a map; CUDA C++ has a contract")
-        return prove_cuda(subject, kernel, contract, flags, checks, timeout)
+        return with_claims(prove_cuda(subject, kernel, contract, flags, checks, timeout), checks)
     if kernel is not None or contract is not None or flags:
         raise ArgumentError(
             "`kernel`, `contract` and `flags` go with CUDA C++: its text, or a Path to a .cu file"
@@ -119,8 +120,21 @@ def prove_file(
         from inbounds.analysis.proofs import kernel_files
 
         checks = kernel_files.CHECKS if checks is None else _chosen("check", checks, kernel_files.CHECKS)
-        return kernel_files.prove_kernel_file(source, checks, DEFAULT_TIMEOUT if timeout is None else timeout)
-    return _prove_program(source, checks, timeout, planner)
+        report = kernel_files.prove_kernel_file(
+            source, checks, DEFAULT_TIMEOUT if timeout is None else timeout
+        )
+    else:
+        report = _prove_program(source, checks, timeout, planner)
+    return with_claims(report, checks)
+
+
+def with_claims(report: Report, checks: Sequence[str] | None) -> Report:
+    """A report without claims is true, which must not pass for a proof that some buffer is filled."""
+    if report.claims or not checks:
+        return report
+    if "coverage" in checks:
+        raise ArgumentError("there is no coverage to check: no buffer is declared as one that is filled")
+    return replace(report, notes=(*report.notes, f"there is nothing to check for {' or '.join(checks)}"))
 
 
 def _prove_program(

@@ -115,7 +115,7 @@ def _report(options: argparse.Namespace) -> Report:
     if options.shape is not None or options.index_type is not None:
         raise ArgumentError("--shape and --index-type go with --map; a file has its own")
     if options.file.endswith(proving.CUDA_SUFFIXES):
-        return prove_cuda.prove(options)
+        return proving.with_claims(prove_cuda.prove(options), options.check)
     if prove_call.is_call(options.file):
         return prove_call.prove(options)
     if options.arguments:

@@ -45,7 +45,7 @@ def polished(
             p for each in doubtful if isinstance(each, Always) for p in solver.problems(each, halfway)
         ]
         descent = smallest.Descent(problems, floors)
-        found = balanced = descent.lowered(first, floors) or smallest.lowered_together(ask, first, floors)
+        found = balanced = descent.balanced(first) or smallest.lowered_together(ask, first, floors)
         for each in reversed(floors) if len(floors) > 1 else ():
             found = descent.lowered(found, [each]) or found
     found, is_least = smallest.smallest(ask, found, floors)

@@ -26,6 +26,12 @@ class Descent:
     def __init__(self, problems: Sequence[Problem], floors: Mapping[Term, int]) -> None:
         self._problems, self._floors = problems, floors
 
+    def balanced(self, found: Counterexample) -> Counterexample | None:
+        """With the least value for the greatest parameter, which is mostly where all are equal."""
+        top = max([found.witness[each] for each in self._floors], default=0)
+        level = {each: max(floor, top) for each, floor in self._floors.items()}
+        return self.lowered(found._replace(witness=level), level) or self.lowered(found, level)
+
     def lowered(self, found: Counterexample, names: Iterable[Term]) -> Counterexample | None:
         """With a common cap on these parameters. None if no corner fails even where `found` is."""
         floors, start = self._floors, {each: found.witness[each] for each in self._floors}

@@ -14,7 +14,7 @@ from inbounds.analysis.proofs.solve.margins import Select
 from inbounds.analysis.proofs.solve.problems import Attempt, Problem, failure_at
 from inbounds.indexing.expr import Expr, Variable, atoms_of
 
-_MOST_EXPONENTS = 65
+_MOST_EXPONENTS, _FEW_VALUES = 65, 8
 
 
 def of_problem(problem: Problem) -> Answer | None:
@@ -43,14 +43,14 @@ def _split(question: Obligation, choices: Mapping[Term, Sequence[int]], attempt:
 
 
 def _choices(context: Context, exprs: Sequence[Expr]) -> dict[Term, Sequence[int]]:
-    """The parameters in `exprs` that a fact `x == 1 or x == 2 or ...` is about, or that pick among values, as
-    an exponent does. Each comes with all the values that it can have."""
+    """The parameters in `exprs` that have a short range, that pick among values as an exponent does, or that
+    a fact `x == 1 or x == 2 or ...` is about. Each comes with all the values that it can have."""
     atoms, found = atoms_of(exprs), dict[Term, Sequence[int]]()
     picking = frozenset().union(*[atom.operands[0].variables for atom in atoms if isinstance(atom, Select)])
     for atom in atoms:
         if isinstance(atom, Variable) and atom.name in context.parameters:
             parameter, (low, high) = terms.variable(atom.name), context.domain.bounds(atom.expr)
-            if atom.name in picking and high - low < _MOST_EXPONENTS:
+            if high - low < (_MOST_EXPONENTS if atom.name in picking else _FEW_VALUES):
                 found[parameter] = range(low, high + 1)
             for fact in context.scope.facts:
                 sides = [each.operands for each in fact.operands if fact.op is Op.OR and each.op is Op.EQUAL]

@@ -16,12 +16,12 @@ class Procedure:
     """One for `Always` takes a `Problem`. Any other takes its obligation and an `Attempt`."""
 
     def __init__(self, effort: Effort, name: str, **settings: object) -> None:
-        self.effort, self.name, self._settings = effort, name, settings
+        self.effort, self.name, self.settings = effort, name, settings
 
     def run(self, *given: object) -> Answer | None:
         module, _, function = self.name.partition(".")
         procedures: Any = importlib.import_module(f"{__package__}.{module}")
-        answer: Answer | None = getattr(procedures, function)(*given, **self._settings)
+        answer: Answer | None = getattr(procedures, function)(*given, **self.settings)
         return answer
 
 

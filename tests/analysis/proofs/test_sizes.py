@@ -10,7 +10,7 @@ import pytest
 
 import inbounds
 from tests.indexing import oracle
-from tests.seeds import seeds
+from tests.seeds import IS_THOROUGH, seeds
 
 SMALL = list(itertools.product(range(1, 7), repeat=2))
 
@@ -83,16 +83,18 @@ def mended(text, description):
     conditions += [
         f"{name} <= {cap}" for name, cap in re.findall(r"(?<!`)\b([MN]) in \[\d+, (\d+)\]", description)
     ]
-    conditions += re.findall(r"require (.* <= \d+)", description)
+    conditions += re.findall(r"require (.* [<>]= \w+)", description)
     assert guards or conditions, description
     allowed = [(M, N) for M, N in SMALL if all(eval(each, {"M": M, "N": N}) for each in conditions)]
     return ", ".join([text, *guards]), allowed
 
 
 def check(kind, text, shape):
-    (claim,) = inbounds.prove(text, shape, check=kind, timeout=2).claims
+    (claim,) = inbounds.prove(text, shape, check=kind, timeout=30).claims
+    is_true = all(holds(kind, text, shape, M, N) for M, N in SMALL)
+    assert claim.verdict != "unknown" or (is_true and IS_THOROUGH), claim.reason
     if claim.verdict == "proved":
-        assert all(holds(kind, text, shape, M, N) for M, N in SMALL)
+        assert is_true
     if claim.verdict != "refuted" or max(M := claim.witness["M"], N := claim.witness["N"]) > 40:
         return
     assert not holds(kind, text, shape, M, N)
