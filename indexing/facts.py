@@ -142,6 +142,7 @@ class Facts:
         if atom:
             self.atoms[atom] = narrowed
             if isinstance(atom, Product) and atom not in self.products:
+                self.atoms.update({each: self.atom_bounds(each) for each in atom.factors if each.operands})
                 self.products += (atom,)
         else:
             self._in_sums.update({each: self.atom_bounds(each) for each, _ in expr.terms})

@@ -7,6 +7,7 @@ import json
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from inbounds import proving
 from inbounds.analysis.proofs.frontends.maps import INDEX_TYPES
@@ -17,6 +18,9 @@ from inbounds.cli import prove_call, prove_cuda
 from inbounds.cli.planning import add_planning_arguments, plan_from
 from inbounds.cli.streams import console, print_json, read_argument, read_file
 from inbounds.indexing.errors import ArgumentError, Source
+
+if TYPE_CHECKING:
+    from inbounds.capture.reporting import CallReport
 
 EXIT_STATUS = {Verdict.PROVED: 0, Verdict.REFUTED: 1, Verdict.UNKNOWN: 3}
 
@@ -91,7 +95,7 @@ def run(options: argparse.Namespace) -> int:
             return EXIT_STATUS[report.verdict]
         Path(options.sarif).write_text(text + "\n", encoding="utf-8")
     if options.reproduce:
-        print(prove_call.reproducer(report))
+        print(prove_call.reproducer(cast("CallReport", report)))
     elif options.json:
         print_json(report.to_json())
     else:

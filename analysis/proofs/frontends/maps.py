@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from inbounds.analysis.proofs.frontends.expressions import OPERATIONS
 from inbounds.analysis.proofs.model import terms
 from inbounds.analysis.proofs.model.machine import S32, S64, U32, IntType
 from inbounds.analysis.proofs.model.terms import Term, all_of, equal, evaluate, implies, within
@@ -32,17 +32,6 @@ INDEX_TYPES = {str(each): each for each in (S32, U32, S64)}
 CHECKS = ("bounds", "races", "coverage", "overflow")
 SUBJECT = "the map"
 
-_OPERATIONS: Mapping[str, Callable[..., Term]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.floordiv,
-    "mod": operator.mod,
-    "ceildiv": lambda x, y: terms.ceil_divide(x, y) if (y.value or 0) > 0 else -(-x // y),
-    "neg": operator.neg,
-    "min": terms.minimum,
-    "max": terms.maximum,
-}
 _PASSES_ON = frozenset({"number", "name", "min", "max"})  # these make no new value
 
 
@@ -137,8 +126,8 @@ class WrittenMap:
         def replay(_: Obligation, witness: Witness) -> Failure:
             element = tuple(evaluate(index, witness) for index in self._place)
             other = {**witness, **{variable: witness[twin] for variable, twin in primed.items()}}
-            points = (_point(self.domain, each) for each in (witness, other))
-            return Failure(f"two threads touch element {list(element)}", *points, element=element)  # type: ignore[misc]
+            first, second = (_point(self.domain, each) for each in (witness, other))
+            return Failure(f"two threads touch element {list(element)}", first, second, element)
 
         access = (Footprint(self.domain, self._place, self._owner),)
         return Conjecture("races", SUBJECT, (Exclusive(self.sizes, access, access, pair),), replay)
@@ -175,7 +164,7 @@ class WrittenMap:
             yield _stays_in(scope, Range(self._term(node), *ends), node.span, str(index_type))
 
     def _operations(self) -> Iterator[tuple[Node, Scope]]:
-        """What the device computes, operands first: guards on the whole box, and results where the guards hold.
+        """What the device computes, operands first: guards on the whole box, and results where they hold.
 
         A guard's divisor may be kept from zero by the guards before it, and then it is computed only there.
         """
@@ -195,7 +184,7 @@ class WrittenMap:
     def _term(self, root: Node) -> Term:
         for node in () if root in self._terms else root.walk():
             if node.operands:
-                self._terms[node] = _OPERATIONS[node.operator](*[self._terms[each] for each in node.operands])
+                self._terms[node] = OPERATIONS[node.operator](*[self._terms[each] for each in node.operands])
             elif node.operator == "name":
                 self._terms[node] = terms.variable(str(node.value))
             else:

@@ -68,19 +68,13 @@ class Mender:
 
     def widening(self) -> Iterator[Fix]:
         """The operations that need 64 bits, if all the others fit as they are."""
-        narrow = {
-            o: o.limits for o in self.obligations if isinstance(o, Always) and o.limits and o.what in _NARROW
-        }
-        wide = [
-            replace(each, goal=within(narrow[each].variable, S64.low, S64.high)) if each in narrow else each  # type: ignore[call-arg, index, type-var]
-            for each in self.obligations
-        ]
-        for cap in (None, *_CAPS) if narrow and self.floors else (None,) if narrow else ():
-            solver = self.solver if cap is None else Solver(Limits(dict.fromkeys(self.floors, (None, cap))))
-            if self.hold(wide, solver):
-                spilling = [each.span for each in narrow if not self.hold([each], solver)]
-                if spilling and all(spilling):
-                    texts = ", ".join(dict.fromkeys(quoted(span) for span in spilling if span))
+        wide = [_widened(each) for each in self.obligations]
+        narrow = [old for old, new in zip(self.obligations, wide, strict=True) if new is not old]
+        for cap in (None, *_CAPS) if self.floors else (None,):
+            solver = self.solver if cap is None else Solver(Limits.capped(self.floors, cap))
+            if narrow and self.hold(wide, solver):
+                spans = [o.span for o in narrow if isinstance(o, Always) and not self.hold([o], solver)]
+                if texts := ", ".join(dict.fromkeys(quoted(span) for span in spans if span)):
                     proviso = f", and keep {' and '.join(map(str, self.floors))} at most {cap}" if cap else ""
                     yield Fix("widen", f"compute {texts} in 64 bits{proviso}")
                     return
@@ -95,13 +89,12 @@ class Mender:
         whole = [(" ".join(span.text.split()), limits) for _, limits, span in ranged]
         for guards in (*self._digit_guards(scope, ranged[0][1]), whole):
             guarded = scope.where(*[within(*limits) for _, limits in guards])
-            if self.hold([replace(o, scope=guarded) for o, _, _ in ranged], self.solver) and self._has_point(
-                guarded, self.solver
-            ):
-                if guards is whole or self.hold([_all_reached(guarded, ranged[0][1])], self.solver):
-                    lines = [f"`{text} in [{low}, {high}]`" for text, (_, low, high) in guards]
-                    yield Fix("guard", f"add the guard{'s' * (len(lines) > 1)} {' and '.join(lines)}")
-                    return
+            needed = [replace(each, scope=guarded) for each, _, _ in ranged]
+            kept = [] if guards is whole else [_all_reached(guarded, ranged[0][1])]
+            if self.hold([*needed, *kept], self.solver) and self._has_point(guarded, self.solver):
+                lines = [f"`{text} in [{low}, {high}]`" for text, (_, low, high) in guards]
+                yield Fix("guard", f"add the guard{'s' * (len(lines) > 1)} {' and '.join(lines)}")
+                return
 
     def _digit_guards(self, scope: Scope, limits: Range) -> Iterator[list[tuple[str, Range]]]:
         if limits.high is None:
@@ -156,7 +149,7 @@ class Mender:
         assert failed.limits is not None
         context = self.solver.context(failed.scope)
         peak = context.expr(failed.limits.variable)
-        for name, ends in reversed(context.domain.ranges.items()):
+        for name, ends in reversed([*context.domain.ranges.items()]):
             if terms.variable(name) not in self.floors:
                 peak = peak.substitute({name: ends.high})
         products = [term for term in peak.terms if isinstance(term[0], Product) and term[1] > 0]
@@ -178,6 +171,17 @@ class Mender:
 
     def _ask(self, obligation: Obligation, solver: Solver) -> Answer:
         return solver.decide(obligation, Effort.BRIEF, self.deadline)
+
+
+def _widened(obligation: Obligation) -> Obligation:
+    if (
+        isinstance(obligation, Always)
+        and obligation.limits
+        and obligation.span
+        and obligation.what in _NARROW
+    ):
+        return replace(obligation, goal=within(obligation.limits.variable, S64.low, S64.high))
+    return obligation
 
 
 def _all_reached(scope: Scope, limits: Range) -> Covered:

@@ -15,7 +15,7 @@ _LEVELS = {Verdict.REFUTED: "error", Verdict.UNKNOWN: "warning"}
 
 
 def sarif(report: Report, file: str, root: Path, version: str) -> dict[str, object]:
-    """A result for each claim that is not proved. One without a place of its own is shown at the top of `file`.
+    """A result for each claim that is not proved. One that has no place is shown at the top of `file`.
 
     Paths under `root` are relative to it, as a repository's own are.
     """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from inbounds.analysis.proofs.model.terms import Term
 from inbounds.analysis.proofs.obligations.questions import Always
@@ -102,17 +103,17 @@ def nearest(found: Counterexample, floors: Mapping[Term, int]) -> Counterexample
     obligation, witness = found.obligation, found.witness
     if not isinstance(obligation, Always):
         return found
+
+    def margin(variable: Term, value: int) -> int:
+        return -1 if failure_at(obligation, {**witness, variable: value}) is None else 0
+
     for variable, low, _ in obligation.scope.ranges:
-
-        def margin(value: int, variable: Term = variable) -> int:
-            return -(failure_at(obligation, {**witness, variable: value}) is None)  # noqa: B023
-
-        floor = 0 if low is None else max(0, Evaluation(witness).of(low))
-        if variable not in floors and witness[variable] > floor:
-            if margin(floor) < 0 and margin(witness[variable] - 1) < 0:
-                continue
-            least = last_nonnegative(margin, witness[variable], floor)
-            witness = failure_at(obligation, {**witness, variable: least}) or witness
+        floor, value = 0 if low is None else max(0, Evaluation(witness).of(low)), witness[variable]
+        if variable not in floors and value > floor:
+            start = next((each for each in (floor, value - 1) if margin(variable, each) == 0), None)
+            if start is not None:
+                least = last_nonnegative(partial(margin, variable), start, floor)
+                witness = failure_at(obligation, {**witness, variable: least}) or witness
     return found._replace(witness=witness)
 
 

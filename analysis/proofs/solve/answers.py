@@ -40,7 +40,7 @@ class Holds(NamedTuple):
 
 
 class Counterexample(NamedTuple):
-    """The witness was checked against the terms of `obligation`. For races, that is the pair that it is of."""
+    """The witness was checked against the terms of `obligation`. For races, that is one pair."""
 
     obligation: Obligation
     witness: Witness

@@ -34,8 +34,8 @@ _MOST_GUARDS = 16  # that one fact is split into
 class Context:
     """Contexts form a tree, as scopes do, and each keeps what was worked out in it.
 
-    A divisor in any of its expressions is positive. `oracle`, if there is one, settles what intervals leave in
-    doubt: whether a value wraps, and the sign of a divisor.
+    A divisor in any of its expressions is positive. `oracle`, if there is one, settles what intervals leave
+    in doubt: whether a value wraps, the sign of a divisor, and whether a quotient is there to be read off.
     """
 
     def __init__(self, oracle: Callable[[Context, Expr], bool] | None = None) -> None:
@@ -179,7 +179,8 @@ class Context:
 
     def _division(self, term: Term, x: Expr, divisor: Expr) -> Expr:
         wraps = term.op is Op.MODULO
-        divide, flip = (operator.mod, -1) if wraps else (operator.floordiv, 1)
+        divide: Callable[[Expr, Expr], Expr] = operator.mod if wraps else operator.floordiv
+        flip = -1 if wraps else 1
         at_zero = x if wraps else ZERO
         if not divisor.terms:
             return divide(x, divisor) if divisor.constant else at_zero

@@ -48,7 +48,7 @@ class Inverse(NamedTuple):
 def inverses(
     context: Context, shared: frozenset[str], place: Sequence[Expr], element: Sequence[Expr]
 ) -> Iterator[Inverse]:
-    """The likeliest first. Each later one decides otherwise at some of the points where there was a choice."""
+    """The likeliest first. Each later one decides otherwise at some point where there was a choice."""
     plans: deque[tuple[int, ...]] = deque([()])
     for _ in range(_MOST_GUESSES):
         if not plans:

@@ -1,4 +1,4 @@
-"""The procedures that call isl, which is exact on linear questions. It runs in a process that can be stopped."""
+"""The procedures that call isl, in a process that can be stopped. It is exact on linear questions."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ _MOST_COLUMNS = 64
 
 
 def by_intervals(problem: Problem) -> Answer | None:
-    """Ranges narrowed by the facts. Where sizes multiply, the goal is written as a sum of products of facts."""
+    """Ranges narrowed by the facts. Where sizes multiply, the goal is a sum of products of facts."""
     return Holds(Tier.INTERVALS) if problem.context.domain.is_nonnegative(problem.goal) else None
 
 

@@ -14,12 +14,12 @@ from inbounds.analysis.proofs.solve.polynomials import are_linear
 from inbounds.analysis.proofs.solve.problems import Attempt, Problem
 from inbounds.indexing.expr import Variable
 
-# Above their least values, at which all parameters are tried together. The last two fill a tile, and pass one.
+# All parameters are tried this far above their least values. The last two fill a tile, and pass one.
 _SMALL_STEPS = (0, 1, 2, 31, 256)
 
 
 def by_corners(problem: Problem) -> Answer | None:
-    """An index mostly grows with its variables, so a false claim mostly fails at the lowest or highest point."""
+    """An index mostly grows with its variables, so a false claim mostly fails at an extreme point."""
     corner = problem.context.domain.corners.refuting(problem.goal)
     return None if corner is None else at_point(problem, corner)
 

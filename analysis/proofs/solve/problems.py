@@ -73,9 +73,9 @@ class Problem:
         return self._system(self.context.lines)
 
     def nearby(self) -> System | None:
-        """Without the facts about other threads' ids and counters than the goal's, if any of them is not linear."""
+        """Without the facts about ids and counters that the goal lacks. None if those are all linear."""
         context, names = self.context, set(self.goal.variables)
-        for name, (low, high) in reversed(context.domain.ranges.items()):
+        for name, (low, high) in reversed([*context.domain.ranges.items()]):
             names |= low.variables | high.variables if name in names else set()
         lines = [line for line in context.lines if line.variables - context.parameters <= names]
         names.update(*[line.variables for line in lines if not line.variables <= context.parameters])
@@ -146,7 +146,7 @@ def failure_at(obligation: Always, suggested: Witness) -> Witness | None:
 class System:
     """Margins that all hold, with the linear facts that tie each of their atoms to its operands.
 
-    Only products and masks are left unexplained. Without any, it has just the solutions of the margins that it was given.
+    Only products and masks are left unexplained. Without those, it has no more solutions than its margins.
     """
 
     def __init__(self, context: Context, deadline: Deadline) -> None:

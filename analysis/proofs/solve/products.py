@@ -111,7 +111,7 @@ class Lemmas:
         return [(0, side), *ends]
 
     def _comparisons(self) -> list[Expr]:
-        """The system's own inequalities, and the order of any two factors whose variables one of them relates."""
+        """The system's inequalities, and the order of any two factors whose variables one of them relates."""
         system = self._system
         lines = [m for m in system.margins if len(m.terms) > 1]
         factors = dict.fromkeys(
@@ -149,7 +149,7 @@ def _broken(
     product: int,
     ends: Iterable[int],
 ) -> Iterator[_Factors]:
-    """The first pair of factors that are at least 0, though the solution's `product` says that theirs is not."""
+    """The first two factors that are at least 0, though by the solution's `product` theirs is not."""
     for end in ends:
         for anchor, side in anchors:
             claimed = (product - end * at - anchor * (value - end)) * side

@@ -87,7 +87,7 @@ def by_enumeration(question: Exclusive, attempt: Attempt) -> Answer | None:
     """A table of each place's owner. Facts about any other variable are left out, which only adds points."""
     accesses = _accesses((*question.firsts, *question.seconds), attempt)
     places, owners = (list(zip(*side, strict=True)) for side in zip(*[a[2:] for a in accesses], strict=True))
-    # An owner's coordinate that the place has too is settled, and an axis that shares no variable tells nothing.
+    # An owner's coordinate that the place has too is settled. An axis of other variables tells nothing.
     telling = [column for column in owners if column not in places]
     uses = Counter(name for column in (*places, *telling) for name in _names(column))
     axes = [

@@ -23,7 +23,7 @@ _THREAD = threading.local()  # a context of z3 serves one thread
 
 
 class Z3:
-    """One of z3's solvers. Each check may take `steps` of its resource count, which no load on the machine changes."""
+    """One of z3's solvers. Each check may take `steps` of its resource count, whatever the machine's load."""
 
     def __init__(self, steps: int, seed: int = 0, preprocesses: bool = False) -> None:
         import z3
@@ -49,7 +49,7 @@ class Z3:
 
 
 def by_linearizing(problem: Problem, rounds: int, steps: int, is_local: bool = False) -> Answer | None:
-    """Each product is a variable. A solution that gets one wrong is ruled out by lemmas, round after round."""
+    """Each product is a variable. Lemmas rule out a solution that gets one wrong, round after round."""
     if (system := problem.nearby() if is_local else problem.system) is None:
         return None
     solver = Z3(steps)

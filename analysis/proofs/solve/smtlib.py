@@ -62,7 +62,7 @@ _FORMS: Mapping[Op, str] = {
 
 
 class Script:
-    """`unknowns` has the name in the script of each variable and application that a solution gives a value."""
+    """`unknowns` has the script's name for each variable and application that a solution gives a value."""
 
     def __init__(self, obligation: Always | Covered) -> None:
         self.unknowns: dict[Term, str] = {}

@@ -105,7 +105,11 @@ def test_a_negative_operand_gets_a_note():
 
 
 def test_fixes_are_in_the_kernels_own_terms():
-    launch = 'format = 1\nsizes = { docs = {}, heads = {} }\nlaunch = { blocks = [1, "docs * heads"], threads = 1 }\nbuffers = {}\nsteps = []'
+    launch = """format = 1
+sizes = { docs = {}, heads = {} }
+launch = { blocks = [1, "docs * heads"], threads = 1 }
+buffers.x = { shape = 1 }
+steps = [{ read = "x", index = 0 }]"""
     assert fixes(inbounds.prove(launch), "launch") == ["require docs * heads <= 65535"]
     strided = ROWS.replace("i * n", "i * stride")
     assert fixes(inbounds.prove(strided, check="races"), "races") == ["require stride >= n"]
