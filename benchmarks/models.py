@@ -16,7 +16,6 @@ import sys
 import tempfile
 import time
 import warnings
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -96,8 +95,6 @@ def measure(name, compiler, profile):
         "error": float((have[-len(want) :] - want).norm() / want.norm()),
         "compile_s": time.perf_counter() - start,
     }
-    with torch.profiler.profile() if profile else nullcontext():  # it is slow to start
-        gradients(compiled, batches)
     torch.cuda.empty_cache()
     print("compiled", flush=True)
     input()
@@ -106,10 +103,11 @@ def measure(name, compiler, profile):
     row["peak_mb"] = torch.cuda.max_memory_allocated() >> 20
     if compiler == "inductor":
         row["eager_us"] = min(microseconds(model, 1) for _ in range(3))
-    with torch.profiler.profile() if profile else nullcontext() as trace:
-        microseconds(compiled, 1)
     print(json.dumps(row), flush=True)
+    input()  # neither profiling nor exiting may disturb the others' times
     if profile:
+        with torch.profiler.profile() as trace:
+            microseconds(compiled, 1)
         table = trace.key_averages().table(
             sort_by="self_device_time_total", max_name_column_width=70, row_limit=60
         )
@@ -155,12 +153,15 @@ def main():
         }
         ready = {key: worker for key, worker in workers.items() if worker.stdout.readline()}
         for (name, compiler), worker in ready.items():
-            worker.stdin.write("\n")
-            worker.stdin.flush()
+            print(file=worker.stdin, flush=True)
             row = json.loads(worker.stdout.readline() or "{}")
             print(
                 f"{name:13}{compiler:14}", *(f"{key} {value:.5g} " for key, value in row.items()), flush=True
             )
+        for worker in ready.values():
+            print(file=worker.stdin, flush=True)
+            if args.profile:
+                worker.wait()
         return max(worker.wait() for worker in workers.values())
 
 
