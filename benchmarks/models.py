@@ -120,7 +120,6 @@ def start_worker(name, compiler, profile, caches):
     settings |= {
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "OMP_NUM_THREADS": "1",
-        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
     }
     command = [
         sys.executable,

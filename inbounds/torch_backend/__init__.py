@@ -9,7 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from inbounds.indexing.errors import BackendError
+
 __all__ = ["compile_graph"]
+
+_OLDEST_TORCH = "2.9"
 
 
 def compile_graph(
@@ -20,6 +24,11 @@ def compile_graph(
     `strict` takes every scatter, and raises if one cannot be taken. `report` is called with each graph's
     `Coverage`.
     """
+    import torch
+
+    if torch.__version__ < f"{_OLDEST_TORCH}.0.dev0":
+        needs = f"PyTorch {_OLDEST_TORCH} or later, not {torch.__version__}"
+        raise BackendError(f'backend="inbounds" needs {needs}')
     from inbounds.torch_backend.compiling import compile_with_inductor
 
     return compile_with_inductor(module, inputs, mode, options or {})

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch._inductor import config, list_mode_options
-from torch._inductor.compile_fx import compile_fx
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
 from inbounds.analysis.progress import working
@@ -40,13 +40,19 @@ def compile_with_inductor(
         listener = Coverage.announce
     theirs = settings.get(_HOOK, getattr(config, _HOOK))
     earlier = theirs if isinstance(theirs, list | tuple) else [theirs] if theirs else []
-    name = torch._guards.TracingContext.get_traced_code()
-    settings[_HOOK] = _TakeScatters(earlier, bool(strict), listener, name[0].co_name if name else "graph")
+    traced = torch._guards.TracingContext.get_traced_code()
+    settings[_HOOK] = _TakeScatters(earlier, bool(strict), listener, traced[0].co_name if traced else "graph")
     # A graph that comes from PyTorch's cache is not traced, so there would be nothing to report.
     tracing = torch._functorch.config.patch({"enable_autograd_cache": False} if listener else {})
-    with tracing, shown_on_terminal(), working("inbounds: compiling with Inductor"):
-        compiled: Callable[..., Any] = compile_fx(module, inputs, config_patches=settings)
+    with tracing:
+        compiled: Callable[..., Any] = compile_fx(module, inputs, _generate_code, config_patches=settings)
     return compiled
+
+
+def _generate_code(*arguments: Any, **settings: Any) -> Any:
+    """Inductor's slow part, which for a backward pass runs only when that is first needed."""
+    with shown_on_terminal(), working("inbounds: compiling with Inductor"):
+        return compile_fx_inner(*arguments, **settings)
 
 
 class _TakeScatters(CustomGraphPass):  # type: ignore[misc]

@@ -68,12 +68,14 @@ class Indices:
             if not key.is_checked:
                 from_end = call(aten.add.Tensor, given, ids.rows)
                 wrapped = call(aten.where.self, call(aten.lt.Scalar, given, 0), from_end, given)
-                return [self._converted(wrapped, torch.int32)]
+                return [call(prims.convert_element_type.default, wrapped, torch.int32)]
             settings = {"dtype": torch.int32, "device": fake(given).device, "requires_grad": False}
             rows = call(prims.iota.default, ids.rows, start=0, step=1, **settings)
-            if key.wraps:
-                return [call(aten.index.Tensor, rows, [given])]
-            return [call(aten.gather.default, rows, 0, self._converted(given, torch.int64))]
+            return [
+                call(
+                    aten.index.Tensor, rows, [given if key.wraps else _without_negatives(given, self._editor)]
+                )
+            ]
 
         return self._once(("checked", key), make)[0]
 
@@ -112,13 +114,6 @@ class Indices:
             self._made[key] = make()
         return self._made[key]
 
-    def _converted(self, node: FxNode, dtype: object) -> FxNode:
-        return (
-            node
-            if fake(node).dtype is dtype
-            else self._editor.call(prims.convert_element_type.default, node, dtype)
-        )
-
     def _call(self, inputs: dict[Node, FxNode], results: Sequence[Node], rows: Size) -> list[FxNode]:
         program = Graph(tuple(inputs), tuple(Output(each, each.axes) for each in results))
         vectors = list(inputs.values())
@@ -130,11 +125,12 @@ class Indices:
 
 def keep_negatives_outside(index_put: FxNode, editor: Editor) -> None:
     """Makes a scatter that Inductor keeps fail on a negative index, as the `index_add` behind it would."""
-
-    def refusing(index: FxNode) -> FxNode:
-        dtype, device = fake(index).dtype, fake(index).device
-        outside = editor.call(aten.full.default, [], torch.iinfo(dtype).max, dtype=dtype, device=device)
-        return editor.call(aten.where.self, editor.call(aten.lt.Scalar, index, 0), outside, index)
-
     editor.anchor = index_put
-    index_put.update_arg(1, [index and refusing(index) for index in index_put.args[1]])
+    index_put.update_arg(1, [index and _without_negatives(index, editor) for index in index_put.args[1]])
+
+
+def _without_negatives(index: FxNode, editor: Editor) -> FxNode:
+    """Each becomes an index that is past any end."""
+    dtype, device = fake(index).dtype, fake(index).device
+    outside = editor.call(aten.full.default, [], torch.iinfo(dtype).max, dtype=dtype, device=device)
+    return editor.call(aten.where.self, editor.call(aten.lt.Scalar, index, 0), outside, index)

@@ -10,12 +10,15 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
+from weakref import WeakSet
 
 import torch
 
 from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.progress import working
 from inbounds.arrays import graph, running
 from inbounds.arrays.graph import Axis, Graph, Lookup, Node, Output, Scatter
+from inbounds.cli.progress import shown_on_terminal
 from inbounds.torch_backend.tensors import ELEMENT_TYPES, FxNode, Size
 
 Tensor = Any
@@ -23,6 +26,7 @@ Tensor = Any
 _RECORDS = {each.__name__: each for each in (Axis, Lookup, Scatter)}
 _DTYPES = {element: dtype for dtype, element in ELEMENT_TYPES.items()}
 _MOST_GRAPHS = 4096
+_HAVE_RUN: WeakSet[Graph] = WeakSet()
 
 
 def arguments(
@@ -71,10 +75,14 @@ def _parsed(text: str) -> tuple[Graph, list[int]]:
 
 def _run(
     text: str, inputs: Sequence[Tensor], sizes: Sequence[int], donated: tuple[int, ...] = ()
-) -> list[Tensor]:
+) -> Sequence[Tensor]:
     program, unbound = _parsed(text)
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    return list(running.run(program, inputs, tuple([sizes[k] for k in unbound]), deterministic, donated))
+    given, deterministic = tuple([sizes[k] for k in unbound]), torch.are_deterministic_algorithms_enabled()
+    if program in _HAVE_RUN:
+        return running.run(program, inputs, given, deterministic, donated)
+    _HAVE_RUN.add(program)
+    with shown_on_terminal(), working("inbounds: proving and compiling a fusion"):
+        return running.run(program, inputs, given, deterministic, donated)
 
 
 def _update(text: str, target: Tensor, others: Sequence[Tensor], sizes: Sequence[int]) -> None:

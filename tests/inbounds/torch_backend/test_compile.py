@@ -190,3 +190,17 @@ def test_the_report_and_a_pass_of_the_users_both_run():
     assert len(graphs) == 1 and report.name == "two_layers"
     assert [op.name for op in report.taken] == ["index", "mul", "index_add", "tanh"] * 2
     assert all("index_add(0, edges[1]" in op.line.text for op in report.ops)
+
+
+@pytest.mark.usefixtures("reference_kernels")
+def test_scatters_are_taken_inside_a_branch_and_a_checkpoint():
+    def nested(x, weights, edges):
+        def layer(x):
+            return torch.zeros_like(x).index_add(0, edges[1], x[edges[0]] * weights[:, None])
+
+        x = torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)
+        return torch.cond(x.sum() > 0, layer, lambda x: -layer(x), (x,))
+
+    reports = []
+    assert_agrees(strictly(nested, {"report": reports.append}), nested, a_graph(5, 40, "cpu"))
+    assert len([report for report in reports if report.taken]) >= 3
