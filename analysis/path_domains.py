@@ -50,7 +50,7 @@ class PathDomains:
 
     def __init__(self, trace: Trace, path: Path, ids: Mapping[Term, tuple[str, Term]]) -> None:
         self._trace, self._path, self._ids = trace, path, ids
-        self._names = {each.variable: each.variable.label for each in trace.host.ranges}
+        self._names: dict[Term, str] = {each.variable: each.variable.label for each in trace.host.ranges}
         self._names |= {term: name for term, (name, _) in ids.items()}
         self._exprs: dict[Term, Expr] = {}
         self.loops: list[str] = []
@@ -73,11 +73,11 @@ class PathDomains:
         return self._exprs[term]
 
     def domains(self, *mentioned: Expr) -> Iterator[Domain]:
-        """Disjoint domains that together are the path, less its tests of data and any that no map can hold."""
+        """Disjoint domains that make up the path, less its tests of data and any that no map can hold."""
         facts = [step.fact for step in self._path.since() if step.role is Role.BRANCH]
         for case in itertools.islice(itertools.product(*map(self._cases, facts)), _MOST_CASES):
             guards = [guard for part in case for guard in part]
-            needed = {name for each in (*mentioned, *guards) for name in each.variables}
+            needed = set[str]().union(*[each.variables for each in mentioned], *[g.variables for g in guards])
             ranges: dict[str, tuple[Expr | int, Expr | int]] = {}
             for term, low, high in reversed(self._path.scope.ranges):
                 ends = (
@@ -123,7 +123,7 @@ class PathDomains:
         """Disjoint conjunctions. A failure is split by the first comparison that fails."""
         is_negated = fact.op is Op.NOT
         inner = fact.operands[0] if is_negated else fact
-        slacks = []
+        slacks: list[Term | None] = []
         for each in inner.operands if inner.op is Op.AND else [inner]:
             left, right = each.operands if each.op is Op.EQUAL else (None, None)
             slacks += [slack(each)] if left is None or right is None else [left - right, right - left]

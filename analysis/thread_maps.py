@@ -26,7 +26,7 @@ from inbounds.indexing.domain import Domain
 from inbounds.indexing.errors import ArgumentError, MapError, Span, UnsupportedError
 from inbounds.indexing.expr import ZERO, Expr, ExprLike, delinearize, linearize, variable
 from inbounds.indexing.map import IndexingMap
-from inbounds.indexing.points import probes
+from inbounds.indexing.probes import probes
 
 _SAMPLED_WARPS = 24
 _LANE, _THREAD = "lane", "thread"

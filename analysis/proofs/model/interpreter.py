@@ -42,7 +42,6 @@ class Fault(NamedTuple):
     place: Place
     limits: tuple[int, int, int] | None = None  # a value, and the ends of the range that it left
     site: Site | None = None
-    axis: int | None = None
 
 
 class Touch(NamedTuple):
@@ -207,7 +206,8 @@ class _Runner:
                 case s.For() | s.Loop():
                     leaves = yield from self._loop(statement)
                 case s.Barrier():
-                    leaves = self._arrive(statement)
+                    self._arrive(statement)
+                    leaves = None
                     yield statement.group
                 case s.Shuffle():
                     leaves = yield from self._shuffle(statement)
@@ -326,26 +326,26 @@ class _Runner:
             self._assign(part.value, [offset], compute)
 
     def _cell(self, buffer: Buffer, offset: int) -> object:
-        owner = {Space.GLOBAL: None, Space.SHARED: self._thread.block, Space.LOCAL: self._thread}[
-            buffer.space
-        ]
-        return buffer.memory, owner, self._run.value(buffer.start) + offset
+        owners = {Space.GLOBAL: None, Space.SHARED: self._thread.block, Space.LOCAL: self._thread}
+        return buffer.memory, owners[buffer.space], self._run.value(buffer.start) + offset
 
     def _touch(self, access: s.Access, offset: int, lanes: Lanes) -> None:
         run, buffer, place = self._run, access.buffer, self._place(access, lanes)
-        point = access.coordinates and tuple(self._used(each, access, lanes) for each in access.coordinates)
+        terms = access.coordinates
+        point = None if terms is None else tuple(self._used(each, access, lanes) for each in terms)
         run.touches.append(Touch(place, access, offset, point, self._intervals))
-        for axis, (index, extent) in enumerate(zip(point or (), map(run.value, buffer.shape), strict=False)):
+        for index, extent in zip(point or (), map(run.value, buffer.shape), strict=False):
             if not 0 <= index < extent:
-                run.faults.append(Fault("bounds", place, (index, 0, extent - 1), axis=axis))
+                run.faults.append(Fault("bounds", place, (index, 0, extent - 1)))
         last = run.value(buffer.length) * buffer.element_bytes - access.width
         if not 0 <= offset <= last:
             run.faults.append(Fault("bounds", place, (offset, 0, last)))
-        if point is not None and offset != buffer.element_bytes * run.value(
-            buffer.position(access.coordinates or ()), self._values, lanes
-        ):
-            run.faults.append(Fault("bounds", place))
-        if buffer.is_read_only and access.effect.writes:
+        named = (
+            offset
+            if terms is None
+            else run.value(buffer.position(terms) * buffer.element_bytes, self._values, lanes)
+        )
+        if named != offset or (buffer.is_read_only and access.effect.writes):
             run.faults.append(Fault("bounds", place))
         if offset % access.alignment or buffer.alignment % access.alignment:
             run.faults.append(Fault("alignment", place, (offset % access.alignment, 0, 0)))
@@ -354,8 +354,8 @@ class _Runner:
             for part in access.parts if access.effect.overwrites else ():
                 value = run.value(part.value, self._values, lanes)
                 stored[part.at] = int(value) if buffer.space is Space.GLOBAL else value
-            for at, value in stored.items():
-                run.cells.setdefault(self._cell(buffer, offset + at), []).append((len(run.touches), value))
+            for at, held in stored.items():
+                run.cells.setdefault(self._cell(buffer, offset + at), []).append((len(run.touches), held))
 
     def _use(self, use: s.Use) -> None:
         for lanes, value in itertools.product(self._points(use.lanes), use.values):

@@ -122,23 +122,24 @@ class _Claims:
     def of(self, checks: Collection[str]) -> Iterator[Conjecture]:
         for kind in filter(_BODY.__contains__, checks):
             yield from _BODY[kind](self)
-        for events in _grouped(
-            self._trace.all(Required), lambda e: (e.statement.kind, e.statement.subject, e.statement.span)
-        ):
-            first = events[0].statement
-            if first.kind in checks:
-                asked = [
-                    ranges.asked(self._trace, e.path, e.condition, e, what=e.statement.failure)
-                    for e in events
-                ]
-                yield self._claim(
-                    first.kind, first.subject, [o for each in asked for o in each], first.span, events
+        yield from self._required(checks)
+        # One claim is enough to leave the verdict unknown.
+        if kind := next((each for each in ("bounds", *checks) if each in checks and each in _BODY), ""):
+            for first, *_ in _grouped(self._trace.all(Skipped), lambda event: event.statement):
+                what, span = _on_line(first.what, first.statement.span), first.statement.span
+                yield replace(
+                    _unknown(kind, span, f"{what} is not modelled, and may touch memory"), subject=what
                 )
-        kinds = [kind for kind in ("bounds", *checks) if kind in checks and kind in _BODY]
-        for events in _grouped(self._trace.all(Skipped), lambda event: event.statement) if kinds else ():
-            span = events[0].statement.span
-            reason = f"{_on_line(events[0].what, span)} is not modelled, and may touch memory"
-            yield replace(_unknown(kinds[0], span, reason), subject=_on_line(events[0].what, span))
+
+    def _required(self, checks: Collection[str]) -> Iterator[Conjecture]:
+        wanted = [event for event in self._trace.all(Required) if event.statement.kind in checks]
+        for events in _grouped(wanted, lambda e: (e.statement.kind, e.statement.subject, e.statement.span)):
+            first, obligations = events[0].statement, list[Always]()
+            for each in events:
+                obligations += ranges.asked(
+                    self._trace, each.path, each.condition, each, what=each.statement.failure
+                )
+            yield self._claim(first.kind, first.subject, obligations, first.span, events)
 
     def _claim(
         self,
@@ -192,30 +193,22 @@ class _Claims:
         ask: Callable[[Trace, Accessed], Iterator[Always]],
         is_asked: Callable[[Access], bool],
     ) -> Iterator[Conjecture]:
-        """A claim for each access in the source, even one that is never reached. Those without a place share one."""
+        """A claim for each access in the source, reached or not. Those that have no place in it share one."""
 
         def key(access: Access) -> object:
             return access.span and (access.span, access.effect, access.buffer)
 
-        events = {
-            key(group[0].statement): group for group in _grouped(self._accesses, lambda e: key(e.statement))
-        }
-        accesses = [
-            each
-            for each in statements(self._trace.kernel.body)
-            if isinstance(each, Access) and is_asked(each)
-        ]
-        for group in _grouped(accesses, key):
-            first, own = (
-                group[0],
-                [each for each in events.get(key(group[0]), ()) if is_asked(each.statement)],
-            )
-            subject = _on_line(f"{first.effect} of {first.buffer.name}", first.span)
+        events: defaultdict[object, list[Accessed]] = defaultdict(list)
+        for event in self._accesses:
+            events[key(event.statement)] += [event] if is_asked(event.statement) else []
+        accesses = [each for each in statements(self._trace.kernel.body) if isinstance(each, Access)]
+        for first, *others in _grouped(filter(is_asked, accesses), key):
+            subject, own = _on_line(f"{first.effect} of {first.buffer.name}", first.span), events[key(first)]
             if first.span is None:
-                subject = f"{_counted(len(group), 'access')} to {_counted(len({each.buffer for each in group}), 'buffer')}"
-            yield self._claim(
-                kind, subject, [o for event in own for o in ask(self._trace, event)], first.span, own
-            )
+                buffers = {each.buffer for each in (first, *others)}
+                subject = f"{_counted(1 + len(others), 'access')} to {_counted(len(buffers), 'buffer')}"
+            obligations = [each for event in own for each in ask(self._trace, event)]
+            yield self._claim(kind, subject, obligations, first.span, own)
 
     def _bounds(self) -> Iterator[Conjecture]:
         return self._by_access("bounds", ranges.bounds, lambda access: True)

@@ -17,7 +17,7 @@ from inbounds.analysis.proofs.obligations.trace import Arrived, Trace
 
 
 def convergence(trace: Trace, events: Sequence[Arrived]) -> Iterator[Always]:
-    seen = set()
+    seen: set[object] = set()
     for event in events:
         if (key := (event.path, event.statement.group, event.statement.orders_memory, event.members)) in seen:
             continue

@@ -143,8 +143,9 @@ class _Executor:
         predicate = self.trace.decided(path, self.used(as_condition(access.predicate), state, access, path))
         inside = State(path.branch(predicate), state.values)
         offset = None if access.offset is None else self.used(access.offset, inside, access)
-        point = access.coordinates and tuple(self.used(each, inside, access) for each in access.coordinates)
-        path = inside.path.mentioning(*[offset] * (offset is not None), *point or ())
+        terms = access.coordinates
+        point = None if terms is None else tuple(self.used(each, inside, access) for each in terms)
+        path = inside.path.mentioning(ZERO if offset is None else offset, *point or ())
         if buffer not in self.trace.kernel.buffers or (offset is None and point is None):
             raise ProofError(
                 f"{self.trace.kernel.name} is malformed: an access to {buffer.name} has no place"

@@ -61,6 +61,9 @@ def _is_latest(event: Accessed, loops: Loops) -> bool:
 
     Nor may the store's own hold a barrier, which would let two threads take turns at one cell.
     """
+    is_symbolic = [number.value is None for loop, number in event.iterations if (loop, number) not in loops]
+    if any(is_symbolic[:-1]):
+        return False  # an inner loop's other copies of the store run again in later iterations
     for loop, number in set(event.iterations).symmetric_difference(loops):
         for each in s.statements(s.bodies(loop)[0]):
             if isinstance(each, s.Barrier) and (loop, number) not in loops:
@@ -85,11 +88,12 @@ def _writer(
     tests = [step.fact for step in steps if step.role is not Role.GIVEN]
     if len(ended) > 1 or not all(each.is_exact for each in ended):
         return None
+    outer = {each.variable.label for each in fork.scope.ranges if each.variable not in trace.threads}
     for name in () if is_own else trace.threads:
         pins = [
             t.operands[1] for t in conjuncts(all_of(*tests)) if t.op is Op.EQUAL and t.operands[0] is name
         ]
-        writer[name] = next((pin for pin in pins if pin.variables.isdisjoint(name.variables)), ZERO)
+        writer[name] = next((pin for pin in pins if pin.variables <= outer), ZERO)
     unknowns = [*[each.counter for each in ended], *reversed(writer)]  # from the longest stride down
     unknowns = [name for name in unknowns if name.label in start.variables]
     origin = dict.fromkeys(unknowns, ZERO)
@@ -100,12 +104,12 @@ def _writer(
             rest // stride if stride.value is None or stride.value < 1 else quotient(rest, stride.value)
         )
         rest %= stride
-    for each in ended:  # no later iteration comes back to the cell
-        following = substitute(start, {each.counter: each.counter + 1})
-        if each.counter not in writer or not trace.holds(
-            store.path, following >= start + store.statement.width
-        ):
-            return None
+    for step in steps:  # no later iteration comes back to the cell, whether or not those between store
+        if step.iteration:
+            counter = step.iteration.counter
+            advances = substitute(start, {counter: counter + 1}) >= start + store.statement.width
+            if counter not in writer or not trace.holds(step, advances):
+                return None
     ranges = [within(*each) for each in store.path.scope.ranges if each.variable in writer]
     needed = substitute(all_of(*ranges, *tests), writer)
     return writer if trace.holds(path, all_of(needed, equal(substitute(start, writer), offset))) else None

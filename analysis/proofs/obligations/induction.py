@@ -1,4 +1,4 @@
-"""Guesses at what a loop's carried variables hold in each iteration. What counts is the check, by induction."""
+"""Guesses at what a loop's carried variables hold. What counts is the check, by induction."""
 
 from __future__ import annotations
 
@@ -139,7 +139,7 @@ class Recurrence:
 
 
 def _arms(term: Term) -> list[Term]:
-    arms, pending = [], [term]
+    arms, pending = list[Term](), [term]
     while pending and len(arms) < _MOST_ARMS:
         arm = pending.pop()
         if arm.op is Op.SELECT:

@@ -72,7 +72,8 @@ class _Loop:
         self._trace, self._values = executor.trace, executor.values
         self._name = loop.counter.label if isinstance(loop, s.For) else "iteration"
         self._counter = counter = self._trace.fresh(self._name)
-        self._range, self._count, self._index, self._test = Range(counter, ZERO, None), None, counter, TRUE
+        self._range, self._index, self._test = Range(counter, ZERO, None), counter, TRUE
+        self._count: Term | None = None  # the iterations of a `For` that runs out
         if isinstance(loop, s.For):
             self._read_ends(loop)
         self._trace.intervals.declare(*self._range)
@@ -392,7 +393,7 @@ class _Loop:
 
     def _unrolled(self, most: int) -> tuple[bool, State | None]:
         """Whether the loop ends within `most` iterations, and the state in which a `For` runs out."""
-        trace, ends = self._trace, []
+        trace, ends = self._trace, list[State]()
         state: State | None = self._entry.on(self._entry.path)
         for number in map(constant, range(most)):
             if state and self._count is not None:

@@ -1,4 +1,4 @@
-"""The claim that each checked operation is in its range, wherever its result reaches something that counts."""
+"""The claim that each checked operation is in its range, wherever its result reaches a use."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ def asked(
     what: str = "",
     site: Site | None = None,
 ) -> Iterator[Always]:
-    """The obligation, unless intervals settle it. It is asked first where a witness is likeliest to be real."""
+    """The obligation, unless intervals settle it. It is first asked where a witness is likely to be real."""
     if not trace.is_evident(path, goal):
         scope, hints = path.mentioning(goal).scope, [hint for each in path.iterations for hint in each.hints]
         for each in [scope.where(*hints)] * bool(hints) + [scope]:

@@ -110,5 +110,5 @@ def _merged(one: State, other: State, live: frozenset[str], unassigned: Unassign
         barriers.joined(test, *sides, negation(test))
         for sides in zip(one.openings, other.openings, strict=True)
     )
-    versions = one.versions if one.versions == other.versions else {None: object()}
+    versions = one.versions if one.versions == other.versions else dict[object, object]({None: object()})
     return State(path, values, (block, warp), versions, tuple(b for b in one.boxes if b in other.boxes))

@@ -168,7 +168,7 @@ class Trace:
         return rewrite(term, _unchecked, self._plain)
 
     def is_evident(self, path: Path, condition: Term, narrows: bool = True) -> bool:
-        """Whether intervals show that it holds. The path's facts count only if it `narrows`, which costs more."""
+        """Whether intervals show that it holds. With `narrows` the path's facts count too, at some cost."""
         if condition is TRUE:
             return True
         if not self.intervals.holds(condition) and not (narrows and self._narrowed(path).holds(condition)):

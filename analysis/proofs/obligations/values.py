@@ -1,4 +1,4 @@
-"""The values of a statement's terms: variables replaced, and machine arithmetic exact where it provably is."""
+"""The values of a statement's terms, with machine arithmetic exact wherever it provably is."""
 
 from __future__ import annotations
 
@@ -188,7 +188,7 @@ class Values:
         elif access.effect.is_atomic or buffer.space is Space.LOCAL:
             value = self.unknown(function, origin, (*self.private(lanes), index))
         else:
-            # Two threads that read different values here have raced with a write, before anything that follows.
+            # If two threads read different values here, a write has already raced with one of them.
             stamps = state.versions.get(None), state.versions.get(buffer.memory), self.loops
             operands = (*(trace.blocks if buffer.space is Space.SHARED else ()), *self.counters, index)
             value = self.unknown(

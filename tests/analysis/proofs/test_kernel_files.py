@@ -160,7 +160,8 @@ def test_sorted_offsets_split_a_buffer(promise, found):
     text = file(
         f'read = "ends", index = "block_x", as = "first", range = [0, "n"]{promise}',
         'read = "ends", index = "block_x + 1", as = "last", range = [0, "n"]',
-        'for = "i", start = "first + thread_x", stop = "last", step = 32, steps = [{ write = "x", index = "i" }]',
+        'for = "i", start = "first + thread_x", stop = "last", step = 32, '
+        'steps = [{ write = "x", index = "i" }]',
         launch="blocks = 8, threads = 32",
         buffers='x = { shape = "n" }, ends = { shape = 9 }',
     )

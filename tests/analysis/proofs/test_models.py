@@ -293,6 +293,31 @@ def test_a_witness_may_not_rest_on_a_havoc(is_exact, verdict):
     assert [claim.verdict for claim in claims_of(model) if claim.kind == "bounds"] == [verdict]
 
 
+def stored(index, value, predicate=TRUE):
+    return write(TILE, index, predicate, parts=(s.Part(value, S32),))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        (stored(K % 2, K * N, equal(K % 2, 0)),),
+        (
+            s.Let(J, ONE),
+            s.Loop(
+                "l",
+                (s.If(J >= 4, (s.Break("l"),)), stored(K + J - 2, (2 - J) * N, K + J >= 2), s.Let(J, J * 2)),
+            ),
+        ),
+    ],
+    ids=["after an iteration that skips it", "by another copy of an unrolled loop"],
+)
+def test_a_cell_that_a_later_iteration_overwrites_is_not_taken_from_the_first(body):
+    model = kernel(
+        s.For(K, ZERO, constant(3), body), s.Barrier(), read(TILE, 0, into=X), read(OUT, X), threads=1
+    )
+    assert [claim.kind for claim in claims_of(model) if claim.verdict != "proved"] == ["bounds"]
+
+
 def test_a_parameter_that_a_loop_assigns_is_carried():
     model = kernel(s.For(K, ZERO, constant(2), (read(OUT, N - 1), s.Let(N, N + 1))))
     assert [claim.verdict for claim in claims_of(model) if claim.kind == "bounds"] == ["refuted"]

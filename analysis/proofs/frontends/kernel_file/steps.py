@@ -180,7 +180,7 @@ class Steps:
         return all_of(*earlier), scope.where(test.guard for test in tests)
 
     def _computed(self, roots: Iterable[Node], fields: _Fields) -> tuple[Term, ...]:
-        """Their values. Numbers must fit, and names, which may come from a wider step. Bare sizes need not."""
+        """Their values. Numbers must fit, and names, which a wider step may give. Bare sizes need not."""
         type, roots = self._type(fields), list(roots)
 
         def fits(node: Node, value: Term) -> Term:
