@@ -98,3 +98,15 @@ def test_each_window_of_a_pool_chooses_once(seed, target):
     program = compiled(text, target)
     assert [fusion.cut for fusion in program.plan.fusions][:1] == ["each window makes its choice once"]
     hlo.assert_like_reference(program, text, hlo.whole_inputs(text))
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_a_fold_over_an_axis_of_one_fuses_as_an_element_wise_op(target):
+    text = hlo.entry(
+        "x = f32[9,8] parameter(0)", f"rows = {fold('x', '1')}", "total = f32[9,1] reshape(rows)",
+        "again = reduce(total, f32[] constant(2)), dimensions={1}, to_apply=combine",
+        "spread = f32[9,8] broadcast(again), dimensions={0}", "y = subtract(x, spread)", before=COMBINERS,
+    )  # fmt: skip
+    program = compiled(text, target)
+    assert [kernel.schedule for kernel in program.plan.kernels] == ["row reduction"]
+    hlo.assert_like_reference(program, text, hlo.whole_inputs(text))

@@ -132,3 +132,15 @@ def test_a_donation_needs_a_result_like_it():
         hlo.planned(text, donated=[0])
     with pytest.raises(inbounds.ArgumentError, match="cannot donate argument 1"):
         hlo.planned(text, donated=[1])
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("schedule", ["updates", "indices"])
+def test_counting_flags_skips_those_that_are_not_set(schedule, target):
+    text = hlo.scatter("f32[30,8]", "s32[400]", "pred[400,8]", windows="1")
+    text = text.replace("p0, p1, p2", "f32[30,8] broadcast(f32[] constant(0)), p1, f32[400,8] convert(p2)")
+    operand, ids, _ = hlo.whole_inputs(text, high=35)
+    flags = np.random.default_rng(0).random((400, 8)) < 0.1
+    hlo.assert_like_reference(
+        inbounds.compile(text, schedule=schedule, **settings(target)), text, [operand, ids, flags]
+    )
