@@ -75,7 +75,7 @@ class Share:
         last = terms(as_expr(whole))
         return b.choose([below(self.member, longer)], lambda: combine(totals, last), lambda: totals)
 
-    def visit(self, b: KernelBuilder, body: Callable[[Expr], None]) -> None:
+    def visit(self, b: KernelBuilder, body: Callable[[Expr], object]) -> None:
         """Runs `body` for each turn that any member has."""
         if not isinstance(self.count, int):
             with b.loop(expr_of(self.turns), "turn", self.unroll) as turn:

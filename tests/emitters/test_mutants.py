@@ -11,7 +11,7 @@ from inbounds.program import load
 from tests import hlo
 from tests.analysis.proofs import mutants
 from tests.emitters.schedules.test_scans import affine
-from tests.seeds import seeds
+from tests.seeds import IS_THOROUGH
 
 ROWS = hlo.scatter("f32[41,4]", "s32[301]", "f32[301,4]", windows="1")
 PROGRAMS = {
@@ -27,7 +27,9 @@ PROGRAMS = {
 def test_no_faulty_mutant_is_proved(name):
     text, schedule = PROGRAMS[name]
     plan, verdicts = hlo.planned(text, schedule=schedule), []
-    for seed in seeds(4, 60):
+    for seed in range(60):
+        if len(verdicts) >= 2 and not IS_THOROUGH:
+            break
         mistake = mutants.MISTAKES[seed % len(mutants.MISTAKES)]
         if changed := mutants.mutant(plan.kernels[-1], mistake, random.Random(seed)):
             faulty = dataclasses.replace(plan, kernels=(*plan.kernels[:-1], changed))
