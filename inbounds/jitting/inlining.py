@@ -71,9 +71,9 @@ class Inliner:
             operands, own = read(eqn.invars), eqn.source_info.traceback
             traceback = own + caller if own and caller else own or caller
             if callee := self._callee(eqn):
-                pairs = zip(callee.consts, callee.jaxpr.constvars, strict=True)
-                constants = [core.Literal(value, name.aval) for value, name in pairs]
-                results = self._inline(callee.jaxpr, constants + operands, traceback, eqns, known)
+                results = self._inline(
+                    callee.jaxpr, jaxprs.literals_of(callee) + operands, traceback, eqns, known
+                )
             elif eqn.primitive.name == "name" and eqn.params["name"] == _DONATED:
                 results = operands
                 self.donated.update(jaxprs.variables(operands))

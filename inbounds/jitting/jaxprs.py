@@ -31,6 +31,12 @@ def with_constants_as_inputs(jaxpr: Jaxpr) -> Jaxpr:
     return closed(inner.replace(constvars=[], invars=inputs, debug_info=names))
 
 
+def literals_of(jaxpr: Jaxpr) -> list[Atom]:
+    """A closed jaxpr's constants, as operands."""
+    pairs = zip(jaxpr.consts, jaxpr.jaxpr.constvars, strict=True)
+    return [core.Literal(value, name.aval) for value, name in pairs]
+
+
 def with_body(jaxpr: Jaxpr, eqns: Sequence[Eqn], results: Sequence[Atom]) -> Jaxpr:
     """The same inputs and effects, computed another way. It is closed if `jaxpr` is."""
     inner = opened(jaxpr).replace(eqns=list(eqns), outvars=list(results))

@@ -29,12 +29,6 @@ def outside_meshes() -> AbstractContextManager[object]:
     return context
 
 
-def local_type(aval: Any) -> Any:
-    """An array as one device sees it, with no place in a mesh."""
-    with outside_meshes():
-        return jax.core.ShapedArray(aval.shape, aval.dtype, weak_type=aval.weak_type)
-
-
 def stablehlo(jaxpr: Jaxpr, platform: str) -> str:
     """The same text for jaxprs that compute the same, wherever in the source they are."""
     local = _on_one_device(jaxpr)
@@ -85,50 +79,53 @@ def _alone(eqn: Eqn, platform: str) -> str:
     return stablehlo(jaxprs.function_of(inputs, [eqn], eqn.outvars), platform)
 
 
-def _in_lax(function: Eqn) -> Eqn:
-    """An array function as a call of JAX's own ops, since a program cannot call out to another."""
-    with outside_meshes(), jax.enable_x64(True):
-        types = [jax.ShapeDtypeStruct(each.aval.shape, each.aval.dtype) for each in function.invars]
-        body = jax.make_jaxpr(partial(with_lax, **function.params))(*types)
-    return function.replace(primitive=core.primitives.closed_call_p, params={"call_jaxpr": body})
-
-
 def _on_one_device(jaxpr: Jaxpr) -> Jaxpr:
     """Without the types and equations that speak of a mesh, which mean nothing outside `shard_map`."""
-    inner, values = jaxprs.opened(jaxpr), dict[Var, Atom]()
+    inner, eqns = jaxprs.opened(jaxpr), list[Eqn]()
+    constants, inputs = _local_variables(inner.constvars), _local_variables(inner.invars)
+    results = _copy_into(eqns, inner, [*constants, *inputs])
+    eqns, names = jaxprs.without_dead_code(eqns, results), inner.debug_info.with_unknown_names()
+    is_high = any(eqn.primitive.is_high(*(each.aval for each in eqn.invars), **eqn.params) for eqn in eqns)
+    local = core.Jaxpr(constants, inputs, results, eqns, debug_info=names, is_high=is_high)
+    return core.ClosedJaxpr(local, jaxpr.consts) if isinstance(jaxpr, core.ClosedJaxpr) else local
 
-    def declared(names: Sequence[Var]) -> list[Var]:
-        local = [core.Var(local_type(each.aval)) for each in names]
-        values.update(zip(names, local, strict=True))
-        return local
+
+def _copy_into(eqns: list[Eqn], jaxpr: Jaxpr, arguments: Sequence[Atom]) -> list[Atom]:
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
 
     def read(atoms: Sequence[Atom]) -> list[Atom]:
         return [
-            core.Literal(each.val, local_type(each.aval)) if isinstance(each, core.Literal) else values[each]
+            core.Literal(each.val, _local_type(each)) if isinstance(each, core.Literal) else values[each]
             for each in atoms
         ]
 
-    constants, inputs, eqns = declared(inner.constvars), declared(inner.invars), []
-    for eqn in inner.eqns:
+    for eqn in jaxpr.eqns:
+        operands = read(eqn.invars)
         if eqn.primitive.name in primitives.FORWARDING:
-            values.update(zip(eqn.outvars, read(eqn.invars), strict=True))
-            continue
-        if eqn.primitive.name == primitives.ARRAY_FUNCTION:
-            eqn = _in_lax(eqn)
-        params = jaxprs.with_bodies(eqn, _on_one_device).params
-        params = {name: None if name in ("sharding", "out_sharding") else v for name, v in params.items()}
-        with eqn.ctx.manager, outside_meshes():
-            eqns.append(
-                core.new_jaxpr_eqn(
-                    read(eqn.invars), declared(eqn.outvars), eqn.primitive, params, core.no_effects
-                )
-            )
-    local = core.Jaxpr(
-        constants,
-        inputs,
-        read(inner.outvars),
-        eqns,
-        debug_info=inner.debug_info.with_unknown_names(),
-        is_high=inner.is_high,
-    )
-    return core.ClosedJaxpr(local, jaxpr.consts) if isinstance(jaxpr, core.ClosedJaxpr) else local
+            results = operands
+        elif eqn.primitive.name == primitives.ARRAY_FUNCTION:
+            body = _in_lax(eqn)
+            results = _copy_into(eqns, body.jaxpr, jaxprs.literals_of(body) + operands)
+        else:
+            results, params = _local_variables(eqn.outvars), jaxprs.with_bodies(eqn, _on_one_device).params
+            params = {name: None if name in ("sharding", "out_sharding") else v for name, v in params.items()}
+            with eqn.ctx.manager, outside_meshes():
+                eqns.append(core.new_jaxpr_eqn(operands, results, eqn.primitive, params, core.no_effects))
+        values.update(zip(eqn.outvars, results, strict=True))
+    return read(jaxpr.outvars)
+
+
+def _in_lax(function: Eqn) -> Jaxpr:
+    """An array function in JAX's own ops, since one program cannot call out to another."""
+    with outside_meshes(), jax.enable_x64(True):
+        types = [jax.ShapeDtypeStruct(each.aval.shape, each.aval.dtype) for each in function.invars]
+        return jax.make_jaxpr(partial(with_lax, **function.params))(*types)
+
+
+def _local_variables(names: Sequence[Var]) -> list[Var]:
+    return [core.Var(_local_type(each)) for each in names]
+
+
+def _local_type(atom: Atom) -> Any:
+    with outside_meshes():
+        return jax.core.ShapedArray(atom.aval.shape, atom.aval.dtype, weak_type=atom.aval.weak_type)
