@@ -214,7 +214,8 @@ class _Reader:
                 yield from self._derived(target, [source])
 
     def from_index(self, node: ir.FromIndex) -> _Statements:
-        yield s.Use((index := self._index(node.index),), self._lanes)
+        yield s.Let(index := self._temporary(), self._index(node.index))
+        yield s.Use((index,), self._lanes)
         yield from self._derived(node.result, (), index)
 
     def compute(self, node: ir.Compute | ir.Pack) -> _Statements:

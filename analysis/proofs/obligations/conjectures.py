@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -12,7 +12,7 @@ from inbounds.analysis.proofs.model.buffers import Space
 from inbounds.analysis.proofs.model.kernel import Kernel
 from inbounds.analysis.proofs.model.machine import Site
 from inbounds.analysis.proofs.model.statements import Access, statements
-from inbounds.analysis.proofs.model.terms import TRUE, Term, as_condition
+from inbounds.analysis.proofs.model.terms import TRUE, as_condition
 from inbounds.analysis.proofs.obligations import launch, races, ranges
 from inbounds.analysis.proofs.obligations.convergence import convergence
 from inbounds.analysis.proofs.obligations.coverage import coverage
@@ -31,11 +31,9 @@ from inbounds.analysis.proofs.obligations.questions import (
 from inbounds.analysis.proofs.obligations.trace import (
     Accessed,
     Arrived,
-    Event,
     Required,
     Skipped,
     Trace,
-    applications,
 )
 from inbounds.indexing.errors import InboundsError, Span
 
@@ -139,7 +137,7 @@ class _Claims:
                 obligations += ranges.asked(
                     self._trace, each.path, each.condition, each, what=each.statement.failure
                 )
-            yield self._claim(first.kind, first.subject, obligations, first.span, events)
+            yield self._claim(first.kind, first.subject, obligations, first.span)
 
     def _claim(
         self,
@@ -147,26 +145,16 @@ class _Claims:
         subject: str,
         obligations: Iterable[Obligation],
         span: Span | None,
-        events: Sequence[Event] = (),
         reasons: Iterable[str] = (),
     ) -> Conjecture:
-        obligations = tuple(obligations)
-        assumptions = [*reasons, *[reason for event in events for reason in event.path.assumptions]]
-        promised = [each.promise for each in self._trace.contents.values() if each.promise]
-        if promised:  # intervals may have used one, and left no obligation
-            terms = [term for event in events for term in _terms(event)] if kind != "overflow" else None
-            used = promised if terms is None else [each.label.promise for each in applications(*terms)]
-            assumptions += filter(None, used)
-        ordering = [each for each in _ORDERING if self._trace.writers and each != kind]
+        """It lists every promise: intervals may have used one, and left no obligation that shows it."""
+        trace, obligations = self._trace, tuple(obligations)
+        promises = [each.promise for each in trace.contents.values()]
+        assumptions = tuple(filter(None, (*reasons, *trace.assumptions, *promises)))
+        ordering = [each for each in _ORDERING if trace.writers and each != kind]
         premises = tuple(dict.fromkeys((*self._granted, *PREMISES.get(kind, ()), *ordering)))
         return Conjecture(
-            kind,
-            subject,
-            obligations,
-            partial(_replay, self._trace, kind),
-            span,
-            tuple(assumptions),
-            premises,
+            kind, subject, obligations, partial(_replay, trace, kind), span, assumptions, premises
         )
 
     def _overflow(self) -> Iterator[Conjecture]:
@@ -184,8 +172,7 @@ class _Claims:
             site = lines.get(key) if key else None
             span = site.span if site else None
             subject = _on_line("the arithmetic", span) if span else "all index arithmetic"
-            events = [each.origin for each in obligations if isinstance(each.origin, Event)]
-            yield self._claim("overflow", subject, obligations, span, events)
+            yield self._claim("overflow", subject, obligations, span)
 
     def _by_access(
         self,
@@ -208,7 +195,7 @@ class _Claims:
                 buffers = {each.buffer for each in (first, *others)}
                 subject = f"{_counted(1 + len(others), 'access')} to {_counted(len(buffers), 'buffer')}"
             obligations = [each for event in own for each in ask(self._trace, event)]
-            yield self._claim(kind, subject, obligations, first.span, own)
+            yield self._claim(kind, subject, obligations, first.span)
 
     def _bounds(self) -> Iterator[Conjecture]:
         return self._by_access("bounds", ranges.bounds, lambda access: True)
@@ -222,9 +209,7 @@ class _Claims:
             subject = " and ".join(
                 dict.fromkeys(event.statement.what + "s" * (span is None) for event in events)
             )
-            yield self._claim(
-                "convergence", _on_line(subject, span), convergence(self._trace, events), span, events
-            )
+            yield self._claim("convergence", _on_line(subject, span), convergence(self._trace, events), span)
 
     def _races(self) -> Iterator[Conjecture]:
         for events in _grouped(self._accesses, lambda event: event.buffer.memory):
@@ -233,7 +218,7 @@ class _Claims:
                 subject = " and ".join(dict.fromkeys(event.buffer.name for event in events))
                 found = list(races.races(self._trace, events))
                 reasons = races.promises(events) if any(isinstance(each, Exclusive) for each in found) else ()
-                yield self._claim("races", subject, found, writes[0].statement.span, events, reasons)
+                yield self._claim("races", subject, found, writes[0].statement.span, reasons)
 
     def _coverage(self) -> Iterator[Conjecture]:
         for buffer in self._trace.kernel.buffers:
@@ -242,14 +227,6 @@ class _Claims:
                 yield self._claim(
                     "coverage", buffer.name, [coverage(self._trace, buffer, events)], buffer.span
                 )
-
-
-def _terms(event: Event) -> list[Term]:
-    """All that decides whether and where it happens."""
-    terms: list[Term | None] = [*event.path.scope.terms]
-    if isinstance(event, Accessed):
-        terms += [event.offset, *(event.coordinates or ())]
-    return [term for term in terms if term is not None]
 
 
 _BODY: Mapping[str, Callable[[_Claims], Iterator[Conjecture]]] = {

@@ -12,7 +12,7 @@ from inbounds.analysis.proofs.obligations.launch import host_scope
 from inbounds.analysis.proofs.obligations.linear import known_factor, quotient
 from inbounds.analysis.proofs.obligations.paths import Role
 from inbounds.analysis.proofs.obligations.questions import Covered, Footprint, Range, Scope
-from inbounds.analysis.proofs.obligations.trace import Accessed, Trace, applications
+from inbounds.analysis.proofs.obligations.trace import Accessed, Skipped, Trace, applications
 
 
 class Filling(NamedTuple):
@@ -62,6 +62,8 @@ def coverage(trace: Trace, buffer: Buffer, events: Sequence[Accessed]) -> Covere
     # A kernel file says nothing of what its data is like, and a promise may forbid zeros.
     is_free = not by_axis and not any(each.promise for each in trace.kernel.buffers)
     can_be_run = is_whole or (is_free and not trace.doubt(*terms))
+    if trace.all(Skipped):  # it may store to any element
+        is_whole = can_be_run = False
     return Covered(scope, element, certain, buffer.span, Filling(buffer, coordinates, is_whole, can_be_run))
 
 

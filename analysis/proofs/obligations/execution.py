@@ -12,6 +12,7 @@ from inbounds.analysis.proofs.model.terms import (
     ONE,
     TRUE,
     ZERO,
+    Op,
     Term,
     any_of,
     as_condition,
@@ -210,7 +211,9 @@ class _Executor:
 
     def _use(self, statement: s.Use, state: State) -> State:
         for value in statement.values:
-            self.used(value, state, statement)
+            plain = self.used(value, state, statement)
+            if value.op is Op.VARIABLE and not value.operands and value.label in state.values:
+                state.values[value.label] = Binding(plain)  # its checks need not be followed any further
         return state
 
     def _require(self, statement: s.Require, state: State) -> State:
@@ -220,7 +223,8 @@ class _Executor:
 
     def _assume(self, statement: s.Assume, state: State) -> State:
         condition = self.used(as_condition(statement.condition), state, statement)
-        state.path = state.path.given(condition, statement.reason)
+        state.path = state.path.given(condition)
+        self.trace.assumptions[statement.reason] = None
         return state
 
     def _assume_disjoint(self, statement: s.AssumeDisjoint, state: State) -> State:

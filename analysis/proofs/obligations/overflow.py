@@ -42,7 +42,7 @@ def overflow(trace: Trace) -> Iterator[Always]:
             pending += [(operand, inner, unselected, following) for operand, inner in operands]
             if term.op is Op.CHECKED and isinstance(term.label.note, Carried):
                 pending += _updates(trace, term, path, following)
-            elif term.op is Op.CHECKED:
+            elif term.op is Op.CHECKED and term.label.what:
                 found.append(_check(trace, term, path, event))
         for obligations in reversed(found):  # operands first
             yield from obligations

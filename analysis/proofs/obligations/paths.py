@@ -43,17 +43,13 @@ class Path:
     depth: int = 0
     declared: frozenset[str] = frozenset()  # lanes
     spares: tuple[tuple[Term, Path], ...] = ()  # a condition, and the step whose fact it implies
-    assumptions: tuple[str, ...] = ()
     is_dead: bool = False
 
     def branch(self, condition: Term) -> Path:
         return self.adding(condition, Role.BRANCH)
 
-    def given(self, fact: Term, reason: str | None = None) -> Path:
-        path = self.adding(fact, Role.GIVEN)
-        if reason and path is not self:
-            path.assumptions += (reason,)
-        return path
+    def given(self, fact: Term) -> Path:
+        return self.adding(fact, Role.GIVEN)
 
     def continued(self, fact: Term, implied_by: Term | None) -> Path:
         """The fact is left out of the scope once the path branches on `implied_by`."""
@@ -125,5 +121,5 @@ class Path:
         return [step.iteration for step in self.since() if step.iteration]
 
     def _child(self, scope: Scope) -> Path:
-        inherited = self.declared, self.spares, self.assumptions, self.is_dead
+        inherited = self.declared, self.spares, self.is_dead
         return Path(scope, self.lanes, self, TRUE, Role.GIVEN, None, self.depth + 1, *inherited)

@@ -27,7 +27,7 @@ from inbounds.analysis.proofs.obligations.questions import (
     Witness,
 )
 from inbounds.analysis.proofs.obligations.races import Visit
-from inbounds.analysis.proofs.obligations.trace import Arrived, Event, Trace, applications
+from inbounds.analysis.proofs.obligations.trace import Arrived, Event, Skipped, Trace, applications
 from inbounds.analysis.proofs.obligations.witnesses import Scenario
 
 _LAUNCH_STEPS = 400_000  # operations of the interpreter for a whole launch
@@ -44,7 +44,7 @@ def replay(trace: Trace, kind: str, obligation: Obligation, witness: Witness) ->
     origin, terms = obligation.origin, (obligation.goal, *obligation.scope.terms)
     if doubt := trace.doubt(*terms):
         return f"the only witness that was found rests on {doubt}"
-    is_exact = all(each.label.is_exact for each in applications(*terms))
+    is_exact = all(each.label.is_exact for each in applications(*terms)) and not trace.all(Skipped)
     if isinstance(origin, Arrived):
         return _divergence(scenario, origin)
     if isinstance(origin, Event):
@@ -151,4 +151,4 @@ def _coverage(scenario: Scenario, filling: Filling) -> Failure | str:
         return Failure(f"nothing writes element {list(missed[0])}", scenario.parameters, element=missed[0])
     if filling.is_whole:
         return _NOT_REAL
-    return "data, or a loop without a closed form, decides whether or where some of the stores happen"
+    return "data, a loop without a closed form, or something not modelled decides where some stores happen"

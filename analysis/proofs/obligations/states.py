@@ -87,9 +87,6 @@ def _merged(one: State, other: State, live: frozenset[str], unassigned: Unassign
     for state, condition in (one, test), (other, negation(test)):
         facts = [step.fact for step in state.path.since(fork) if step.role is not Role.BRANCH]
         path = path.given(implies(condition, all_of(*facts)))
-    for reason in dict.fromkeys((*one.path.assumptions, *other.path.assumptions)):
-        if reason not in path.assumptions and path is not fork:
-            path.assumptions += (reason,)
     if one.path.is_dead or other.path.is_dead:
         return replace(other if one.path.is_dead else one, path=path)
 

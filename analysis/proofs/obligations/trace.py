@@ -125,6 +125,9 @@ class Trace:
         default_factory=dict
     )  # of unwritten buffers
     sites: dict[object, None] = field(default_factory=dict)  # every checked operation that was met
+    assumptions: dict[str | None, None] = field(
+        default_factory=dict
+    )  # the reason of each `Assume` that was met
     writers: list[tuple[Term, ...]] = field(
         default_factory=list
     )  # the thread of each store that a load found

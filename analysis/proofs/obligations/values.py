@@ -35,7 +35,12 @@ from inbounds.analysis.proofs.obligations.paths import Path, Role
 from inbounds.analysis.proofs.obligations.states import State
 from inbounds.analysis.proofs.obligations.trace import Loops, Origin, Trace, applications
 
-CARRIER = Site("")  # its check always holds; it keeps those in its subject, a condition that was decided
+_CARRIER, _NOTHING = Site(""), Function("nothing", ZERO, ZERO, is_exact=True)
+
+
+def _carrying(value: Term, *others: Term) -> Term:
+    """The value, with the checked operations of the others. Its own check always holds."""
+    return build(Op.CHECKED, value, _NOTHING(*others), ZERO, ZERO, label=_CARRIER)
 
 
 class Values:
@@ -100,12 +105,12 @@ class Values:
         if is_sign and outcome is test and (self.guessing & test.variables or trace.holds(path, test)):
             outcome = TRUE
         if outcome is not TRUE and outcome is not FALSE:
-            is_repeated = then.op is Op.SELECT and then.operands[0] is condition
+            is_repeated = then.op is Op.SELECT and trace.plain(then.operands[0]) is test
             return select(condition, then.operands[1], otherwise) if is_repeated else term
         arm = then if outcome is TRUE else otherwise
         if test is condition:
             return arm
-        return build(Op.CHECKED, arm, as_number(condition), ZERO, ONE, label=CARRIER)
+        return _carrying(arm, condition)
 
     def private(self, lanes: Iterable[Term] = (), group: s.Group = s.Group.THREAD) -> tuple[Term, ...]:
         """What tells one run of a statement from every other."""
@@ -118,14 +123,17 @@ class Values:
         return function(*operands)
 
     def havoc(self, statement: s.Havoc, state: State) -> Term:
+        inputs = [self.of(each, state) for each in statement.inputs or ()]
+        plain = [self._trace.plain(each) for each in inputs]
         if statement.inputs is None:
             operands = self.private(statement.target.operands, statement.group)
         else:
-            operands = self.sources([self.of(each, state) for each in statement.inputs])
+            operands = self.sources(plain)
         function = Function(statement.target.label, statement.low, statement.high, statement.is_exact)
-        return self.unknown(
+        value = self.unknown(
             function, Origin(statement, None if statement.is_exact else statement.what), operands
         )
+        return value if inputs == plain else _carrying(value, *inputs)
 
     def sources(self, inputs: Sequence[Term], varying: str | None = None) -> tuple[Term, ...]:
         """Terms that fix the inputs, given the parameters and any variable `varying`, which none mentions.
@@ -135,7 +143,7 @@ class Values:
         found, seen, pending = [], set(), list(reversed(inputs))
         while pending:
             term = pending.pop()
-            if term in seen or (term.variables <= self.parameters and self._trace.plain(term) is term):
+            if term in seen or term.variables <= self.parameters:
                 continue
             seen.add(term)
             is_choice = term.op is Op.SELECT and term.operands[1:] != (ONE, ZERO)
@@ -196,10 +204,12 @@ class Values:
             )
         if predicate is TRUE:
             return value
-        masked = Origin(access, f"a lane of {buffer.name} that is masked off")
-        return select(
-            predicate, value, self.unknown(replace(function, is_exact=False), masked, self.private(lanes))
+        # Triton leaves such a lane undefined, so it may really hold anything.
+        doubt = None if trace.kernel.has_tiles else f"a load from {buffer.name} whose predicate fails"
+        masked = self.unknown(
+            replace(function, is_exact=not doubt), Origin(access, doubt), self.private(lanes)
         )
+        return select(predicate, value, masked)
 
     def _promised(self, buffer: Buffer, type: IntType) -> Function:
         promise, holds = buffer.promise, partial(self._trace.holds, self._start)

@@ -180,6 +180,15 @@ def test_threads_agree_on_a_shared_cell_after_a_barrier():
     assert inbounds.prove(file(*steps, buffers="x = { shape = 40 }, cell = { shape = 1, shared = true }"))
 
 
+def test_a_promise_is_listed_even_if_intervals_settle_all_that_rests_on_it():
+    report = inbounds.prove(
+        file('read = "x", index = 0, as = "p", range = [0, 5]', 'let = "i", value = "p * 1000"')
+    )
+    assert report and [c.assumptions for c in report.claims if c.kind == "overflow"] == [
+        ("what x holds is in [0, 5]",)
+    ]
+
+
 def test_many_writes_make_one_claim_on_races():
     steps = [f'write = "x", index = "thread_x * 300 + {k}"' for k in range(300)]
     report = inbounds.prove(file(*steps, buffers="x = { shape = 9600, filled = true }"), timeout=60)

@@ -318,6 +318,23 @@ def test_a_cell_that_a_later_iteration_overwrites_is_not_taken_from_the_first(bo
     assert [claim.kind for claim in claims_of(model) if claim.verdict != "proved"] == ["bounds"]
 
 
+def test_what_is_not_modelled_may_fill_a_buffer_or_be_a_barrier():
+    long = s.For(K, ZERO, constant(10**6), (read(FILLED, 0),))
+    model = kernel(long, write(TILE, THREAD), s.Unmodelled("a call"), read(TILE, 63 - THREAD))
+    assert "refuted" not in [claim.verdict for claim in claims_of(model)]
+
+
+def test_an_input_of_a_havoc_counts_for_overflow_only_on_its_own_branch():
+    def model(last):
+        product = s.If(last >= THREAD, (s.Let(X, machine.exact(THREAD * 2**26, S32)),), (s.Let(X, ZERO),))
+        return kernel(product, s.Havoc(J, ZERO, ZERO, (X,), is_exact=True), read(OUT, J))
+
+    assert [[c.verdict for c in claims_of(model(last)) if c.kind == "overflow"] for last in (31, 32)] == [
+        ["proved"],
+        ["refuted"],
+    ]
+
+
 def test_a_parameter_that_a_loop_assigns_is_carried():
     model = kernel(s.For(K, ZERO, constant(2), (read(OUT, N - 1), s.Let(N, N + 1))))
     assert [claim.verdict for claim in claims_of(model) if claim.kind == "bounds"] == ["refuted"]
