@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from inbounds.analysis.proofs.model.terms import Term
+from inbounds.analysis.proofs.model.terms import Op, Term
 from inbounds.analysis.proofs.obligations.questions import Always
 from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Holds, Undecided
 from inbounds.analysis.proofs.solve.functions import Evaluation
@@ -18,6 +18,7 @@ from inbounds.indexing.corners import last_nonnegative
 Question = Callable[[Limits], Answer]  # a claim, under limits
 
 _SMALL = 3  # so many of a parameter's first values are tried before bisecting
+_MOST_LOADS = 16  # whose values are lowered
 _DROPS = (1, 1, 1024, 1)  # a solver's witness is often the least, or nearly, so ask just below it first
 
 
@@ -99,7 +100,7 @@ def smallest(ask: Question, found: Counterexample, floors: Mapping[Term, int]) -
 
 
 def nearest(found: Counterexample, floors: Mapping[Term, int]) -> Counterexample:
-    """The same failure with each other variable as low as it goes alone, so that it only just fails."""
+    """The same failure with each load and other variable as near 0 as it goes alone: it only just fails."""
     obligation, witness = found.obligation, found.witness
     if not isinstance(obligation, Always):
         return found
@@ -107,13 +108,14 @@ def nearest(found: Counterexample, floors: Mapping[Term, int]) -> Counterexample
     def margin(variable: Term, value: int) -> int:
         return -1 if failure_at(obligation, {**witness, variable: value}) is None else 0
 
-    for variable, low, _ in obligation.scope.ranges:
-        floor, value = 0 if low is None else max(0, Evaluation(witness).of(low)), witness[variable]
-        if variable not in floors and value > floor:
-            start = next((each for each in (floor, value - 1) if margin(variable, each) == 0), None)
-            if start is not None:
-                least = last_nonnegative(partial(margin, variable), start, floor)
-                witness = failure_at(obligation, {**witness, variable: least}) or witness
+    loads = [(each, None) for each in witness if each.op is Op.APPLY][:_MOST_LOADS]
+    for term, low in (*loads, *[(v, low) for v, low, _ in obligation.scope.ranges if v not in floors]):
+        floor, value = 0 if low is None else max(0, Evaluation(witness).of(low)), witness[term]
+        step = 1 if value > floor else -1
+        nearer = (floor, floor + step, value - step) if value != floor else ()
+        if (start := next((each for each in nearer if margin(term, each) == 0), None)) is not None:
+            least = last_nonnegative(partial(margin, term), start, floor)
+            witness = failure_at(obligation, {**witness, term: least}) or witness
     return found._replace(witness=witness)
 
 

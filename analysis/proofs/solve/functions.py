@@ -56,6 +56,8 @@ class Evaluation:
 
     def of(self, term: Term) -> int:
         values = self._values
+        if term.op is Op.CONSTANT:
+            return int(term.label)
         for part in walk(term, skip=values):
             operands = [values[operand] for operand in part.operands]
             if part.op is Op.VARIABLE:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import cycle
 
 from inbounds.analysis.proofs.model.terms import all_of, within
 from inbounds.analysis.proofs.obligations.questions import Covered, Exclusive
@@ -14,8 +15,8 @@ from inbounds.analysis.proofs.solve.polynomials import are_linear
 from inbounds.analysis.proofs.solve.problems import Attempt, Problem
 from inbounds.indexing.expr import Variable
 
-# All parameters are tried this far above their least values. The last two fill a tile, and pass one.
-_SMALL_STEPS = (0, 1, 2, 31, 256)
+# How far above their least values the parameters are tried, in turn from the first parameter on.
+_SMALL_STEPS = ((0,), (1,), (1, 2), (2, 1), (31,), (256,))
 
 
 def by_corners(problem: Problem) -> Answer | None:
@@ -44,8 +45,11 @@ def by_small_sizes(question: Exclusive | Covered, attempt: Attempt) -> Answer | 
     stated = all_of(
         *[within(*each) for each in context.scope.ranges if each.variable in ends], *context.scope.facts
     )
-    for step in _SMALL_STEPS:
-        values = {each: min(high, max(low, 0) + step) for each, (low, high) in ends.items()}
+    for steps in _SMALL_STEPS:
+        values = {
+            each: min(high, max(low, 0) + step)
+            for (each, (low, high)), step in zip(ends.items(), cycle(steps))
+        }
         if Evaluation(values).of(stated):
             answer = attempt.at(values).quickly().ask(question)
             if isinstance(answer, Counterexample):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from inbounds.analysis.proofs.model.terms import text, within
+from inbounds.analysis.proofs.model.terms import text
 from inbounds.analysis.proofs.obligations.questions import Always, Obligation, Scope, Witness
 from inbounds.analysis.proofs.solve import functions
 from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Deadline, Tier
@@ -132,14 +132,17 @@ def _with_equals_replaced(margins: list[Expr]) -> list[Expr]:
 def failure_at(obligation: Always, suggested: Witness) -> Witness | None:
     """The point with all its values, if it lies in the scope and the goal fails there."""
     scope, evaluation = obligation.scope, functions.Evaluation(suggested := dict(suggested))
-    for variable, low, _ in scope.ranges:
-        if variable not in suggested:
-            suggested[variable] = 0 if low is None else evaluation.of(low)
-    is_inside = all(evaluation.of(within(*each)) for each in scope.ranges) and all(
-        map(evaluation.of, scope.facts)
-    )
-    if is_inside and not evaluation.of(obligation.goal) and evaluation.keeps_promises():
-        return {each.variable: evaluation.of(each.variable) for each in scope.ranges} | evaluation.witness
+    for variable, low, high in scope.ranges:
+        least = None if low is None else evaluation.of(low)
+        value = suggested.setdefault(variable, least or 0)
+        if (least is not None and value < least) or (high is not None and value > evaluation.of(high)):
+            return None
+    if (
+        all(map(evaluation.of, scope.facts))
+        and not evaluation.of(obligation.goal)
+        and evaluation.keeps_promises()
+    ):
+        return {each.variable: suggested[each.variable] for each in scope.ranges} | evaluation.witness
     return None
 
 

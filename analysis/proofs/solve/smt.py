@@ -14,7 +14,7 @@ from inbounds.analysis.proofs.solve.margins import Assignment, Select, cases
 from inbounds.analysis.proofs.solve.problems import Problem, System, failure_at
 from inbounds.analysis.proofs.solve.products import Lemmas
 from inbounds.analysis.proofs.solve.smtlib import Script, number
-from inbounds.indexing.expr import Atom, Expr, Extremum, Minimum, Product
+from inbounds.indexing.expr import Atom, Expr, Extremum, Minimum
 
 _LONGEST_SECONDS = 10.0  # of one call, which Ctrl-C has to wait for
 _LONGEST_REPEATED = 500  # characters. A longer condition gets a name, as it may be shared.
@@ -25,13 +25,13 @@ _THREAD = threading.local()  # a context of z3 serves one thread
 class Z3:
     """One of z3's solvers. Each check may take `steps` of its resource count, whatever the machine's load."""
 
-    def __init__(self, steps: int, seed: int = 0, preprocesses: bool = False) -> None:
+    def __init__(self, steps: int, preprocesses: bool = False) -> None:
         import z3
 
         if not hasattr(_THREAD, "context"):
             _THREAD.context = z3.Context()
         self._solver: Any = (z3.Solver if preprocesses else z3.SimpleSolver)(ctx=_THREAD.context)
-        self._solver.set(rlimit=steps, random_seed=seed, ctrl_c=False)
+        self._solver.set(rlimit=steps, ctrl_c=False)
 
     def solve(self, script: str, deadline: Deadline) -> dict[str, int] | bool | None:
         """A solution of this script and the earlier ones, False if there is none, or None if z3 gave up."""
@@ -77,15 +77,6 @@ def _bit_lemmas(system: System, values: Assignment) -> Iterator[Expr]:
             yield from (atom.expr - value, value - atom.expr)
 
 
-def by_nonlinear_search(problem: Problem, steps: int, seed: int = 0) -> Answer | None:
-    """z3's own reasoning on products, helped by any lemmas that linearizing has left in the system."""
-    writer = _Writer(problem.system, multiplies=True)
-    solution = Z3(steps, seed).solve(writer.news(), problem.deadline)
-    if not isinstance(solution, dict):
-        return Holds(Tier.Z3) if solution is False else None
-    return problem.checked(writer.assignment(solution).of, Tier.Z3)
-
-
 def by_terms(problem: Problem, steps: int) -> Answer | None:
     return as_written(problem.obligation, steps, problem.deadline)
 
@@ -107,8 +98,8 @@ def as_written(obligation: Always | Covered, steps: int, deadline: Deadline) -> 
 class _Writer:
     """Writes a system as SMT-LIB, a piece at a time as it grows."""
 
-    def __init__(self, system: System, multiplies: bool = False) -> None:
-        self._system, self._multiplies = system, multiplies
+    def __init__(self, system: System) -> None:
+        self._system = system
         self._names: dict[Atom | tuple[Expr], str] = {}
         self._columns: dict[Atom, str] = {}
         self._lines: list[str] = []
@@ -148,8 +139,6 @@ class _Writer:
         elif isinstance(atom, Extremum):
             left, right = map(self._sum, atom.operands)
             value = f"(ite ({'<=' if isinstance(atom, Minimum) else '>='} {left} {right}) {left} {right})"
-        elif isinstance(atom, Product) and self._multiplies:
-            value = f"(* {' '.join(map(self._sum, atom.operands))})"
         else:
             self._columns[atom] = self._names[atom] = f"a{len(self._names)}"
             self._lines.append(f"(declare-const {self._names[atom]} Int)")

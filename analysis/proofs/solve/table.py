@@ -41,7 +41,6 @@ PROCEDURES: dict[type, tuple[Procedure, ...]] = {
         Procedure(BRIEF, "smt.by_linearizing", rounds=8, steps=12 * STEPS),
         Procedure(FULL, "smt.by_terms", steps=20 * STEPS),
         Procedure(FULL, "smt.by_linearizing", rounds=24, steps=40 * STEPS),
-        Procedure(FULL, "smt.by_nonlinear_search", steps=40 * STEPS),
         Procedure(FULL, "isl.by_sampling"),
         Procedure(FULL, "smt.by_terms", steps=1000 * STEPS),
     ),

@@ -144,7 +144,6 @@ def test_answers_agree_with_evaluation(make):
     [
         "linear.by_elimination",
         "smt.by_linearizing",
-        "smt.by_nonlinear_search",
         "smt.by_terms",
         "isl.by_sampling",
     ],
