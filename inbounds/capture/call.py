@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import triton
 
 from inbounds.analysis.proofs.kernels import with_premises
 from inbounds.analysis.proofs.model.buffers import Promise
+from inbounds.analysis.proofs.model.terms import all_of
 from inbounds.analysis.proofs.prover import Prover
 from inbounds.analysis.proofs.report.claims import Claim, Verdict
 from inbounds.analysis.proofs.solve.answers import Deadline, OutOfTime
@@ -24,7 +26,7 @@ from inbounds.capture.paths import Explorer, Scope
 from inbounds.capture.reporting import CallReport, Reporter
 from inbounds.capture.space import Space
 from inbounds.capture.symbols import MAX_BYTES, Symbols
-from inbounds.capture.tracing import Tracer
+from inbounds.capture.tracing import Trace, Tracer
 from inbounds.indexing.errors import ArgumentError, BackendError
 
 CHECKS = ("bounds", "overflow", "launch", "races", "coverage")
@@ -132,15 +134,19 @@ def _prove(tracer: Tracer, values: Mapping[str, str], checks: Collection[str], p
         for key, each in reporter.claims.items()
         if key.kind in checks or each.verdict is not Verdict.PROVED
     }
-    unknown = [
+    others = [
         Claim("paths", "every path of the call", Verdict.UNKNOWN, reason=why, span=span)
         for why, span in scope.gaps.items()
     ]
     why = "no one launch is given all of it and is its only writer"
-    unknown += [
+    others += [
         Claim("coverage", "an allocation", Verdict.UNKNOWN, reason=why, span=span)
         for span in gatherer.unclaimed
     ]
+    if "coverage" in checks:
+        others += {
+            each.span: each for trace in explorer.traces for each in _never_written(trace, space)
+        }.values()
     shown = [
         key
         for key, each in claims.items()
@@ -153,11 +159,11 @@ def _prove(tracer: Tracer, values: Mapping[str, str], checks: Collection[str], p
     described = [each.description for each in inputs.preconditions if each.description]
     layouts = f"each tensor has at most {MAX_BYTES >> 30} GiB, and the layout and overlaps of its example"
     return CallReport(
-        (*claims.values(), *unknown),
+        (*claims.values(), *others),
         {name.label: ">= 0" for name in inputs.example},
         (*scope.refusals.values(), *_hints(inputs, claims.values())),
         assumptions=(*inputs.assumptions, *described, *scope.assumptions, layouts),
-        shown=(*[claims[key] for key in shown], *unknown),
+        shown=(*[claims[key] for key in shown], *others),
         reproducers=tuple(reporter.reproducers[key] for key in scripted),
     )
 
@@ -188,6 +194,27 @@ def _gathered(
     if not targets and not scope.gaps:
         raise ArgumentError("the call launches no Triton kernel on a grid that has a program")
     return targets
+
+
+def _never_written(trace: Trace, space: Space) -> Iterator[Claim]:
+    """Results that are returned as they were allocated, without any kernel having had them."""
+    for number, size in trace.returned.items():
+        storage = trace.storages[number]
+        if storage.allocated_at and not (
+            storage.is_launched or storage.is_initialised or storage.is_partly_written
+        ):
+            point = space.find(all_of(trace.path.condition, size > 0), trace.path.values)
+            claim = Claim(
+                "coverage", "a result", Verdict.UNKNOWN, reason="nothing writes it", span=storage.allocated_at
+            )
+            if isinstance(point, Mapping):
+                yield replace(
+                    claim,
+                    verdict=Verdict.REFUTED,
+                    witness={name.label: value for name, value in point.items()},
+                )
+            elif point is not None:
+                yield claim
 
 
 def _hints(inputs: Inputs, claims: Iterable[Claim]) -> Iterable[str]:

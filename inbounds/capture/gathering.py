@@ -142,9 +142,7 @@ class Gatherer:
                 writers = [at for at, each in enumerate(writes) if number in each]
                 is_only_writer = writers == [place] or (not writers and number in trace.returned)
                 is_claimed = (
-                    tensor.must_be_filled
-                    and is_only_writer
-                    and not trace.storages[number].is_written_by_torch
+                    tensor.must_be_filled and is_only_writer and not trace.storages[number].is_partly_written
                 )
                 return replace(tensor, promise=promise, must_be_filled=is_claimed and self._has_coverage)
 

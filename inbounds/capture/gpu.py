@@ -59,7 +59,7 @@ _TRITON_PROPERTIES = {
 class _Idle(contextlib.nullcontext[None]):
     """A stream or an event on which nothing ever runs, or a context that changes nothing."""
 
-    cuda_stream, device = 0, _CUDA
+    cuda_stream, idx, device = 0, 0, _CUDA
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         if method.startswith("_"):
@@ -93,6 +93,7 @@ _ANSWERS: Mapping[ModuleType, Mapping[str, object]] = {
     },
     torch.utils._triton: {"has_triton": True},
 }
+_RAW_STREAM = "_cuda_getCurrentRawStream"  # a CPU build has none
 _IDLE_CLASSES = ("Stream", "Event", "device")  # of torch.cuda
 
 _lock = threading.RLock()  # the patches are the whole process's
@@ -209,6 +210,8 @@ def fake_gpu() -> Iterator[None]:
         for module, answers in _ANSWERS.items():
             for name, answer in answers.items():
                 undo.enter_context(patch.object(module, name, _answering(getattr(module, name), answer)))
+        raw_stream = _answering(getattr(torch._C, _RAW_STREAM, torch.cuda.current_stream), 0)
+        undo.enter_context(patch.object(torch._C, _RAW_STREAM, raw_stream, create=True))
         classes = {name: _stand_in(getattr(torch.cuda, name)) for name in _IDLE_CLASSES}
         undo.enter_context(_attributes(torch.cuda, classes))
         undo.enter_context(_attributes(torch.version, {"cuda": _CUDA_VERSION, "hip": None}))

@@ -164,7 +164,7 @@ class Recorder:
         storages = [memory.numbered(number) for number in numbers]
 
         blank = frozenset(
-            at for at, each in enumerate(storages) if each.allocated_at and not each.is_written_by_torch
+            at for at, each in enumerate(storages) if each.allocated_at and not each.is_initialised
         )
 
         def renumbered(_: str, tensor: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -21,6 +22,7 @@ from inbounds.indexing.errors import Span
 _UNINITIALISED = frozenset(
     {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 )
+_SOME_ELEMENTS = re.compile("index|scatter|masked|put|diag|tri[lu]")  # ops in place that write only those
 # Each element of the result is one of the first operand's. The first two also keep their order.
 _COPIES = ("clone", "_to_copy")
 _SELECTIONS = (*_COPIES, "index", "index_select", "gather", "flip", "repeat", "roll", "masked_select")
@@ -34,7 +36,8 @@ class Storage:
     promise: Promise | None = None
     sources: frozenset[int] = frozenset()
     allocated_at: Span | None = None  # if it is not initialised
-    is_written_by_torch: bool = False
+    is_initialised: bool = False  # since then, by one of torch's ops
+    is_partly_written: bool = False  # before that, by one of torch's ops
     is_launched: bool = False  # a kernel has had it, and may have written it
     scalars: dict[Term, Any] = field(default_factory=dict)  # what `item` gave, by offset
 
@@ -90,11 +93,15 @@ class Memory:
                 for each in schema.arguments
                 if each.alias_info and each.alias_info.is_write
             ]
-            for storage in [
-                self.of(each) for each in pytree.tree_leaves(written) if isinstance(each, torch.Tensor)
-            ]:
-                storage.promise, storage.input, storage.is_written_by_torch = None, None, True
+            for tensor in [each for each in pytree.tree_leaves(written) if isinstance(each, torch.Tensor)]:
+                storage = self.of(tensor)
+                storage.promise, storage.input = None, None
                 storage.scalars.clear()
+                if storage.allocated_at and not storage.is_initialised:
+                    storage.is_initialised = not _SOME_ELEMENTS.search(name) and self.is_whole(
+                        self.describe(tensor)
+                    )
+                    storage.is_partly_written |= not storage.is_initialised
             return
         last = result[-1] if isinstance(result, tuple) and result else result
         if not isinstance(last, torch.Tensor) or last.layout is not torch.strided:
@@ -127,6 +134,7 @@ class Memory:
     def _copy(self, source: Any, target: Any, keeps_order: bool) -> None:
         old, new = self.of(source), self.of(target)
         new.input, new.promise, new.sources = old.input, old.promise, old.sources | {old.number}
+        new.is_launched = old.is_launched
         is_same_layout = keeps_order and self.describe(source).strides == self.describe(target).strides
         if old.promise is not None and not is_same_layout:
             new.promise = replace(old.promise, is_sorted=False, is_distinct=False)

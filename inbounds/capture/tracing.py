@@ -34,7 +34,7 @@ class Trace:
     path: Path
     steps: tuple[Step, ...]
     storages: tuple[Storage, ...]
-    returned: frozenset[int]  # the storages of the results
+    returned: Mapping[int, Term]  # the storages of the results, and how many bytes each has
     error: Exception | None = None  # what the wrapper raised
 
 
@@ -50,17 +50,16 @@ class Tracer:
         while True:
             self.symbols.begin(path := Path(dict(values), is_concrete, is_exact), self.inputs.example)
             memory = self.tensors.memory = Memory(self.symbols)
-            recorder, results, error = Recorder(self.tensors), [], None
+            recorder, returned, error = Recorder(self.tensors), {}, None
             try:
                 with self._patched(), recorder.patched():
-                    results = self._run()
+                    returned = {each.storage: each.bytes for each in map(memory.describe, self._run())}
             except Impossible:
                 pass
             except Exception as raised:
                 error = raised
             self.symbols.deadline.check()
             if not sum(self._integers.shadow(pin.scope, pin.span.text) for pin in path.pins if pin.span):
-                returned = frozenset(memory.of(each).number for each in results)
                 return Trace(path, tuple(recorder.steps), tuple(memory.storages.values()), returned, error)
 
     def launches(self, launch: Launch, values: Mapping[Term, int]) -> bool:

@@ -11,12 +11,13 @@ from triton._utils import canonicalize_dtype
 
 from inbounds.analysis.proofs.model.machine import S32, S64
 from inbounds.analysis.proofs.model.terms import (
+    FALSE,
     ONE,
     TRUE,
-    ZERO,
     Op,
     Term,
     all_of,
+    any_of,
     as_condition,
     conjuncts,
     constant,
@@ -149,9 +150,10 @@ class Specialiser:
     ) -> tuple[list[Variant], list[Term]]:
         """Those that compile, and the condition of each that Triton rejects. One is made however late."""
         space, known, compiled, rejected = self._space, launch.known, [], []
-        if ZERO in launch.grid:
+        owed = [each.bytes > 0 for each in launch.tensors().values() if each.must_be_filled]
+        runs = any_of(all_of(*[negation(equal(extent, 0)) for extent in launch.grid]), *owed)
+        if runs is FALSE:
             return [], []
-        runs = all_of(*[negation(equal(extent, 0)) for extent in launch.grid])
         guards = space.essential(all_of(condition, runs), known)
         fits = all_of(*[each.bytes <= MAX_BYTES for each in launch.tensors().values()])
         for names, point, chosen in self._choices(launch, all_of(known, guards), keeps_sizes):

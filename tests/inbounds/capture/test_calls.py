@@ -271,3 +271,31 @@ def test_torch_and_triton_are_left_as_they_were():
             prove(lambda x: len(x) / 0)
     assert state() == before and "len" not in globals()
     assert torch.cuda.is_available() == has_gpu and not torch.ones(2).is_cuda
+
+
+@triton.jit
+def fill(out):
+    tl.store(out + tl.program_id(0), 7)
+
+
+@pytest.mark.parametrize("fault", [None, "an early return", "an empty grid", "shared work"])
+def test_coverage_is_about_every_path(fault):
+    def wrapper(x):
+        out, n = torch.empty_like(x), len(x)
+        if fault == "shared work":
+            out[0] = 1
+        if fault != "an early return" or n != 3:
+            fill[(0 if fault == "an empty grid" and n == 3 else n - (fault == "shared work"),)](out)
+        return out
+
+    report = prove(wrapper, assume="1 <= n < 2**31", check="coverage")
+    assert report.verdict == {None: "proved", "shared work": "unknown"}.get(fault, "refuted")
+
+
+def test_a_count_that_a_kernel_wrote_is_not_taken_for_zero():
+    def wrapper(x):
+        count = torch.zeros(1, dtype=torch.int32, device=x.device)
+        fill[(1,)](count)
+        poke(x, count.long().item())
+
+    assert not prove(wrapper)

@@ -55,7 +55,7 @@ def _binary(
         x, y = left.read_as(kind), right.read_as(kind)
         if kind.bits == 1:
             return Integer(as_condition(meaning(builder, x, y, kind) % 2))
-        if left.is_constexpr and right.is_constexpr:
+        if left.is_constexpr and right.is_constexpr and (x.variables or y.variables):
             term = in_python(x, y) if in_python else meaning(builder, x, y, kind)
             return Integer(term, kind.is_signed, needs_64_bits(term), is_constexpr=True)
         is_wide = any_of(left.is_wide, right.is_wide) if kind.bits == S32.bits else FALSE
