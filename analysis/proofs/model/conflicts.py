@@ -77,8 +77,7 @@ def divergences(run: Run) -> Iterator[tuple[Place, Thread]]:
         for place, members in run.arrivals[one]:
             is_member = warp == other_warp and (members is None or members >> lane & 1)
             is_block = getattr(place.statement, "group", None) is Group.BLOCK
-            is_awaited = is_block or (is_member and other not in run.returned)
-            if is_awaited and (place.statement, place.iterations) not in reached[other]:
+            if (is_block or is_member) and (place.statement, place.iterations) not in reached[other]:
                 yield place, other
 
 

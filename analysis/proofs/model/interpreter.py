@@ -96,7 +96,6 @@ class Run:
     faults: list[Fault] = field(default_factory=list)
     touches: list[Touch] = field(default_factory=list)
     arrivals: dict[Thread, list[tuple[Place, int | None]]] = field(default_factory=dict)  # with the members
-    returned: set[Thread] = field(default_factory=set)
     excluded: set[Thread] = field(default_factory=set)  # an assumption failed, or a statement is unmodelled
     cells: dict[object, list[tuple[int, int | None]]] = field(default_factory=dict)  # when, and what
     boxes: set[tuple[str, tuple[int, ...], tuple[range, ...]]] = field(default_factory=set)  # as promised
@@ -190,8 +189,7 @@ class _Runner:
         run.arrivals[thread] = []
 
     def start(self) -> Iterator[s.Group]:
-        if (yield from self._body(self._run.kernel.body)) is _RETURN:
-            self._run.returned.add(self._thread)
+        yield from self._body(self._run.kernel.body)
 
     def _body(self, body: s.Body) -> _Steps:
         for statement in body:

@@ -14,7 +14,6 @@ from inbounds.analysis.proofs.model.terms import (
     ZERO,
     Op,
     Term,
-    any_of,
     as_condition,
     as_number,
     negation,
@@ -23,7 +22,6 @@ from inbounds.analysis.proofs.obligations import liveness, loops
 from inbounds.analysis.proofs.obligations.barriers import Opening
 from inbounds.analysis.proofs.obligations.intervals import Intervals
 from inbounds.analysis.proofs.obligations.launch import host_scope
-from inbounds.analysis.proofs.obligations.pairs import is_uniform
 from inbounds.analysis.proofs.obligations.paths import Path
 from inbounds.analysis.proofs.obligations.questions import Always, Oracle, Range
 from inbounds.analysis.proofs.obligations.states import Binding, Boxes, State, merged
@@ -112,10 +110,6 @@ class _Executor:
             self.trace.events.append(Used(statement, path or state.path, value))
         return plain
 
-    @property
-    def returned(self) -> Term:
-        return any_of(*[state.path.condition() for label, state in self.exits if label is None])
-
     def _assign(self, target: Term, value: Term, state: State) -> State:
         state.values[target.label] = Binding(as_number(value), target.operands)
         return state
@@ -199,13 +193,13 @@ class _Executor:
         members = None if barrier.members is None else self.used(barrier.members, state, barrier)
         if members is not None and members.value in (-1, _WHOLE_WARP):
             members = None
-        event = Arrived(barrier, state.path, members, self.returned)
+        event = Arrived(barrier, state.path, members)
         self.trace.events.append(event)
         opening = (Opening(event, self.values.counters),)
         if barrier.orders_memory and barrier.group is s.Group.BLOCK:
             state.openings = opening, opening
-        elif barrier.orders_memory and members is None and is_uniform(self.trace, state.path, event.returned):
-            state.openings = state.openings[0], opening  # it would not wait for a lane that has returned
+        elif barrier.orders_memory and members is None:
+            state.openings = state.openings[0], opening
         state.versions = {None: event}
         return state
 

@@ -53,9 +53,6 @@ class Executor(Protocol):
     live: Liveness
     exits: list[tuple[str | None, State]]
 
-    @property
-    def returned(self) -> Term: ...
-
     def run(self, body: s.Body, state: State) -> State | None: ...
 
     def used(self, term: Term, state: State, statement: s.Statement) -> Term: ...
@@ -324,7 +321,7 @@ class _Loop:
         if end is None:
             iteration.is_exact = FALSE in self._continues
             return
-        iteration.end, iteration.returned = end.path, self._executor.returned
+        iteration.end = end.path
         tests, known = conjuncts(end.path.condition(iteration.start)), [*map(self._actual, self._continues)]
         iteration.is_exact = all(test in known and self._only_fails_later(test) for test in tests)
         updates = {each: self._update(each, end) for each in self._carried}

@@ -16,7 +16,6 @@ from inbounds.analysis.proofs.model.terms import (
     variable,
     within,
 )
-from inbounds.analysis.proofs.obligations.paths import Path
 from inbounds.analysis.proofs.obligations.questions import Range, Scope
 from inbounds.analysis.proofs.obligations.trace import Trace, applications
 
@@ -53,18 +52,6 @@ class Second:
 def neighbour(trace: Trace, scope: Scope) -> Second:
     """Another thread of the same block, in the same iterations."""
     return Second(scope, {each.variable for each in scope.ranges}.difference(trace.threads))
-
-
-def is_uniform(trace: Trace, path: Path, condition: Term) -> bool:
-    """True only if the threads of a warp agree on the condition."""
-    if condition.variables.isdisjoint(name.label for name in trace.threads):
-        return True
-    ranges = Scope(path.scope.ranges, trace.host.facts)
-    if not condition.variables <= {each.variable.label for each in ranges.ranges}:
-        return False
-    second = neighbour(trace, ranges)
-    both = second.beside(ranges).where(equal(trace.warp, second(trace.warp)), condition)
-    return trace.holds(Path(both, {}), second(condition))
 
 
 def same_cells(trace: Trace, *terms: Term) -> Iterator[Term]:

@@ -25,7 +25,6 @@ class Iteration:
     value: Term  # what they show under that name
     start: Path | None = None  # where the body starts
     end: Path | None = None  # where it goes on to the next iteration
-    returned: Term = FALSE  # at the end: that the thread has returned
     is_exact: bool = True  # whether the path's facts suffice for a thread to get to this iteration
     hints: tuple[Term, ...] = ()  # a witness is likelier to be real where these hold
 

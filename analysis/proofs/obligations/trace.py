@@ -63,7 +63,6 @@ class Accessed(Event):
 class Arrived(Event):
     statement: s.Barrier
     members: Term | None
-    returned: Term  # that a thread has returned before
 
 
 @dataclass(eq=False, repr=False)
