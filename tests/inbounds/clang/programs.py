@@ -71,7 +71,7 @@ class Writer:
                 f"lesser<long long>({x}, {y})",
                 f"search(table, {x}, {y} & 3)",
                 f"{draw.choice(['min', 'max'])}(({(type := draw.choice(TYPES[:4]))}){x}, ({type}){y})",
-                f"{draw.choice(['__clz', '__ffs'])}((int){x})",
+                f"{draw.choice(['__clz', '__ffs'])}(first >> {draw.randrange(8)})",
                 f"{draw.choice(['__mul24', '__umul24', '__umulhi'])}({x}, {y})",
                 f"(int)fminf((short){x}, 64)",
                 f"(__int_as_float({x}) {draw.choice(['<', '>=', '==', '!='])} -__int_as_float({y}))",
@@ -140,6 +140,7 @@ def body(seed):
     """It has the parameters `int a, unsigned b, long long c`."""
     writer = Writer(seed)
     return f"""
+    const int first = a;
     int table[4] = {{a, 5, -1, (int)b}};
     Pair pair = {{1, 2, {{b, 4}}}};
     Fields fields; fields.low = 5; fields.high = b; fields.middle = -3;

@@ -117,6 +117,10 @@ class Draft:
             return Pointer.to(Unknown(what))
         return Aggregate(()) if type.kind == "void" else self.havoc(type.bits, what, inputs)
 
+    def is_static(self, term: Term) -> bool:
+        """Whether it depends only on the parameters and on where the thread is."""
+        return all(map(self.host.is_taken, term.variables))
+
     def integer_type(self, bits: int, is_signed: bool) -> IntType:
         """The type in which an integer of the source computes."""
         return IntType(64 if self._is_wide and bits == 32 else bits, is_signed)

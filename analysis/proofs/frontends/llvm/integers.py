@@ -56,6 +56,8 @@ def binary(draft: Draft, opcode: str, left: Word, right: Word, is_signed: bool =
         term = _RING[opcode](as_number(left.term), as_number(right.term))
     elif opcode == "xor" and right.term.value == -1:
         term = -1 - left.term
+    elif opcode in _BITWISE and right.term.value == (-1 if opcode == "and" else 0):
+        term = left.term
     elif opcode in _BITWISE:
         term = _BITWISE[opcode](left.term, right.term)
     elif opcode in ("shl", "lshr", "ashr"):

@@ -269,6 +269,10 @@ def _bit_count(call: _Call) -> Value:
             return call.draft.havoc(call.bits, "a count of bits", (number,), limits=(0, value.bits))
         return Word(constant(number.value.bit_count()), call.bits)
     count = ZERO if operation == "ffs" else constant(value.bits)  # for a number that is 0
+    if not call.draft.is_static(number):  # on data, the exact term costs more than it gives
+        limits = (1, value.bits) if operation == "ffs" else (0, value.bits - 1)
+        found = call.draft.havoc(call.bits, "the place of a bit", (number,), limits=limits)
+        return Word(select(number, found.term, count), call.bits)
     for bit in range(value.bits):
         if operation in ("clz", "ctlz"):
             count = select(number >= 1 << bit, value.bits - 1 - bit, count)

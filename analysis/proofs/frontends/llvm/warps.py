@@ -63,7 +63,7 @@ def lane(draft: Draft) -> Term:
 def ballot(draft: Draft, mask: Word, vote: Term) -> Word | None:
     """The lanes in `mask` for which `vote` holds, if that depends only on where a thread is."""
     host, members = draft.host, draft.unsigned(mask).value
-    if members is None or not all(map(host.is_taken, vote.variables)):
+    if members is None or not draft.is_static(vote):
         return None
     (width, height, depth), total = host.block, ZERO
     for bit in (each for each in range(WARP_SIZE) if members >> each & 1):
