@@ -7,7 +7,7 @@ from inbounds.analysis.kernel.device import MAX_ARGUMENT_BYTES, typical_device
 from inbounds.analysis.proofs.plans import prove_plan
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc
-from tests.seeds import seeds
+from tests.seeds import IS_THOROUGH
 
 
 def parameters(count, shape="s32[3]"):
@@ -52,8 +52,9 @@ def variadic_scatter(count):
 @pytest.mark.parametrize("target", TARGETS[::2])
 @pytest.mark.parametrize(
     ("text_of", "count"),
-    [(concatenation, 512), (pairwise_sum, 1024), (many_results, 600), (variadic_reduction, 260),
-     (variadic_scatter, 260), *((concatenation, 5000) for _ in seeds(0, 1))],
+    [(concatenation, 512), (variadic_reduction, 260)]
+    + [(concatenation, 5000), (pairwise_sum, 1024), (many_results, 600), (variadic_scatter, 260)]
+    * IS_THOROUGH,
 )  # fmt: skip
 def test_no_kernel_has_too_many_arguments(text_of, count, target):
     text = text_of(count)

@@ -81,7 +81,7 @@ def test_a_barrier_keeps_what_follows_it_apart():
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize("seed", seeds(6, 200))
+@pytest.mark.parametrize("seed", seeds(2, 200))
 def test_each_window_of_a_pool_chooses_once(seed, target):
     rng = np.random.default_rng(seed)
     extents, sizes, strides = rng.integers(6, 20, 2), rng.integers(2, 5, 2), rng.integers(1, 5, 2)

@@ -18,17 +18,17 @@ PROGRAMS = {
     "scan by teams": (affine((3, 301), 1), None),
     "scan by threads": (affine((301, 6), 0), None),
     "filter": (ROWS, "filter"),
-    "runs": (ROWS, "runs"),
+    "runs": (ROWS, "runs"),  # it clamps nearly every index, so a mutant that faults takes long to find
     "slices": (hlo.scatter("f32[5,30]", "s32[501]", "f32[5,501]", "add", 0, 1, 1), "private"),
 }
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if IS_THOROUGH or name != "runs"])
 def test_no_faulty_mutant_is_proved(name):
     text, schedule = PROGRAMS[name]
     plan, verdicts = hlo.planned(text, schedule=schedule), []
     for seed in range(60):
-        if len(verdicts) >= 2 and not IS_THOROUGH:
+        if "refuted" in verdicts and not IS_THOROUGH:
             break
         mistake = mutants.MISTAKES[seed % len(mutants.MISTAKES)]
         if changed := mutants.mutant(plan.kernels[-1], mistake, random.Random(seed)):

@@ -1,5 +1,7 @@
 """One plan serves a whole class of sizes. The oracle is the reference on each call's static module."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,7 @@ from inbounds.emitters.scatter.choice import SCHEDULES
 from inbounds.program import load
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc, settings
+from tests.seeds import sampled
 
 ADD = hlo.combiner("f32", "add")
 ZERO = "f32[] constant(0)"
@@ -102,14 +105,13 @@ def check(module, sizes, calls, target, **options):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sampled(CASES, 2))
 def test_one_plan_serves_many_sizes(name, target):
     check(inbounds.parse_hlo(CASES[name]), WIDE, CALLS, target)
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize("name", SCATTERS)
-@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize(("schedule", "name"), sampled(itertools.product(SCHEDULES, SCATTERS), 4))
 def test_every_scatter_schedule(schedule, name, target):
     text = SCATTERS[name].replace("add(a, b)", "copy(b)") if schedule == "inverse" else SCATTERS[name]
     if schedule == "private" and name == "named width":
@@ -118,14 +120,16 @@ def test_every_scatter_schedule(schedule, name, target):
 
 
 @pytest.mark.parametrize("call", [{"n": 0, "m": 5}, {"n": 5, "m": 0}, {"n": 0, "m": 0}])
-@pytest.mark.parametrize("name", ["joined", "gather", "named row sums", "aggregation", "sort"])
+@pytest.mark.parametrize("name", sampled(["sort", "joined", "gather", "named row sums", "aggregation"], 4))
 def test_a_size_may_be_zero(name, call):
     module = inbounds.parse_hlo(CASES[name])
     check(module, SizeClasses(module).of(call), [call], "checked")
 
 
 @pytest.mark.nvcc
-@pytest.mark.parametrize("name", ["named normalization", "named column sums", "aggregation", "sort"])
+@pytest.mark.parametrize(
+    "name", sampled(["named normalization", "named column sums", "aggregation", "sort"], 4)
+)
 def test_nvcc_compiles_it(name):
     assert compiles_with_nvcc(hlo.planned(CASES[name]))
 

@@ -14,6 +14,7 @@ from inbounds.program import load
 from tests import hlo
 from tests.emitters.test_named_sizes import aggregation
 from tests.plans import TARGETS, settings
+from tests.seeds import sampled
 
 SMALL = replace(H100, multiprocessors=8, shared_bytes=16 << 10, l2_bytes=16 << 10)
 BATCHING = ", input_batching_dims={0}, scatter_indices_batching_dims={0}"
@@ -35,8 +36,9 @@ def check(plan, text, target, high=35):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize("deterministic", [False, True])
-@pytest.mark.parametrize("name", SLICED)
+@pytest.mark.parametrize(
+    ("name", "deterministic"), sampled([(name, d) for d in (False, True) for name in SLICED], 2)
+)
 def test_a_table_in_slices(name, deterministic, target):
     count, text = SLICED[name]
     plan = hlo.planned(text, device=SMALL, schedule="private", deterministic=deterministic)
@@ -66,7 +68,7 @@ def with_epilogue(opcode="add"):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("schedule", sampled(SCHEDULES, 2))
 def test_users_are_fused_where_each_row_is_written_once(schedule, target):
     text = with_epilogue("set" if schedule == "inverse" else "add")
     plan = hlo.planned(text, schedule=schedule)

@@ -10,6 +10,7 @@ from inbounds.emitters.schedules.terms import commutes
 from inbounds.program import load
 from tests import hlo
 from tests.plans import TARGETS, settings
+from tests.seeds import sampled
 
 # Composes the functions x -> a * x + b. It is associative, and any change of order shows.
 AFFINE = """compose {
@@ -27,8 +28,8 @@ ARGMAX = """larger {
   ROOT t = tuple(select(wins, a, b), select(or(wins, and(level, before)), i, j))
 }"""
 SHAPES = [
-    ((70, 37), 1), ((3, 300), 1), ((2, 4096), 1), ((2, 5003), 1), ((1, 70_004), 1),
-    ((3001, 12), 0), ((200, 5), 0), ((3, 130, 4), 1),
+    ((3, 300), 1), ((70, 37), 1), ((2, 4096), 1), ((1, 70_004), 1), ((2, 5003), 1),
+    ((200, 5), 0), ((3001, 12), 0), ((3, 130, 4), 1),
 ]  # fmt: skip
 
 
@@ -54,7 +55,7 @@ def composed(a, b, axis):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize(("shape", "axis"), SHAPES)
+@pytest.mark.parametrize(("shape", "axis"), sampled(SHAPES, 3))
 def test_a_combiner_that_does_not_commute(shape, axis, target):
     program, (a, b) = inbounds.compile(composition(shape, axis), **settings(target)), affine_inputs(shape)
     np.testing.assert_array_equal(program(a, b)[1], composed(a, b, axis))
@@ -91,7 +92,7 @@ def argmax(shape, axis, result="get-tuple-element(r), index=1"):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize(("shape", "axis"), SHAPES)
+@pytest.mark.parametrize(("shape", "axis"), sampled(SHAPES, 3))
 def test_argmax_takes_the_first_nan(shape, axis, target):
     program, rng = inbounds.compile(argmax(shape, axis), **settings(target)), np.random.default_rng(0)
     for nans in (0, 6):

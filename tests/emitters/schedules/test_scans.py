@@ -9,6 +9,7 @@ from inbounds.analysis.proofs.plans import prove_plan
 from inbounds.program import load
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc, settings
+from tests.seeds import sampled
 
 BACKENDS = ["reference", *TARGETS[1:]]
 SHAPES = [
@@ -50,8 +51,9 @@ def check_affine(program, shape, axis, is_reverse=False):
 
 
 @pytest.mark.parametrize("target", BACKENDS)
-@pytest.mark.parametrize("is_reverse", [False, True])
-@pytest.mark.parametrize(("shape", "axis"), SHAPES)
+@pytest.mark.parametrize(
+    ("shape", "axis", "is_reverse"), sampled([(*each, way) for each in SHAPES for way in (False, True)], 3)
+)
 def test_an_associative_scan_keeps_its_order(shape, axis, is_reverse, target):
     text = affine(shape, axis, f", is_associative=true, is_reverse={str(is_reverse).lower()}")
     program = inbounds.compile(text, **settings(target))
