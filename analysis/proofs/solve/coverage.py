@@ -13,6 +13,7 @@ from inbounds.analysis.proofs.solve import enumeration
 from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Holds, Tier, all_hold
 from inbounds.analysis.proofs.solve.functions import Evaluation
 from inbounds.analysis.proofs.solve.inverse import Inverse, inverses
+from inbounds.analysis.proofs.solve.polynomials import shifts
 from inbounds.analysis.proofs.solve.problems import Attempt, failure_at
 from inbounds.indexing.bounds import is_finite
 from inbounds.indexing.corners import last_nonnegative
@@ -86,7 +87,9 @@ def by_enumeration(question: Covered, attempt: Attempt) -> Answer | None:
 def by_inverse(question: Covered, attempt: Attempt) -> Answer | None:
     """Guess who writes each element, and prove it. An element that the guesses miss is a gap, or picks a
     better guess."""
-    untried = [_writers(question, write, attempt) for write in question.writes]
+    untried = [
+        _writers(question, write, place, attempt) for place, write in enumerate(_rolled(question, attempt))
+    ]
     chosen, others = [writer for each in untried for writer in islice(each, 1)], list[_Writer]()
     missed: list[Witness] = []
     for _ in range(_MOST_REVISIONS):
@@ -119,6 +122,24 @@ def confirmed(question: Covered, suspect: Witness, tier: Tier, attempt: Attempt)
     return Counterexample(question, witness, tier) if is_gap else None
 
 
+def _rolled(question: Covered, attempt: Attempt) -> Iterator[Footprint]:
+    """Writes of one scope that are a symbolic stride apart, each from the next, are one with a variable."""
+    groups: dict[object, list[Footprint]] = {}
+    for write in question.writes:
+        groups.setdefault((write.scope.ranges, write.scope.facts), []).append(write)
+    shared = frozenset(each.variable.label for each in question.scope.ranges)
+    for first, *others in groups.values():
+        context = attempt.context(first.scope)
+        found = shifts([[*map(context.expr, each.place)] for each in (first, *others)], shared)
+        if found is None or len(set(found[2])) <= max(found[2]) - min(found[2]):
+            yield from (first, *others)
+            continue
+        axis, stride, counts = found
+        shift = Range(terms.variable("#shift"), terms.constant(min(counts)), terms.constant(max(counts)))
+        moved = first.place[axis] + shift.variable * context.term(stride)
+        yield Footprint(first.scope.over(shift), (*first.place[:axis], moved, *first.place[axis + 1 :]))
+
+
 def _check(question: Covered, writers: Sequence[_Writer]) -> Always:
     scope = question.scope
     for (variable, low, high), reaches in (search for writer in writers for search in writer.searches):
@@ -129,13 +150,15 @@ def _check(question: Covered, writers: Sequence[_Writer]) -> Always:
     return Always(scope, any_of(*[writer.condition for writer in writers]))
 
 
-def _writers(question: Covered, write: Footprint, attempt: Attempt) -> Iterator[_Writer]:
+def _writers(question: Covered, write: Footprint, number: int, attempt: Attempt) -> Iterator[_Writer]:
     context, whole = attempt.context(write.scope), attempt.context(question.scope)
     shared = frozenset(each.variable.label for each in question.scope.ranges)
     own = [each for each in write.scope.ranges if each.variable.label not in shared]
     place, element = [*map(context.expr, write.place)], [*map(whole.expr, question.element)]
     facts = [fact for fact in write.scope.facts if fact not in question.scope.facts]
-    wanted = all_of(*[within(*each) for each in own], *facts, *map(equal, write.place, question.element))
+    wanted = all_of(
+        *facts, *[within(*each) for each in reversed(own)], *map(equal, write.place, question.element)
+    )
 
     def writer(inverse: Inverse, label: str) -> _Writer | None:
         searched = {terms.variable(name): margin for name, margin in inverse.searches}
@@ -167,5 +190,5 @@ def _writers(question: Covered, write: Footprint, attempt: Attempt) -> Iterator[
         () if context.domain.known_empty else inverses(context, shared, place, element)
     ):
         attempt.deadline.check()
-        if made := writer(inverse, f"{question.writes.index(write)}.{count}"):
+        if made := writer(inverse, f"{number}.{count}"):
             yield made

@@ -93,11 +93,13 @@ class Agreement:
         if self._is_learnt(expr, modulus) or self._is_learnt(*self._reduced(expr, modulus)):
             return True
         atom = expr.as_atom
-        return (
-            isinstance(atom, Remainder)
-            and self._keeps(atom, modulus)
-            and self._agrees(atom.numerator, modulus)
+        if not isinstance(atom, Remainder):
+            return False
+        # It is its numerator less a multiple of its divisor.
+        is_alike = self._keeps(atom, modulus) or (
+            modulus is not ZERO and self._all_agree([atom.divisor, atom.numerator // atom.divisor])
         )
+        return is_alike and self._agrees(atom.numerator, modulus)
 
     def _is_learnt(self, expr: Expr, modulus: Expr) -> bool:
         moduli = self._moduli.get(expr, ())

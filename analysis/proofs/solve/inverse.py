@@ -80,7 +80,8 @@ class _Guess:
         self._searches: list[Search] = []
 
     def inverse(self, place: Sequence[Expr], element: Sequence[Expr]) -> Inverse:
-        equations = list(zip(place, element, strict=True))
+        forms = dict.fromkeys([tuple(place), tuple(map(self._domain.simplify, place))])
+        equations = list(zip(self._choose([*forms]), element, strict=True))
         for guard in self._domain.guards:
             if self._domain.bounds(guard.expr).high == 0 and not self._inline(guard.expr):
                 equations.append((guard.expr, ZERO))
@@ -142,7 +143,9 @@ class _Guess:
     def _split(self, expr: Expr, target: Expr, steps: list[Expr]) -> None:
         """Peel off the digits above one stride: the finest symbolic one, or else the largest."""
         symbolic = [stride for stride in strides(expr, self._is_known) if stride.terms]
-        nested = frozenset().union(*[a.variables for a in atoms_of([expr]) if isinstance(a, Quotient)])
+        nested = frozenset().union(
+            *[a.variables for a in atoms_of([expr]) if isinstance(a, Quotient | Extremum)]
+        )
         largest = as_expr(max(abs(step.constant) for step in steps))
         options: list[Expr | str] = [*(symbolic or [largest]), *[n for n in self._unknown if n in nested][:1]]
         stride = self._choose(options)
@@ -195,6 +198,12 @@ class _Guess:
         for part, step in coefficients(expr, self._is_known).items():
             side = sign if self._domain.bounds(step).high > 0 else -sign
             if part is expr:
+                if (
+                    isinstance(atom := part.as_atom, Remainder)
+                    and side < 0
+                    and self._unknown.keys().isdisjoint(atom.divisor.variables)
+                ):
+                    return atom.divisor - 1
                 number = self._domain.bounds(part)[side < 0]
                 return as_expr(number) if isinstance(number, int) else ZERO
             total += step * self._end(part, side, by_lines)

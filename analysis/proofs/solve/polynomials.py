@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from inbounds.indexing.expr import (
     ONE,
@@ -105,3 +105,17 @@ def content(expr: Expr) -> int:
 def _graded(term: Monomial) -> tuple[object, ...]:
     """A monomial order, which makes `divide` end."""
     return len(term), *[factor.order for factor in reversed(term)]
+
+
+def shifts(places: Sequence[Sequence[Expr]], shared: frozenset[str]) -> tuple[int, Expr, list[int]] | None:
+    """An axis, a stride of `shared` names, and how many strides each place is past the first on it."""
+    gaps = [[at - start for at, start in zip(each, places[0], strict=True)] for each in places]
+    moved = [(axis, gap) for row in gaps for axis, gap in enumerate(row) if gap is not ZERO]
+    if len({axis for axis, _ in moved}) != 1 or not moved[0][1].variables <= shared:
+        return None
+    axis, gap = moved[0]
+    stride = gap // content(gap) * math.gcd(*[content(each) for _, each in moved])
+    counts = [divide(row[axis], stride) for row in gaps]
+    if any(count.terms or rest is not ZERO for count, rest in counts):
+        return None
+    return axis, stride, [count.constant for count, _ in counts]

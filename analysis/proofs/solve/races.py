@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -15,7 +14,7 @@ from inbounds.analysis.proofs.solve.answers import Answer, Counterexample, Holds
 from inbounds.analysis.proofs.solve.context import Context
 from inbounds.analysis.proofs.solve.digits import Agreement, in_digits
 from inbounds.analysis.proofs.solve.inverse import inverses
-from inbounds.analysis.proofs.solve.polynomials import content, divide
+from inbounds.analysis.proofs.solve.polynomials import shifts
 from inbounds.analysis.proofs.solve.problems import Attempt, failure_at
 from inbounds.indexing.bounds import Bounds
 from inbounds.indexing.expr import ZERO, Division, Expr, atoms_of, replace_atoms, substitute_all, variable
@@ -167,18 +166,10 @@ def _accesses(footprints: tuple[Footprint, ...], attempt: Attempt) -> list[_Acce
 
 def _as_shifts(accesses: list[_Access], shared: frozenset[str]) -> list[_Access]:
     """Places that differ by multiples of one stride, as unrolled copies do, become one with a variable."""
-    first = accesses[0].place
-    gaps = [[at - start for at, start in zip(each.place, first, strict=True)] for each in accesses]
-    axis, gap = next((axis, each) for row in gaps for axis, each in enumerate(row) if each is not ZERO)
-    if not gap.variables <= shared or any(
-        e is not ZERO for row in gaps for k, e in enumerate(row) if k != axis
-    ):
+    if (found := shifts([each.place for each in accesses], shared)) is None:
         return accesses
-    stride = gap // content(gap) * math.gcd(*[content(row[axis]) for row in gaps])
-    counts = [divide(row[axis], stride) for row in gaps]
-    if any(count.terms or rest is not ZERO for count, rest in counts):
-        return accesses
-    ends = [terms.constant(end(count.constant for count, _ in counts)) for end in (min, max)]
+    first, (axis, stride, counts) = accesses[0].place, found
+    ends = terms.constant(min(counts)), terms.constant(max(counts))
     shift = Range(terms.variable("#shift"), *ends)
     place = (*first[:axis], first[axis] + variable("#shift") * stride, *first[axis + 1 :])
     return [each._replace(context=each.context.over(shift), place=place) for each in accesses]

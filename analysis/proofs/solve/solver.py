@@ -149,9 +149,8 @@ class Solver:
             sides = cases(margin) if part.op is Op.EQUAL and len(margin.terms) == 1 else []
             for side in sides[0] if len(sides) == 1 else [margin]:
                 yield self._solved(Problem(whole, context, side, _Attempt(self, effort)), effort)
-            if (
-                part.op is Op.EQUAL and part is not parts[-1]
-            ):  # as that of two blocks helps with their threads
+            # It may help with the next, as equal blocks do with their threads. A range's two ends do not.
+            if part is not parts[-1] and (part.op is Op.EQUAL or len(parts) > 2):
                 context = context.where(part)
 
     def _solved(self, problem: Problem, effort: Effort) -> Answer:

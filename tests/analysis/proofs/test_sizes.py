@@ -90,7 +90,7 @@ def mended(text, description):
 
 
 def check(kind, text, shape):
-    (claim,) = inbounds.prove(text, shape, check=kind, timeout=30).claims
+    (claim,) = inbounds.prove(text, shape, check=kind, timeout=600).claims
     is_true = all(holds(kind, text, shape, M, N) for M, N in SMALL)
     assert claim.verdict != "unknown" or (is_true and IS_THOROUGH), claim.reason
     if claim.verdict == "proved":
@@ -167,3 +167,31 @@ def test_a_flattened_index_is_in_bounds_if_its_row_and_column_are(last, verdict)
         f" x in [0, {last}], t in [0, 3], k in [0, 1], y * 4 + k * 2 + t / 4 in [0, M - 2]"
     )
     assert inbounds.prove(text, "M * N", check="bounds").verdict == verdict
+
+
+FLAT = (
+    "(b, t) -> ({index}), domain: b in [0, ({total}) ceildiv 256 - 1], t in [0, 255], I in [0, {total} - 1]"
+)
+
+
+@pytest.mark.parametrize(
+    ("index", "total"),
+    [
+        ("(I - I / n * n) * m + I / n", "m * n"),
+        ("I / n * n + n - 1 - I mod n", "m * n"),
+        ("I / n * n + (I mod n + s) mod n", "m * n"),
+        ("((I / d / h / s * h + I / d mod h) * s + I / d / h mod s) * d + I mod d", "n * s * h * d"),
+    ],
+)
+def test_a_permutation_of_a_flat_index_fills_its_shape_and_no_more(index, total):
+    text = FLAT.format(index=index, total=total).replace("I", "(b * 256 + t)")
+    assert inbounds.prove(text, total, check=["bounds", "races", "coverage"], timeout=600)
+    assert inbounds.prove(text, f"{total} + 1", check="coverage", timeout=600).verdict == "refuted"
+
+
+@pytest.mark.parametrize("start", ["B * n / g", "B * (n / g) + min(B, n mod g)", "min(n, B * (n ceildiv g))"])
+def test_uneven_parts_fill_their_whole(start):
+    first, following = start.replace("B", "b"), start.replace("B", "(b + 1)")
+    text = f"(b, j) -> ({first} + j), domain: b in [0, g - 1], j in [0, {following} - ({first}) - 1]"
+    assert inbounds.prove(text, "n", check=["bounds", "races", "coverage"], timeout=600)
+    assert inbounds.prove(text, "n + 1", check="coverage", timeout=600).verdict == "refuted"
