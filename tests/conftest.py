@@ -1,5 +1,7 @@
 """Skips tests whose tools are missing, and keeps tests out of the user's cache."""
 
+from collections import Counter
+
 import pytest
 
 from inbounds import BackendError
@@ -24,3 +26,10 @@ def scratch_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("INBOUNDS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Says which tools were missing, since a skipped test is easy to miss."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count:4} {reason}")

@@ -34,7 +34,12 @@ def only(language, page):
 
 
 def pages_with(language):
-    return [pytest.param(page, id=page.name) for page in PAGES if only(language, page).strip()]
+    blocks = {page: only(language, page) for page in PAGES}
+    return [
+        pytest.param(page, id=page.name, marks=[pytest.mark.clang] * ("examples/cuda/" in text))
+        for page, text in blocks.items()
+        if text.strip()
+    ]
 
 
 @pytest.fixture(autouse=True)
