@@ -36,7 +36,13 @@ with warnings.catch_warnings(action="ignore"):
     OPTIONS = _BACKEND.parse_options({"sanitize_overflow": False})
 # Where Triton casts operands to the wider of their types. Any other cast keeps its type when they widen.
 _PROMOTIONS = frozenset(
-    {"binary_op_type_checking_impl", "bitwise_op_type_checking_impl", "floordiv", "visit_For"}
+    {
+        "binary_op_type_checking_impl",
+        "bitwise_op_type_checking_impl",
+        "_cast_to_computation_type",
+        "floordiv",
+        "visit_For",
+    }
 )
 _NARROW = (tl.int32, tl.uint32)
 _ARITHMETIC = ("cdiv", "min", "max", "minimum", "maximum", "multiple_of", "max_contiguous")  # keep a width

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from inbounds.analysis.proofs.model.buffers import Promise
 from inbounds.analysis.proofs.model.kernel import Kernel
 from inbounds.analysis.proofs.model.statements import Access, Unmodelled, statements
-from inbounds.analysis.proofs.model.terms import Op, Term, all_of, conjuncts, negation
+from inbounds.analysis.proofs.model.terms import Op, Term, all_of, any_of, conjuncts, negation
 from inbounds.analysis.proofs.solve.answers import Deadline
 from inbounds.capture.compiling import Rejected
 from inbounds.capture.launch import Launch, Step, Tensor
@@ -21,6 +21,7 @@ from inbounds.capture.variants import Specialiser, Variant, sized_constexprs
 from inbounds.indexing.errors import ArgumentError, Span
 
 _SHARES = 4  # how many launches' time one may take, since most need little
+_MOST_REJECTIONS = 24  # of one launch that rule out sizes for later ones; more would slow their proofs
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,6 @@ class _Outcome:
     targets: list[Target]
     rejected: Term  # where Triton fails to compile the launch
     written: frozenset[int]  # the launch's storages
-    touched: frozenset[int]
 
 
 class Gatherer:
@@ -56,7 +56,6 @@ class Gatherer:
         self.specialiser = Specialiser(space, scope)
         self.unclaimed: dict[Span, None] = {}  # allocations that no one launch fills
         self.used_promises: set[str] = set()
-        self._outcomes: dict[tuple[Launch, Term], _Outcome] = {}
 
     def check_example(self, trace: Trace) -> None:
         """Each kernel must compile as Triton would compile it, in at least one configuration."""
@@ -69,18 +68,37 @@ class Gatherer:
                     f"{launch.name} does not compile: {first.reason}", first.span or launch.span
                 )
 
-    def gather(self, traces: Sequence[Trace], deadline: Deadline) -> Iterator[Target]:
-        """What a launch may assume depends on what earlier ones write, so those are compiled first."""
-        runs = [list(trace.steps) for trace in traces]
-        merged, plain = self._merged([[_unassuming(step) for step in steps] for steps in runs]), {}
+    def gather(self, traces: Sequence[Trace], deadline: Deadline) -> list[Target]:
+        """What a launch may assume depends on what earlier ones write, so all are compiled first."""
+        merged = self._merged(
+            [
+                replace(step, launches=tuple(map(self._plain, step.launches)))
+                for trace in traces
+                for step in trace.steps
+            ]
+        )
+        outcomes = {}
         for place, (launch, condition) in enumerate(merged.items()):
             self._space.prover.deadline.check()
-            share = deadline.within(_SHARES * deadline.remaining / (len(merged) - place))
-            plain[launch] = self.outcome(launch, condition, share)
-        informed = [list(self._informed(trace, plain)) for trace in traces]
-        for launch, condition in self._merged(informed).items():
-            self._space.prover.deadline.check()
-            yield from self.outcome(launch, condition, deadline).targets
+            share = deadline.within(min(_SHARES / (len(merged) - place), 0.5) * deadline.remaining)
+            outcomes[launch] = self._outcome(launch, condition, share)
+        steps = [
+            pair
+            for trace in traces
+            for pair in zip(self._informed(trace, outcomes), trace.steps, strict=True)
+        ]
+        plains: defaultdict[Launch, dict[Launch, None]] = defaultdict(dict)
+        for new, old in (
+            each for pair in steps for each in zip(pair[0].launches, pair[1].launches, strict=True)
+        ):
+            plains[new][self._plain(old)] = None
+        informed = self._merged([step for step, _ in steps])
+        return [
+            self._narrowed(target, launch, condition)
+            for launch, condition in informed.items()
+            for plain in plains[launch]
+            for target in outcomes[plain].targets
+        ]
 
     def with_fixed_constexprs(
         self, doubted: Sequence[Target], targets: Sequence[Target], deadline: Deadline
@@ -89,40 +107,55 @@ class Gatherer:
         hard = {each.launch: each.condition for each in doubted if sized_constexprs(each.variant.source)}
         for launch, condition in hard.items():
             if deadline.remaining:
-                new = self.outcome(launch, condition, deadline, keeps_sizes=False).targets
+                new = self._outcome(launch, condition, deadline, keeps_sizes=False).targets
                 yield [each for each in targets if each.launch == launch], new
 
-    def _merged(self, runs: Sequence[Sequence[Step]]) -> dict[Launch, Term]:
+    def _plain(self, launch: Launch) -> Launch:
+        def plain(_: str, tensor: Tensor) -> Tensor:
+            return replace(tensor, promise=None, must_be_filled=tensor.must_be_filled and self._has_coverage)
+
+        return launch.with_tensors(plain)
+
+    def _merged(self, steps: Sequence[Step]) -> dict[Launch, Term]:
         conditions: defaultdict[Launch, list[Term]] = defaultdict(list)
-        for step in (step for steps in runs for step in steps):
+        for step in steps:
             for launch in step.launches:
                 conditions[launch].append(self._space.essential(step.condition, launch.known))
         return {launch: self._space.union(each) for launch, each in conditions.items()}
 
-    def outcome(
+    def _outcome(
         self, launch: Launch, condition: Term, deadline: Deadline, keeps_sizes: bool = True
     ) -> _Outcome:
-        if (launch, condition) not in self._outcomes or not keeps_sizes:
-            variants, rejected = self.specialiser.variants(launch, condition, deadline, keeps_sizes)
-            targets = [Target(model(each, self._space), each, launch, condition) for each in variants]
-            targets[1:] = sorted(targets[1:], key=lambda each: each.rank)
-            storages = {name: tensor.storage for name, tensor in launch.tensors().items()}
-            written, touched = set(), set()
-            for each in (each for target in targets for each in statements(target.kernel.body)):
-                if isinstance(each, Access):
-                    touched.add(storages[each.buffer.name])
-                    written |= {storages[each.buffer.name]} if each.effect.writes else set()
-                elif isinstance(each, Unmodelled):
-                    written |= set(storages.values())
-            rejection = self._space.union(rejected)
-            self._outcomes[launch, condition] = _Outcome(
-                targets, rejection, frozenset(written), frozenset(touched)
-            )
-        return self._outcomes[launch, condition]
+        variants, rejected = self.specialiser.variants(launch, condition, deadline, keeps_sizes)
+        targets = [Target(model(each, self._space), each, launch, condition) for each in variants]
+        targets[1:] = sorted(targets[1:], key=lambda each: each.rank)
+        storages = {name: tensor.storage for name, tensor in launch.tensors().items()}
+        written: set[int] = set()
+        for each in (each for target in targets for each in statements(target.kernel.body)):
+            if isinstance(each, Access) and each.effect.writes:
+                written.add(storages[each.buffer.name])
+            elif isinstance(each, Unmodelled):
+                written.update(storages.values())
+        return _Outcome(targets, any_of(*rejected[:_MOST_REJECTIONS]), frozenset(written))
+
+    def _narrowed(self, target: Target, launch: Launch, condition: Term) -> Target:
+        """With the promises and the claims on coverage of `launch`, under its condition."""
+        if launch == target.launch and condition is target.condition:
+            return target
+        tensors, variant = launch.tensors(), target.variant
+
+        def informed(name: str, tensor: Tensor) -> Tensor:
+            return replace(tensor, promise=tensors[name].promise, must_be_filled=tensors[name].must_be_filled)
+
+        new = all_of(*[part for part in conjuncts(condition) if part not in conjuncts(target.condition)])
+        where = all_of(variant.condition, self._space.essential(new, all_of(launch.known, *variant.choices)))
+        variant = replace(variant, launch=variant.launch.with_tensors(informed), condition=where)
+        is_same = launch == target.launch and where is target.variant.condition
+        return Target(target.kernel if is_same else model(variant, self._space), variant, launch, condition)
 
     def _informed(self, trace: Trace, outcomes: Mapping[Launch, _Outcome]) -> Iterator[Step]:
         """The steps, with the promises that still hold, at the sizes that the earlier ones compile for."""
-        results = [[outcomes[each] for each in _unassuming(step).launches] for step in trace.steps]
+        results = [[outcomes[self._plain(each)] for each in step.launches] for step in trace.steps]
         writes = [
             {step.storages[at] for each in found for at in each.written}
             for step, found in zip(trace.steps, results, strict=True)
@@ -157,10 +190,3 @@ class Gatherer:
                     self.unclaimed[trace.storages[number].allocated_at] = None
             written.update(writes[place])
             survives.append(negation(all_of(*[each.rejected for each in results[place]])))
-
-
-def _unassuming(step: Step) -> Step:
-    def plain(_: str, tensor: Tensor) -> Tensor:
-        return replace(tensor, promise=None, must_be_filled=False)
-
-    return replace(step, launches=tuple(each.with_tensors(plain) for each in step.launches))

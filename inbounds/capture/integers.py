@@ -50,6 +50,10 @@ def _checking_divisor(original: Callable[[Any, Any], Any], place: int) -> Callab
     return divide
 
 
+def _counting_truths(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda x, y: original(x, int(y) if type(y) is bool else y)
+
+
 def _passing_for(plain: type) -> Callable[[object, str], Any]:
     """A `__getattribute__`. `isinstance` asks for `__class__` when the real type does not match."""
 
@@ -155,6 +159,8 @@ class Integers:
         for name in _DIVISIONS:
             for method, place in ((f"__{name}__", 1), (f"__r{name}__", 0)):
                 methods[method] = _checking_divisor(getattr(torch.SymInt, method), place)
+        for method in ("__add__", "__radd__", "__sub__", "__rsub__", "__mul__", "__rmul__"):
+            methods[method] = _counting_truths(getattr(torch.SymInt, method))
         with contextlib.ExitStack() as undo:
             for name, replacement in methods.items():
                 undo.enter_context(patch.object(torch.SymInt, name, replacement, create=True))

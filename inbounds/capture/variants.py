@@ -46,6 +46,7 @@ class Variant:
     launch: Launch  # the same, with a number for each size that has one value here
     compiled: Compiled
     condition: Term
+    choices: tuple[Term, ...]  # the parts of that which fix its constexprs
     constexprs: Mapping[str, object] = field(default_factory=dict)  # those that follow from the sizes
 
 
@@ -177,7 +178,11 @@ class Specialiser:
             narrowed = space.essential(simplified(guards), all_of(known, exact))
             pinned = [equal(name, value) for name, value in _equalities(guards).items()]
             where = all_of(exact, *pinned, narrowed, simplified(fits))
-            compiled.append(Variant(fixed, fixed.with_terms(simplified), result, where, constexprs))
+            compiled.append(
+                Variant(
+                    fixed, fixed.with_terms(simplified), result, where, tuple(chosen.values()), constexprs
+                )
+            )
         return compiled, rejected
 
     def _choices(

@@ -113,6 +113,13 @@ def install_oracle():
     builder.create_masked_store = lambda pointers, value, mask, *_: touch(pointers, mask)
     builder.create_atomic_rmw = lambda op, pointers, value, mask, *_: touch(pointers, mask)
 
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def with_any_numpy(tensor, scope):  # Triton 3.6 calls int() on an array, which NumPy 2.4 refuses
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
+
+    interpreter._patch_lang_tensor = with_any_numpy
     executor, call = interpreter.GridExecutor, interpreter.GridExecutor.__call__
 
     def call_at_ends(self, *arguments, **keywords):

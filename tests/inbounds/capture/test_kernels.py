@@ -111,7 +111,13 @@ def atomics(x, y, n, slip: tl.constexpr):
     tl.atomic_cas(y + n - 1 + slip, 0.0, 1.0)
 
 
+@triton.jit
+def logarithm_of_a_constant(x, y, n, slip: tl.constexpr):
+    tl.load(x + tl.log2(float(64 << slip)).to(tl.int32) + 57)
+
+
 KERNELS = [
+    logarithm_of_a_constant,
     early_return,
     returns_in_a_callee,
     backwards,

@@ -36,7 +36,7 @@ def test_mutants(tmp_path):
         cases.append((str(path), name))
     shown = interpreted(originals + cases)
     assert not any(shown[: len(originals)])
-    assert {verdict(*each) for each in originals} == {"proved"}
+    assert [each for each in originals if verdict(*each) != "proved"] == []
 
     unsafe = [case for case, is_unsafe in zip(cases, shown[len(originals) :], strict=True) if is_unsafe]
     verdicts = {case: verdict(*case) for case in unsafe}

@@ -14,13 +14,14 @@ from inbounds.analysis.proofs.frontends.ttir.builder import (
     Rules,
     integer,
 )
-from inbounds.analysis.proofs.frontends.ttir.values import Integer, Pointer, Value, Window
+from inbounds.analysis.proofs.frontends.ttir.values import Integer, Pointer, Value, WholeFloat, Window
 from inbounds.analysis.proofs.model import machine, terms
 from inbounds.analysis.proofs.model.kernel import BLOCK_IDS
 from inbounds.analysis.proofs.model.machine import S32, IntType, Site
 from inbounds.analysis.proofs.model.terms import FALSE, Term, any_of, as_condition, select
 from inbounds.analysis.ttir.ir import Operation
 
+_GREATEST_WHOLE = 1 << 20  # MLIR prints seven digits of a float, unless they would not give it back
 _MOVES_OR_JUMPS = re.compile(r"\[|\b(exit|ret|bra|brx|call)\b")  # in PTX, only an address has brackets
 
 
@@ -90,10 +91,28 @@ def _bitwise(on_numbers: Callable[[Term, Term], Term], on_conditions: Callable[[
     return rule
 
 
+def _whole(number: float, operation: Operation) -> Value:
+    is_exact = operation.results[0].type.element in ("f32", "f64") and abs(number) <= _GREATEST_WHOLE
+    return WholeFloat(int(number)) if is_exact and number == int(number) else Value()
+
+
+def _folded(builder: Builder, operation: Operation, operands: list[Value]) -> Value:
+    """The few operations on floats whose results are exact, and stand in for arithmetic on constexprs."""
+    match operation.name, operands[0]:
+        case "arith.sitofp", Integer(term) if term.value is not None:
+            return _whole(term.value, operation)
+        case "math.log2", WholeFloat(number) if number > 0 and number.bit_count() == 1:
+            return WholeFloat(number.bit_length() - 1)
+        case "arith.fptosi", WholeFloat(number) if operation.results[0].type.bits >= S32.bits:
+            return Integer(terms.constant(number))
+    return opaque(builder, operation, operands)[0]
+
+
 def _constant(builder: Builder, operation: Operation, _: list[Value]) -> Value:
     type = operation.results[0].type
     if not type.is_integer:
-        return Value()
+        number = re.match(r"(?:dense<)?(-?\d\.\d+e[+-]\d+)", operation.attributes["value"])
+        return _whole(float(number[1]), operation) if number else Value()
     value = operation.integer("value")
     if type.bits == 1:
         return Integer(as_condition(value))
@@ -154,10 +173,12 @@ def _absolute(builder: Builder, operation: Operation, operands: list[Value]) -> 
 
 def opaque(builder: Builder, operation: Operation, operands: list[Value]) -> list[Value]:
     """The results of an operation that touches no memory, and whose values we don't model."""
-    is_free = any(each.is_free for each in operands)
+    what, is_free = f"the result of `{operation.name}`", any(each.is_free for each in operands)
+    # A witness may choose how loaded floats compare, but no integer from them: it may have been clamped.
+    is_comparison = operation.name == "arith.cmpf"
     return [
-        builder.anything(f"the result of `{operation.name}`", each.type, is_free)
-        for each in operation.results
+        builder.anything(what, type, is_free and (is_comparison or not type.is_integer))
+        for _, type in operation.results
     ]
 
 
@@ -181,6 +202,7 @@ _PURE = "fp_to_fp clampf precise_sqrt precise_divf mulhiui ptr_to_int int_to_ptr
 RULES: Rules = {
     **{f"arith.{name}": opaque for name in (*_FLOAT_ARITHMETIC.split(), *_FLOAT_CASTS.split())},
     **{f"tt.{name}": opaque for name in _PURE.split()},
+    **dict.fromkeys(["arith.sitofp", "math.log2", "arith.fptosi"], _folded),
     "tt.extern_elementwise": _foreign,
     "tt.elementwise_inline_asm": _foreign,
     "tt.get_program_id": lambda _, operation, __: Integer(BLOCK_IDS[operation.integer("axis")]),

@@ -14,7 +14,7 @@ from inbounds.analysis.proofs.frontends.ttir.builder import (
     integer,
     signed,
 )
-from inbounds.analysis.proofs.frontends.ttir.values import Integer, Pointer, Value, Window
+from inbounds.analysis.proofs.frontends.ttir.values import Integer, Pointer, Value, WholeFloat, Window
 from inbounds.analysis.proofs.model.machine import IntType
 from inbounds.analysis.proofs.model.statements import Break, For, If, Let, Loop, Statement, Use
 from inbounds.analysis.proofs.model.terms import Term, any_of, as_condition, negation, variable
@@ -26,6 +26,8 @@ def _admitting(held: Value, new: Value) -> Value:
     """`held`, knowing that it may also be `new`."""
     if isinstance(held, Integer) and isinstance(new, Integer):
         held = replace(held, is_wide=any_of(held.is_wide, new.is_wide), is_constexpr=False)
+    elif isinstance(held, WholeFloat):
+        held = Value()
     elif isinstance(held, Pointer) and isinstance(new, Pointer):
         held = either(held, new)
     elif isinstance(held, Window) and isinstance(new, Window):

@@ -16,7 +16,7 @@ from inbounds.analysis.proofs.frontends.ttir.builder import (
     integer,
     signed,
 )
-from inbounds.analysis.proofs.frontends.ttir.values import Integer, Pointer, Value, positions
+from inbounds.analysis.proofs.frontends.ttir.values import Integer, Pointer, Value, WholeFloat, positions
 from inbounds.analysis.proofs.model.machine import IntType
 from inbounds.analysis.proofs.model.statements import Access, Unmodelled, statements
 from inbounds.analysis.proofs.model.terms import (
@@ -85,7 +85,9 @@ def _reshape(builder: Builder, operation: Operation, operands: list[Value]) -> V
 
 
 def _chosen(condition: Term, then: Value, otherwise: Value, type: Type) -> Value:
-    if isinstance(then, Pointer) and isinstance(otherwise, Pointer):
+    if isinstance(then, WholeFloat):
+        then = Value()
+    elif isinstance(then, Pointer) and isinstance(otherwise, Pointer):
         then = either(then, otherwise)
     elif isinstance(then, Integer) and isinstance(otherwise, Integer) and type.bits > 1:
         otherwise = Integer(otherwise.read_as(IntType(type.bits, then.is_signed)), is_wide=otherwise.is_wide)

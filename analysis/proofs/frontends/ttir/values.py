@@ -96,6 +96,13 @@ class Integer(Value):
 
 
 @dataclass(frozen=True, slots=True)
+class WholeFloat(Value):
+    """A float that is known to be this small integer, as in `tl.log2(float(BLOCK))`."""
+
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
 class Pointer(Value):
     """`offset` bytes into the kernel's buffer number `choice`, which is one of `buffers`.
 
