@@ -13,6 +13,7 @@ from inbounds.analysis.proofs.solve import functions
 from inbounds.analysis.proofs.solve.bits import masked
 
 _EXACT_BITS = 10  # `x & y` is exact if one of them has no more, and otherwise only bounded
+_COMMENT_COLUMNS = 80
 
 
 def number(value: int) -> str:
@@ -76,7 +77,7 @@ class Script:
         promised = [each for each in applications if each.label.is_sorted or each.label.is_distinct]
         for each in (*[declared.variable for declared in scope.ranges], *applications):
             self.unknowns[each] = self._symbol(each)
-            self._head[f"(declare-const {self.unknowns[each]} Int) ; {ascii(each)[:80]}"] = None
+            self._head[f"(declare-const {self.unknowns[each]} Int) ; {str(each)[:_COMMENT_COLUMNS]!a}"] = None
         body = [f"(assert {self._formula(all_of(*asserted, *functions.relations(promised)), applications)})"]
         if isinstance(obligation, Covered):
             body += [self._unwritten(obligation, write.scope, write.place) for write in obligation.writes]

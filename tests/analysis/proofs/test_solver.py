@@ -218,3 +218,9 @@ def test_every_operation_of_an_obligation_has_a_translation():
     from inbounds.analysis.proofs.solve.context import _TRANSLATIONS
 
     assert set(_TRANSLATIONS) == set(Op) - {Op.CHECKED}
+
+
+def test_a_name_cannot_add_to_a_script():
+    load = Function("x\n(assert false)\n")(X)
+    question = Always(Scope((Range(X, constant(0), constant(3)),)), load >= 0)
+    assert isinstance(smt.as_written(question, 10**7, Deadline()), Counterexample)
