@@ -8,6 +8,7 @@ from dataclasses import replace
 from inbounds.analysis.proofs.frontends.kernel_file.reader import read_kernel
 from inbounds.analysis.proofs.frontends.kernel_file.steps import ROUNDS_AS_C, UNREACHED
 from inbounds.analysis.proofs.kernels import prove_kernels
+from inbounds.analysis.proofs.model.kernel import Kernel
 from inbounds.analysis.proofs.model.statements import Require, statements
 from inbounds.analysis.proofs.model.terms import FALSE, negation
 from inbounds.analysis.proofs.obligations.conjectures import conjectures
@@ -25,20 +26,32 @@ _HOST_ARITHMETIC = "sizes and the ends of ranges are the host's arithmetic, and 
 def prove_kernel_file(source: Source, checks: Collection[str], timeout: float) -> Report:
     prover, kernel = Prover(timeout), read_kernel(source)
     report = prove_kernels([kernel], checks, prover, counts_premises=False)
-    failures = {  # of each `Require` that makes a note
-        (each.kind, each.subject, each.span): obligation.scope.where(negation(obligation.goal))
-        for each in conjectures(kernel, [UNREACHED, ROUNDS_AS_C], prover.proves)
+    found = _notes(kernel, prover) + [_HOST_ARITHMETIC] * ("overflow" in checks)
+    claims = tuple(replace(claim, kernel=kernel.name or None) for claim in report.claims)
+    return replace(report, claims=claims, notes=(*report.notes, *found))
+
+
+def _notes(kernel: Kernel, prover: Prover) -> list[str]:
+    """From the `Require` statements that make no claims. That time ran out says nothing of them."""
+    asked = [
+        *conjectures(
+            kernel, [UNREACHED, ROUNDS_AS_C], prover.proves, None, lambda: not prover.deadline.remaining
+        )
+    ]
+    if any(each.unknown for each in asked):
+        return []
+    failures = {
+        (each.kind, each.span): obligation.scope.where(negation(obligation.goal))
+        for each in asked
         for obligation in each.obligations
         if isinstance(obligation, Always)
     }
     found, divisions = [], []
     for each in statements(kernel.body):
-        if isinstance(each, Require):
-            scope = failures.get((each.kind, each.subject, each.span), Scope(facts=(FALSE,)))
+        if isinstance(each, Require) and each.span:
+            scope = failures.get((each.kind, each.span), Scope(facts=(FALSE,)))
             if each.kind == UNREACHED:
                 found += notes.emptiness(each.subject, scope, prover.find)
-            elif each.span:
+            else:
                 divisions.append((each.span, scope))
-    found += notes.negative_operands(divisions, prover.find) + [_HOST_ARITHMETIC] * ("overflow" in checks)
-    claims = tuple(replace(claim, kernel=kernel.name or None) for claim in report.claims)
-    return replace(report, claims=claims, notes=(*report.notes, *found))
+    return found + notes.negative_operands(divisions, prover.find)

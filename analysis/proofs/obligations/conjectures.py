@@ -48,25 +48,32 @@ PREMISES: Mapping[str, tuple[str, ...]] = {
     "coverage": ("overflow", "convergence"),
 }
 
+_ABOUT_HOST = ("launch", "arguments")
 _ORDERING = ("convergence", "races")  # what a value rests on that one thread stored, and another loaded
 
 _Item = TypeVar("_Item")
 
 
 def conjectures(
-    kernel: Kernel, checks: Collection[str], oracle: Oracle, settled: Callable[[Always], None] | None = None
+    kernel: Kernel,
+    checks: Collection[str],
+    oracle: Oracle,
+    settled: Callable[[Always], None] | None = None,
+    is_late: Callable[[], bool] = lambda: False,
 ) -> Iterator[Conjecture]:
     """Those of the kinds in `checks`, in the order of `KINDS`, and then any kinds of a front end's own.
 
-    What intervals settle is left out, and is told to `settled`, so that an audit can cover it too.
+    What intervals settle is left out, and is told to `settled`, so that an audit can cover it too. Once it
+    `is_late`, the claims that are left are unknown.
     """
     assumed = (*kernel.assumptions, *[each.description for each in kernel.preconditions if each.description])
     found = list(_about_parameters(kernel, checks))
     if set(checks) - {"launch"}:
         try:
-            found += _Claims(execute(kernel, oracle, settled, set(checks) >= set(_ORDERING))).of(checks)
+            trace = execute(kernel, oracle, settled, set(checks) >= set(_ORDERING), is_late)
+            found += _Claims(trace).of(checks)
         except InboundsError as error:
-            found += [_unknown(kind, kernel.span, str(error)) for kind in checks if kind in _BODY]
+            found += [_unknown(kind, kernel.span, str(error)) for kind in checks if kind not in _ABOUT_HOST]
     found.sort(key=lambda each: KINDS.index(each.kind) if each.kind in KINDS else len(KINDS))
     return (replace(each, assumptions=tuple(dict.fromkeys((*assumed, *each.assumptions)))) for each in found)
 
@@ -148,13 +155,16 @@ class _Claims:
         reasons: Iterable[str] = (),
     ) -> Conjecture:
         """It lists every promise: intervals may have used one, and left no obligation that shows it."""
-        trace, obligations = self._trace, tuple(obligations)
+        trace, asked = self._trace, list[Obligation]()
+        for obligation in obligations:
+            trace.check_time()
+            asked.append(obligation)
         promises = [each.promise for each in trace.contents.values()]
         assumptions = tuple(filter(None, (*reasons, *trace.assumptions, *promises)))
         ordering = [each for each in _ORDERING if trace.writers and each != kind]
         premises = tuple(dict.fromkeys((*self._granted, *PREMISES.get(kind, ()), *ordering)))
         return Conjecture(
-            kind, subject, obligations, partial(_replay, trace, kind), span, assumptions, premises
+            kind, subject, tuple(asked), partial(_replay, trace, kind), span, assumptions, premises
         )
 
     def _overflow(self) -> Iterator[Conjecture]:

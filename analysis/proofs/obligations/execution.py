@@ -38,6 +38,7 @@ def execute(
     oracle: Oracle,
     settled: Callable[[Always], None] | None = None,
     follows_stores: bool = False,
+    is_late: Callable[[], bool] = lambda: False,
 ) -> Trace:
     """Raises `ProofError` if the kernel breaks the model's rules, so that it has no meaning.
 
@@ -51,7 +52,7 @@ def execute(
     ids, lanes = [Range(name, ZERO, count - 1) for name, count in counts if count is not ONE], _lanes(kernel)
     for each in (*ids, *lanes.values()):
         intervals.declare(*each)
-    trace, start = Trace(kernel, oracle, settled, host, intervals), Path(host.over(*ids), lanes)
+    trace, start = Trace(kernel, oracle, settled, is_late, host, intervals), Path(host.over(*ids), lanes)
     executor = _Executor(trace, start, follows_stores)
     values = {name.label: Binding(ZERO) for name in (*BLOCK_IDS, *THREAD_IDS)}
     for name in (each.name for each in kernel.parameters):
@@ -91,6 +92,7 @@ class _Executor:
         for statement in body:
             if state.path.is_dead:
                 break
+            self.trace.check_time()
             self._steps += 1
             if self._steps > _MOST_STEPS:
                 raise LimitError(

@@ -32,6 +32,7 @@ from inbounds.analysis.proofs.obligations.intervals import Intervals
 from inbounds.analysis.proofs.obligations.paths import Path
 from inbounds.analysis.proofs.obligations.questions import Always, Oracle, Scope
 from inbounds.analysis.proofs.obligations.states import Boxes
+from inbounds.indexing.errors import LimitError
 
 Loops = tuple[tuple[s.Statement, Term], ...]  # each enclosing loop, unrolled or not, and its iteration
 
@@ -116,6 +117,7 @@ class Trace:
     kernel: Kernel
     oracle: Oracle
     settled: Callable[[Always], None] | None  # is told what intervals settle
+    is_late: Callable[[], bool]  # whether the timeout has passed
     host: Scope  # the parameters, with all that claims about the body take for granted
     intervals: Intervals
     events: list[Event] = field(default_factory=list)
@@ -130,6 +132,7 @@ class Trace:
     writers: list[tuple[Term, ...]] = field(
         default_factory=list
     )  # the thread of each store that a load found
+    _latest: tuple[Scope, Intervals] | None = None  # one path gets many questions in a row
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     _plain: dict[Term, Term] = field(default_factory=dict)
     _answers: dict[object, bool] = field(default_factory=dict)
@@ -161,6 +164,10 @@ class Trace:
     def warp(self) -> Term:
         return self.thread_number // s.WARP_SIZE
 
+    def check_time(self) -> None:
+        if self.is_late():
+            raise LimitError(f"the timeout passed while {self.kernel.name} was read")
+
     def fresh(self, name: str) -> Term:
         """A variable that no other has the name of."""
         return variable(f"{name}#{next(self._numbers)}")
@@ -173,6 +180,7 @@ class Trace:
         """Whether intervals show that it holds. With `narrows` the path's facts count too, at some cost."""
         if condition is TRUE:
             return True
+        self.check_time()
         if not self.intervals.holds(condition) and not (narrows and self._narrowed(path).holds(condition)):
             return False
         if self.settled:
@@ -181,7 +189,9 @@ class Trace:
 
     def _narrowed(self, path: Path) -> Intervals:
         facts = path.scope.facts[len(self.host.facts) :]
-        return self.intervals.given(facts) if facts else self.intervals
+        if facts and (self._latest is None or self._latest[0] is not path.scope):
+            self._latest = path.scope, self.intervals.given(facts)
+        return self._latest[1] if facts and self._latest else self.intervals
 
     def holds(self, path: Path, condition: Term) -> bool:
         """True only if it is proved, with little effort."""

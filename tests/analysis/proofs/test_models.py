@@ -335,6 +335,11 @@ def test_an_input_of_a_havoc_counts_for_overflow_only_on_its_own_branch():
     ]
 
 
+def test_reading_a_kernel_stops_at_the_timeout():
+    found = list(conjectures(kernel(read(OUT, 0)), ["bounds"], lambda lemma: True, None, lambda: True))
+    assert [each.unknown for each in found] == ["the timeout passed while k was read"]
+
+
 def test_a_parameter_that_a_loop_assigns_is_carried():
     model = kernel(s.For(K, ZERO, constant(2), (read(OUT, N - 1), s.Let(N, N + 1))))
     assert [claim.verdict for claim in claims_of(model) if claim.kind == "bounds"] == ["refuted"]
