@@ -42,7 +42,7 @@ def prove_kernels(
     found = [
         (kernel, Finding(conjecture, kernel.name))
         for kernel in tracked(kernels, "reading kernels")
-        for conjecture in conjectures(kernel, kinds, prover.proves, prover.settled)
+        for conjecture in conjectures(kernel, kinds, prover.proves, prover.settled, prover.is_late)
     ]
     prover.settle([finding for _, finding in found])
     refuted = sum(finding.found is not None for _, finding in found)
@@ -76,6 +76,6 @@ def with_premises(checks: Collection[str]) -> list[str]:
 
 def same_claim(changed: Kernel, conjecture: Conjecture, prover: Prover) -> Iterator[Conjecture]:
     """A conjecture's counterparts in a changed kernel. If it has none by name, all of its kind."""
-    kindred = [*conjectures(changed, [conjecture.kind], prover.proves)]
+    kindred = [*conjectures(changed, [conjecture.kind], prover.proves, None, prover.is_late)]
     named = [each for each in kindred if each.subject == conjecture.subject or each.unknown]
     yield from named if any(each.subject == conjecture.subject for each in named) else kindred

@@ -47,6 +47,9 @@ class Prover:
             self._record(lemma)
         return is_proved
 
+    def is_late(self) -> bool:
+        return not self.deadline.remaining
+
     @property
     def settled(self) -> Callable[[Always], None] | None:
         """During an audit, what to tell of a lemma that was proved elsewhere."""
