@@ -14,13 +14,12 @@ from inbounds.torch_backend.accesses import Scatter
 from inbounds.torch_backend.frames import Frame
 from inbounds.torch_backend.tensors import fake
 
-# The updates that repay the longer launch: against atomics that seldom collide, and against anything slower.
-_FEWEST_AGAINST_FAST = 1 << 23
-_FEWEST_AGAINST_SLOW = 1 << 20
+# A fusion costs the host about 100 microseconds, which is what Inductor takes for so many updates:
+_FEWEST_AGAINST_FAST = 3 << 24  # with atomics that seldom collide
+_FEWEST_AGAINST_SLOW = 1 << 23  # with atomics that often do, or with PyTorch's kernel
 _GROWTH_BEFORE_RECOMPILING = 8  # so that sizes near those limits do not cause a compilation each
 _SHARED_TABLE_BYTES = 48 << 10  # a table up to here is totalled in shared memory, unsorted
-_NARROWEST_ROW = 4  # elements that fill a vector atomic
-_NARROWEST_SORTED_ROW = 32  # for shorter rows, atomics are faster than reading the updates out of order
+_NARROWEST_ROW = 32  # for shorter rows, atomics are as fast as reading the updates in sorted order
 
 
 def why_left(scatter: Scatter, frame: Frame, *, deterministic: bool) -> str | None:
@@ -44,7 +43,7 @@ def why_left(scatter: Scatter, frame: Frame, *, deterministic: bool) -> str | No
 
 
 def gains_from_sorting(scatter: Scatter, frame: Frame, *, deterministic: bool) -> bool:
-    return deterministic or (frame.columns >= _NARROWEST_SORTED_ROW and not _fits_shared_memory(scatter))
+    return deterministic or (frame.columns >= _NARROWEST_ROW and not _fits_shared_memory(scatter))
 
 
 def _fits_shared_memory(scatter: Scatter) -> bool:

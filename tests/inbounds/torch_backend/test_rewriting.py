@@ -193,9 +193,9 @@ def test_an_elementwise_op_is_fused_and_keeps_its_special_values(expression):
     ("rows", "edges", "width", "reduce", "why"),
     [
         (100_000, 2_000_000, 128, "sum", None),
-        (100_000, 2_000_000, 1, "amax", None),
-        (256, 2_000_000, 1, "sum", None),
-        (100_000, 2_000_000, 1, "sum", "short rows"),
+        (100_000, 2_000_000, 8, "amax", None),
+        (256, 20_000_000, 1, "sum", None),
+        (100_000, 20_000_000, 8, "sum", "short rows"),
         (100_000, 2_000, 128, "sum", "for 256,000 updates"),
     ],
 )
