@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 import torch
@@ -43,7 +43,7 @@ def _layout_after(node: FxNode, members: dict[FxNode, Layout], sizes: Sizes) -> 
     return members[first] if tensors.known_alike(shape(node), shape(first)) else None
 
 
-def feeders(members: Collection[FxNode], is_mutated: Callable[[FxNode], bool]) -> set[FxNode]:
+def feeders(members: Collection[FxNode]) -> set[FxNode]:
     """The gathers and element-wise ops before the members that the fusion should compute.
 
     One that has other users too is computed twice, perhaps once in each pass. That must read less than
@@ -64,7 +64,9 @@ def feeders(members: Collection[FxNode], is_mutated: Callable[[FxNode], bool]) -
 
     @cache
     def reads_mutated(node: FxNode) -> bool:
-        return is_mutated(node) or (node in candidates and any(map(reads_mutated, _tensor_inputs(node))))
+        if tensors.views_mutated_input(node):
+            return True
+        return (node in candidates or node.target in VIEWS) and any(map(reads_mutated, _tensor_inputs(node)))
 
     @cache
     def bytes_if_fused(node: FxNode) -> int:

@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 from torch._higher_order_ops.auto_functionalize import auto_functionalized
-from torch._inductor.fx_utils import get_node_storage
 from torch._inductor.pattern_matcher import stable_topological_sort
 
 from inbounds.arrays.graph import Graph
@@ -24,7 +23,7 @@ from inbounds.torch_backend.editing import Editor
 from inbounds.torch_backend.frames import Frame
 from inbounds.torch_backend.indices import Indices, keep_negatives_outside
 from inbounds.torch_backend.report import Report
-from inbounds.torch_backend.tensors import FxNode
+from inbounds.torch_backend.tensors import FxNode, is_overwritten
 from inbounds.torch_backend.translation import Translation
 
 
@@ -59,10 +58,8 @@ class _Rewriting:
     def __init__(self, graph: Any, report: Report) -> None:
         self._report, self._editor = report, Editor(graph)
         self._indices = Indices(self._editor)
-        copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
-        self._mutated = {get_node_storage(copy.args[0]) for copy in copies}
         # The graph's inputs that it mutates, and the results of scatters that update those in place.
-        self._targets = {copy.args[0] for copy in copies}
+        self._targets = set(filter(is_overwritten, graph.find_nodes(op="placeholder")))
 
     def take(self, scatters: dict[FxNode, tuple[Scatter, Frame]], deterministic: bool) -> None:
         self._editor.read_sizes_early()
@@ -84,7 +81,7 @@ class _Rewriting:
         frame, editor = Frame(scatter.access), self._editor
         in_place = scatter.access.table in self._targets
         members = {node: frame.table} if in_place else regions.followers(node, frame.table, frame.sizes)
-        fused = {*members, *regions.feeders(members, lambda each: get_node_storage(each) in self._mutated)}
+        fused = {*members, *regions.feeders(members)}
         editor.anchor = next(reversed(members))
         sorting = self._indices.sorted(frame.vector_of_ids) if shares_sort and frame.vector_of_ids else None
         translation = Translation(frame, fused, editor, self._indices, sorting)

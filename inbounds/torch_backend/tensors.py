@@ -63,6 +63,17 @@ def arguments(node: FxNode) -> dict[str, Any]:
     return {formal.name: formal.default_value for formal in formals} | given | dict(node.kwargs)
 
 
+def is_overwritten(node: FxNode) -> bool:
+    """Whether it is an input that the graph mutates. That is one copy into it, at the end."""
+    return any(user.target is torch.ops.aten.copy_.default and user.args[0] is node for user in node.users)
+
+
+def views_mutated_input(node: FxNode) -> bool:
+    while operator_of(node) is not None and node.target.is_view:
+        node = node.args[0]
+    return is_overwritten(node)
+
+
 def formula(size: Size) -> Any:
     """Equal for sizes that are written alike. Comparing the sizes themselves would add a guard."""
     return size.node.expr if isinstance(size, torch.SymInt) else size

@@ -110,13 +110,14 @@ def test_the_gradient_of_a_maximum_matches_the_very_values_that_competed():
     assert "sin" not in taken(checked(highest, doubles(5, 8), torch.randint(5, (2, 60))))
 
 
-def test_a_gradient_sees_an_input_as_it_was_before_a_mutation():
+@pytest.mark.parametrize("read", [lambda state: state.t(), lambda state: state.t().contiguous()])
+def test_a_fusion_of_the_backward_pass_reads_no_input_that_was_mutated(read):
     def step(x, state, edges):
-        y = summed(x[edges[0]] * state[edges[1]], edges[1], len(x))
+        y = summed(x[edges[0]] * read(state)[edges[1]], edges[1], len(x))
         state.add_(1)
         return y
 
-    checked(step, doubles(5, 8), doubles(5, 8).detach(), torch.randint(5, (2, 60)))
+    checked(step, doubles(5, 8), doubles(8, 5).detach(), torch.randint(5, (2, 60)))
 
 
 def test_a_result_keeps_eagers_strides():
