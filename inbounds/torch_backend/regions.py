@@ -50,7 +50,8 @@ def feeders(members: Collection[FxNode]) -> set[FxNode]:
     reading its result would. It must also give one value both times, so it reads no input that the graph
     mutates.
     """
-    private, candidates = set(members), set()
+    private = set(members)
+    candidates: set[FxNode] = set()
     waiting = {each for node in members for each in _tensor_inputs(node)} - private
     while waiting and len(candidates) < _MOST_OPS:
         waiting.remove(node := max(waiting))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -69,7 +70,7 @@ def is_overwritten(node: FxNode) -> bool:
 
 
 def views_mutated_input(node: FxNode) -> bool:
-    while operator_of(node) is not None and node.target.is_view:
+    while node.target is operator.getitem or getattr(node.target, "is_view", False):
         node = node.args[0]
     return is_overwritten(node)
 

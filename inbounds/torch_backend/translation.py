@@ -51,9 +51,9 @@ class Translation:
 
     def fusion(self, scatter: Scatter, members: Mapping[FxNode, Layout]) -> tuple[Graph, list[FxNode]]:
         """The graph of the last member, and its inputs. The first member is the scatter."""
-        (first, layout), *_ = members.items()
-        self._values[first, broadcast_from(layout, shape(first))] = self._scatter(scatter)
-        result = self._value(*next(reversed(members.items())))
+        first, last = min(members), max(members)
+        self._values[first, broadcast_from(members[first], shape(first))] = self._scatter(scatter)
+        result = self._value(last, members[last])
         program = Graph(tuple(self._inputs.values()), (Output(result, flat(self._frame.table)),))
         return program, [self._editor.reshaped(node, self._sizes.of(axes)) for node, axes in self._inputs]
 
