@@ -27,6 +27,7 @@ from inbounds.clang.flags import Flags, build_command
 from inbounds.indexing.errors import ArgumentError, Source, Span
 
 _MOST_LISTED = 40  # kernels in a message
+_LEAST_SHARED_BYTES = 48 << 10  # that any GPU gives a block
 _CHOSEN = "inbounds_chosen_kernel"
 _INSTANCE = re.compile(r"[\w:]+<[\w\s:<>,()*&+\-\[\]]*>")
 _SYSTEM_FOLDERS = ("/usr/include", "/usr/lib/gcc")
@@ -83,14 +84,12 @@ class CudaFile:
             return found
         template, _, arguments = wanted.strip().partition("<")
         instances, why = self._named(template), ""
-        if _INSTANCE.fullmatch(
-            wanted.strip()
-        ):  # the file may not use this instance, or may spell it otherwise
+        # The file may not use this instance, or may spell it otherwise.
+        if _INSTANCE.fullmatch(wanted.strip()):
             templates = {names.template_name(self._signatures[each]) for each in instances}
+            qualified = templates.pop() if len(templates) == 1 else template
             try:
-                return [
-                    self._instantiated(f"{templates.pop() if len(templates) == 1 else template}<{arguments}")
-                ]
+                return [self._instantiated(f"{qualified}<{arguments}")]
             except CompilerError as error:
                 why = "".join(f" ({each})" for each in re.findall(r"error: (.*)", error.message)[:1])
         offer = self._offer(instances or self.module.kernels)
@@ -99,12 +98,9 @@ class CudaFile:
     def _named(self, wanted: str) -> list[str]:
         """The kernels that it names most exactly."""
         spellings = {symbol: [symbol, *names.spellings(each)] for symbol, each in self._signatures.items()}
+        wanted = names.normalised(wanted)
         for column in zip(*spellings.values(), strict=True):
-            if found := [
-                symbol
-                for symbol, each in zip(spellings, column, strict=True)
-                if each == names.normalised(wanted)
-            ]:
+            if found := [symbol for symbol, each in zip(spellings, column, strict=True) if each == wanted]:
                 return found
         return []
 
@@ -131,20 +127,13 @@ class CudaFile:
     @cached_property
     def comments(self) -> dict[Comment, list[str]]:
         """Each contract in this file or in a chosen kernel's, and the chosen kernels that it is for."""
-        heads = {
-            each: self.places.at(place_of(self.module, self.module.subprogram(each))) for each in self.chosen
-        }
-        places = {symbol: (head.source.name, head.line) for symbol, head in heads.items() if head}
-        sources = {
-            each.name: each for each in (self.source, *(head.source for head in heads.values() if head))
-        }
+        lines: dict[Source, dict[str, int]] = {self.source: {}}  # on which each kernel's name stands
+        for symbol in self.chosen:
+            if head := self.places.at(place_of(self.module, self.module.subprogram(symbol))):
+                lines.setdefault(head.source, {})[symbol] = head.line
         return {
-            comment: [
-                symbol
-                for symbol, (name, line) in places.items()
-                if name == source.name and line in comment.lines
-            ]
-            for source in sources.values()
+            comment: [symbol for symbol, line in kernels.items() if line in comment.lines]
+            for source, kernels in lines.items()
             for comment in contract_comments(source)
         }
 
@@ -232,6 +221,6 @@ def _unit(request: Request) -> tuple[Unit, Device]:
     else:
         try:
             device = typical_device(f"sm_{flags.capability or H100.capability}")
-        except ArgumentError:  # an architecture whose limits we do not know has at least those that all have
-            device = replace(H100, capability=flags.capability or 0, shared_bytes=48 << 10)
+        except ArgumentError:  # its limits are not known
+            device = replace(H100, capability=flags.capability or 0, shared_bytes=_LEAST_SHARED_BYTES)
     return replace(unit, flags=tuple(flags.words), arch=device.arch), device

@@ -16,9 +16,11 @@ from inbounds.analysis.proofs.model.statements import (
     Barrier,
     Block,
     Body,
+    For,
     If,
     Loop,
     Statement,
+    bodies,
     statements,
 )
 from inbounds.analysis.proofs.obligations.conjectures import conjectures
@@ -101,14 +103,12 @@ def _spans(statement: Statement) -> list[Span]:
 
 def _line_starts(body: Sequence[Statement]) -> Iterator[tuple[Statement, Span | None]]:
     """Each statement, and its place if it starts a line, so that a barrier can be written before it."""
-    previous = None
+    previous = None  # nothing is gained by a barrier at the start of a body
     for each in body:
         spans = _spans(each)
-        is_first = spans and (
-            previous is None or (previous.source, previous.line) != (spans[0].source, spans[0].line)
-        )
-        yield each, spans[0] if is_first and previous else None
-        previous = spans[-1] if spans else previous
+        lines = [(span.source, span.line) for span in (*spans[:1], *spans[-1:])]
+        yield each, spans[0] if spans and previous not in (None, lines[0]) else None
+        previous = lines[-1] if spans else previous
 
 
 def _gaps(body: Body, buffer: str) -> Iterator[Span]:
@@ -119,13 +119,7 @@ def _gaps(body: Body, buffer: str) -> Iterator[Span]:
             accesses = [inner for inner in statements((each,)) if isinstance(inner, Access)]
             if any(inner.buffer.name == buffer and inner.buffer.space is Space.SHARED for inner in accesses):
                 yield from [span] if span else []
-                waiting += (
-                    [each.body]
-                    if isinstance(each, Block | Loop)
-                    else [each.then]
-                    if isinstance(each, If)
-                    else []
-                )
+                waiting += bodies(each)
 
 
 def _with_barrier(body: Body, place: Span) -> Body:
@@ -133,7 +127,7 @@ def _with_barrier(body: Body, place: Span) -> Body:
     for each, span in _line_starts(body):
         if span == place:
             result.append(Barrier(what="__syncthreads()", span=place))
-        elif isinstance(each, Block | Loop):
+        elif isinstance(each, Block | Loop | For):
             each = replace(each, body=_with_barrier(each.body, place))
         elif isinstance(each, If):
             each = replace(each, then=_with_barrier(each.then, place))

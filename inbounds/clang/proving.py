@@ -65,16 +65,12 @@ def prove_file(file: CudaFile, check: Sequence[str] | None = None, timeout: floa
         fixes=("sizes",),
         changes=lambda kernel, finding: guesses[kernel].changes(finding),
     )
+    assumed = [line for each in translations.values() for line in (*_defaults(each), *_assertions(each))]
     return replace(
         report,
         claims=(*map(_with_callers, report.claims), *_uncompiled(file)),
         notes=(*report.notes, *doubts, *_notes(file, translations)),
-        assumptions=(
-            *report.assumptions,
-            *dict.fromkeys(
-                a for each in translations.values() for a in (*_defaults(each), *_assertions(each))
-            ),
-        ),
+        assumptions=tuple(dict.fromkeys((*report.assumptions, *assumed))),
     )
 
 
@@ -94,9 +90,8 @@ def satisfiability(translation: Translation, subject: Subject, prover: Prover) -
 
 def _defaults(translation: Translation) -> Iterator[str]:
     host = translation.host
-    if defaults := [
-        host.defaults[name] for name, *_ in translation.kernel.parameters if name in host.defaults
-    ]:
+    names = [each.name for each in translation.kernel.parameters]
+    if defaults := [host.defaults[name] for name in names if name in host.defaults]:
         yield ", ".join(defaults)
     if host.buffers:
         yield f"buffers do not overlap, and together fit {host.memory:,} bytes"
@@ -128,13 +123,8 @@ def _uncompiled(file: CudaFile) -> Iterator[Claim]:
     if file.request.kernel is None and file.request.contract is None:
         for comment, symbols in file.comments.items():
             if not symbols and comment.span.source is file.source:
-                yield Claim(
-                    "launch",
-                    f"the contract on line {comment.span.line}",
-                    Verdict.UNKNOWN,
-                    reason=reason,
-                    span=comment.span,
-                )
+                subject = f"the contract on line {comment.span.line}"
+                yield Claim("launch", subject, Verdict.UNKNOWN, reason=reason, span=comment.span)
 
 
 def _notes(file: CudaFile, translations: Mapping[Subject, Translation]) -> Iterator[str]:

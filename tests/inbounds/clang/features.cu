@@ -41,6 +41,9 @@ __global__ void large_local_overwritten(float* y, int n) { int t[300]; t[7] = 0;
 // expect not proved
 // inbounds: <<<1, 1>>>; y: inout[4]
 __global__ void local_changed_late_in_a_loop(float* y, int n) { int i = 0, j = 0; for (int k = 0; k < n; ++k) { y[i] = 0; if (j == 1) i = 4; j = 1; } }
+// expect bounds
+// inbounds: <<<1, 1>>>; y: inout[1]; require n <= 4
+__global__ void local_stored_between_its_elements(float* y, int n) { int t[2] = {}; memset((char*)t + n, 1, 4); y[n < 4 ? t[0] : 0] = 0; }
 __device__ const int STEPS[3] = {0, 2, 5};
 __constant__ int SET_BY_HOST[3] = {0, 2, 5};
 // expect proved

@@ -147,14 +147,8 @@ class _Parser:
         return self.result
 
     def statement(self) -> None:
-        is_keyword = self.peek(1).text not in (
-            ":",
-            ",",
-            "=",
-            ">=",
-            ".",
-            "[",
-        )  # an argument may be called `sizes`
+        # An argument may be called `sizes`.
+        is_keyword = self.peek(1).text not in (":", ",", "=", ">=", ".", "[")
         if self.peek().text == "<<<":
             self.launch()
         elif is_keyword and self.accept("sizes"):

@@ -335,9 +335,8 @@ class Control:
             accesses += sum(isinstance(each, Access) for each in statements(tuple(written[start:])))
             if not loop.has_constant_test or accesses > MOST_UNROLLED_ACCESSES:
                 break
-        LoopHead(self.thread.pointers, before, loop.carried).enter(
-            self.memory.state
-        )  # a first guess at what changes
+        # What these iterations changed is a first guess at what the loop carries.
+        LoopHead(self.thread.pointers, before, loop.carried).enter(self.memory.state)
         return False
 
     def _roll(self, header: str, loop: _Loop, before: State) -> bool:

@@ -126,9 +126,8 @@ def _division(draft: Draft, opcode: str, left: Word, right: Word) -> Term:
     if low <= 0 <= high:
         divisor = machine.nonzero(divisor, draft.locate())
     if opcode.endswith("rem"):
-        if (
-            low <= -1 <= high and ranges.of(dividend)[0] <= type.low
-        ):  # C defines `%` only where it defines `/`
+        # C defines `%` only where it defines `/`.
+        if low <= -1 <= high and ranges.of(dividend)[0] <= type.low:
             site = machine.Site(str(type), draft.locate())
             dividend = machine.checked(
                 dividend, ranges.quotient(dividend, divisor), type.low, type.high, site

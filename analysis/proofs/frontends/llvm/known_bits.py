@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from inbounds.analysis.proofs.model.terms import Op, Term, constant, walk
+from inbounds.analysis.proofs.model.terms import MAX_EXPONENT, Op, Term, constant, walk
 
 
 class _Bits(NamedTuple):
@@ -23,10 +23,17 @@ class KnownBits:
 
     def folded(self, term: Term, bits: int) -> Term:
         """A constant if the low `bits` of the term are all known, or else the term."""
+        surely, possibly = self._of(term)
+        return term if (surely ^ possibly) % (1 << bits) else constant(surely)
+
+    def granule(self, term: Term, most: int) -> int:
+        """The greatest power of two, up to `most`, that the term is known to be a multiple of."""
+        return _lowest_bit(self._of(term).possibly | most)
+
+    def _of(self, term: Term) -> _Bits:
         for part in walk(term, skip=self._known):
             self._known[part] = self._computed(part)
-        surely, possibly = self._known[term]
-        return term if (surely ^ possibly) % (1 << bits) else constant(surely)
+        return self._known[term]
 
     def _computed(self, term: Term) -> _Bits:
         if term.value is not None:
@@ -45,4 +52,12 @@ class KnownBits:
             return _Bits(x.surely * factor, x.possibly * factor)
         if factor > 0 and factor.bit_count() == 1 and term.op is Op.DIVIDE:
             return _Bits(x.surely // factor, x.possibly // factor)
+        if term.op is Op.ADD or term.op is Op.SUBTRACT:
+            return _Bits(0, -_lowest_bit(x.possibly | y.possibly))
+        if term.op is Op.MULTIPLY:
+            return _Bits(0, -min(_lowest_bit(x.possibly) * _lowest_bit(y.possibly), 1 << MAX_EXPONENT))
         return _UNKNOWN
+
+
+def _lowest_bit(mask: int) -> int:
+    return mask & -mask

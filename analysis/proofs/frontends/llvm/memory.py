@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from inbounds.analysis.llvm import types
@@ -64,10 +65,8 @@ class Memories:
         if type.kind == "void":
             raise NotModelled("a load of no bytes")
         value = cells.read(self.pointers, found, offset, type.bytes)
-        if (
-            type.kind == "pointer"
-        ):  # a word stays one until it is used, since a union may be copied as a pointer
-            return value
+        if type.kind == "pointer":
+            return value  # a word stays one until it is used, since a union may be copied as a pointer
         value = self.pointers.as_word(value)
         return value if value.bits == type.bits else integers.resized(self.draft, value, type.bits)
 
@@ -181,31 +180,15 @@ class Memories:
     def _access(
         self, aim: Aim, buffer: Buffer, effect: Effect, size: int, alignment: int, parts: Sequence[Part] = ()
     ) -> None:
-        draft = self.draft
-        if (
-            alignment > buffer.alignment and aim.region in self.pointers.addresses
-        ):  # the kernel may have tested it
+        draft, span = self.draft, self.draft.locate()
+        # If the kernel takes the address, it may have found it better aligned than the contract promises.
+        if alignment > buffer.alignment and aim.region in self.pointers.addresses:
             is_aligned = equal((self.pointers.start(aim.region) + aim.offset) % alignment, 0)
             subject = f"the {effect} of {buffer.name} is aligned to {alignment} bytes"
             with draft.only_if(aim.when):
-                draft.emit(
-                    Require(
-                        "alignment", is_aligned, subject, "the address is misaligned", span=draft.locate()
-                    )
-                )
+                draft.emit(Require("alignment", is_aligned, subject, "the address is misaligned", span=span))
             alignment = 1
-        draft.emit(
-            Access(
-                buffer,
-                effect,
-                aim.offset,
-                size,
-                aim.when,
-                parts=tuple(parts),
-                alignment=alignment,
-                span=draft.locate(),
-            )
-        )
+        draft.emit(Access(buffer, effect, aim.offset, size, aim.when, (), tuple(parts), alignment, span=span))
 
     # Locals
 
@@ -224,23 +207,11 @@ class Memories:
 
     def _places(self, aim: Aim, local: Local, effect: Effect, size: int, alignment: int) -> range | None:
         """Claims that a variable index is in bounds. Gives its possible offsets, unless they are many."""
-        if local.buffer is None:
-            is_table = local.constants is not None
-            element = max(
-                1,
-                local.variable.type.inner.bytes
-                if local.variable and local.variable.type.kind == "array"
-                else 1,
-            )
-            element = 1 if local.bytes % element else element
-            shape = (constant(local.bytes // element),)
-            local.buffer = Buffer(
-                local.name, shape, element, Space.LOCAL, alignment=LOCAL_ALIGNMENT, is_read_only=is_table
-            )
-        alignment = min(alignment, size & -size, LOCAL_ALIGNMENT)
-        self._access(aim, local.buffer, effect, size, alignment)
-        places = range(0, local.bytes - size + 1, alignment)
-        return places if local.bytes <= alignment * MOST_PLACES else None
+        local.buffer = local.buffer or _buffer_of(local)
+        natural = min(size & -size, LOCAL_ALIGNMENT)
+        self._access(aim, local.buffer, effect, size, min(alignment, natural))
+        step = self.draft.known_bits.granule(aim.offset, natural)
+        return range(0, local.bytes - size + 1, step) if local.bytes <= step * MOST_PLACES else None
 
     def _read_local(self, aim: Aim, local: Local, size: int, layout: Layout, alignment: int) -> list[Value]:
         def at(place: int, known: Cells) -> list[Value]:
@@ -270,28 +241,30 @@ class Memories:
         else:
             known, choices = {}, []
         for place, when in choices:
-            mixed = {
-                start: Cell(
-                    bytes,
-                    self.pointers.chosen(when, value, cells.read(self.pointers, known, place + start, bytes)),
-                )
-                for start, (bytes, value) in found.items()
-            }
+            mixed = {}
+            for start, (bytes, new) in found.items():
+                old = cells.read(self.pointers, known, place + start, bytes)
+                mixed[start] = Cell(bytes, self.pointers.chosen(when, new, old))
             known = cells.written(self.pointers, known, place, size, mixed)
         self.state[local] = known
+
+
+def _buffer_of(local: Local) -> Buffer:
+    """In the elements of its declaration, if it is an array."""
+    type = local.variable.type if local.variable else None
+    element = math.gcd(type.inner.bytes, local.bytes) if type and type.kind == "array" else 1
+    shape, is_table = (constant(local.bytes // max(1, element)),), local.constants is not None
+    return Buffer(
+        local.name, shape, max(1, element), Space.LOCAL, None, LOCAL_ALIGNMENT, is_read_only=is_table
+    )
 
 
 def _scalars(type: types.Type, offset: int = 0) -> Iterator[tuple[int, types.Scalar]]:
     if isinstance(type, types.Scalar):
         yield offset, type
         return
-    member_types(type)
-    if (
-        isinstance(type, types.Array)
-        and type.is_vector
-        and isinstance(type.element, types.Scalar)
-        and type.element.bits % 8
-    ):
+    member_types(type)  # which refuses a huge one
+    if isinstance(type, types.Array) and type.is_vector and type.element == types.integer(1):
         raise NotModelled("a vector of bits in memory")
     for at, member in types.members(type):
         yield from _scalars(member, offset + at)

@@ -92,10 +92,8 @@ def _expression_around(tokens: Sequence[str], centre: int) -> tuple[int, int]:
                 token in closers or are_both_words or _BINDING.get(token, len(_LEVELS)) < loosest
             ):
                 break
-            if (
-                not depth and step < 0 and token == ")" and tokens[place][0].isalpha()
-            ):  # `if (c) x`, or a cast
-                break
+            if not depth and step < 0 and token == ")" and tokens[place][0].isalpha():
+                break  # `if (c) x`, or a cast
             depth += (token in openers) - (token in closers)
             place += step
         return place
