@@ -139,7 +139,7 @@ def test_it_is_one_proved_fusion_that_the_interpreter_runs(name, interpret):
 )
 def test_it_compiles_without_a_gpu(name, arch):
     plan = hlo.planned((CASES | ON_GPU_ONLY)[name], triton=True, device=typical_device(arch))
-    assert compile_tiles(plan.kernels[0], plan.device).cubin.startswith(b"\x7fELF")
+    assert compile_tiles(plan.kernels[0], plan.device).image.startswith(b"\x7fELF")
 
 
 @pytest.mark.gpu
