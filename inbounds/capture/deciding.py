@@ -55,7 +55,9 @@ class Ledger:
         prover = self._prover
         for target in tracked(targets, "reading kernels"):
             found = (
-                conjectures(target.kernel, self._kinds, prover.proves, prover.settled)
+                conjectures(
+                    target.kernel, self._kinds, prover.proves, prover.settled, lambda: not deadline.remaining
+                )
                 if deadline.remaining
                 else ()
             )

@@ -40,8 +40,9 @@ class Call:
         ).unwrapped()
 
     def argument_names(self) -> list[str]:
-        owner, function, skipped = getattr(self.function, "__self__", None), self.function, 0
-        if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
+        owner: Any = getattr(self.function, "__self__", None)
+        function, skipped = self.function, 0
+        if torch.autograd.Function in getattr(owner, "__mro__", ()):
             takes_context = owner.setup_context is torch.autograd.Function.setup_context
             function, skipped = owner.forward, int(takes_context)
         elif isinstance(function, torch.nn.Module):

@@ -88,7 +88,7 @@ class Group:
         return self.build([each.value for each in self.items if isinstance(each, Constant | Group)])
 
     def build(self, items: list[Any]) -> tuple[Any, ...]:
-        return tuple(items) if self.kind is tuple else self.kind(*items)  # type: ignore[no-any-return]
+        return tuple(items) if self.kind is tuple else self.kind(*items)
 
 
 Argument = Tensor | Descriptor | Term | Float | Constant | Group

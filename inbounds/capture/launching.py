@@ -57,7 +57,8 @@ class _Compiled:
 
 class Recorder:
     def __init__(self, tensors: Tensors) -> None:
-        self._tensors, self._symbols = tensors, tensors.shape_env
+        self._tensors = tensors
+        self._symbols: Symbols = tensors.shape_env
         self.steps: list[Step] = []
         self._tuning: list[Launch] | None = None  # the launches of the autotuner that is running
         self._tuned: dict[int, Any] = {}  # each autotuner's configurations, until the wrapper asks which won
@@ -221,5 +222,6 @@ class Recorder:
 def _with_subclasses(kind: type) -> Iterator[type]:
     """A subclass's own `run` would time the configurations, or look one up."""
     yield kind
-    for each in kind.__subclasses__():
+    subclasses: list[type] = kind.__subclasses__()
+    for each in subclasses:
         yield from _with_subclasses(each)

@@ -104,7 +104,7 @@ class Symbols(ShapeEnv):  # type: ignore[misc]
                 break
 
     def _symbol(self, name: Term) -> Any:
-        low = 1 if (name >= 1) in conjuncts(self.path.known) else self.parameters[name].low
+        low = 1 if (name >= 1) in conjuncts(self.path.known) else self.parameters[name].low or 0
         sign = {} if low < 0 else {"positive" if low else "nonnegative": True}
         symbol = sympy.Symbol(name.label, integer=True, **sign)
         self.var_to_range.setdefault(symbol, ValueRanges(low, int_oo))

@@ -68,14 +68,14 @@ class Tensors(FakeTensorMode):  # type: ignore[misc]
         if name in ("squeeze", "squeeze_"):
             view = torch.ops.aten.as_strided_ if func._schema.is_mutable else torch.ops.aten.as_strided
             func, args = view.default, (args[0], *squeezed(*args))
-        elif func in _VIEWS and (layout := reshaped(*args, self.shape_env.term)) is not None:
+        elif func in _VIEWS and (layout := reshaped(args[0], args[1], self.shape_env.term)) is not None:
             func, args = torch.ops.aten.as_strided.default, (args[0], *layout)
         self._is_in_op = True
         try:
             result = super().dispatch(func, types, args, kwargs)
         finally:
             self._is_in_op = False
-        self.memory.record(func, args, kwargs, result, users_span)
+        self.memory.record(func, tuple(args), kwargs, result, users_span)
         return result
 
     def _real_body(self, op: Any) -> Callable[..., Any] | None:

@@ -168,13 +168,11 @@ def _reduce(builder: Builder, operation: Operation, operands: list[Value]) -> li
             elif (
                 otherwise is ZERO
                 and not is_scan
-                and (index := _only_lane(condition, positions(shape)[axis])) is not None
+                and (lane := _only_lane(condition, positions(shape)[axis])) is not None
             ):
-                index = integer(along(Integer(index), ZERO)).term
-                picked = along(replace(value, term=then), index)
-                results[place] = picked.mapped(
-                    lambda term, index=index: select(within(index, 0, extent - 1), term, 0)
-                )
+                lane = integer(along(Integer(lane), ZERO)).term
+                picked = integer(along(replace(value, term=then), lane))
+                results[place] = replace(picked, term=select(within(lane, 0, extent - 1), picked.term, 0))
     return results
 
 
