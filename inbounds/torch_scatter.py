@@ -11,7 +11,9 @@ from typing import Any
 import torch
 
 from inbounds.arrays import checks, functions, scatters
+from inbounds.arrays.torch_autograd import is_transforming
 from inbounds.indexing.errors import ArgumentError
+from inbounds.runtime.autograd import may_need_derivatives
 
 __all__ = [
     "gather_coo",
@@ -108,6 +110,8 @@ class _Groups:
 
     def extreme(self, src: Tensor, reduce: str, out: Tensor | None, needs_places: bool = True) -> Any:
         """The values, and where each first occurs. NaN never wins, and only that place gets the gradient."""
+        if src.dtype is torch.bool or src.is_complex():
+            raise ArgumentError(f"src holds {src.dtype}, which has no {reduce}")
         limits = (torch.finfo if src.is_floating_point() else torch.iinfo)(src.dtype)
         worst, better = (limits.min, torch.gt) if reduce == "max" else (limits.max, torch.lt)
         start = src.new_full(self.result_shape, worst) if out is None else out.detach()
@@ -116,7 +120,7 @@ class _Groups:
             numbers = numbers.nan_to_num(-math.inf if reduce == "max" else math.inf, math.inf, -math.inf)
         best = self.combined(numbers, reduce, start)
         has_winner, length, places = better(best, start), src.shape[self.axis], None
-        is_tracked = src.requires_grad and torch.is_grad_enabled()
+        is_tracked = src.is_floating_point() and (may_need_derivatives([src]) or is_transforming())
         if needs_places or is_tracked:
             along = torch.arange(length, device=src.device).reshape(length, *[1] * (src.ndim - self.axis - 1))
             first = self.combined(torch.where(numbers == self.spread(best), along, length), "min")
@@ -313,7 +317,10 @@ def segment_max_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> A
 def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
     """Repeats each slice of `src` between its two offsets. Without `out`, it waits for the last of them."""
     length = max(0, checks.largest(indptr, "indptr")) if out is None else out.shape[indptr.ndim - 1]
-    return gather_coo(src, _index_of(indptr, length), out)
+    index, axis = _index_of(indptr, length), checks.axis_of(indptr.ndim - 1, src)
+    groups = _Groups((*src.shape[:axis], length, *src.shape[axis + 1 :]), index, axis, src.shape[axis])
+    values = groups.spread(src)
+    return values if out is None else out.copy_(torch.where(groups.has_group(), values, out))
 
 
 scatter_add, segment_add_coo, segment_add_csr = scatter_sum, segment_sum_coo, segment_sum_csr

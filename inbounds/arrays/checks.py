@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from inbounds.arrays.kinds import as_arrays, dtype_of, is_from, is_jax, is_torch
+from inbounds.arrays.kinds import as_arrays, cast, dtype_of, is_from, is_jax, is_torch
 from inbounds.indexing.errors import ArgumentError
 from inbounds.runtime.frameworks import framework_of
 
@@ -20,22 +20,28 @@ class OutsideError(ArgumentError, IndexError):
 
 
 def integers(name: str, array: Array) -> Array:
+    if array is None:
+        raise ArgumentError(f"{name} must be an array, not None")
     if "int" not in dtype_of(array):
         raise ArgumentError(f"{name}: indices must be integers, not {dtype_of(array)}")
     return array
 
 
 def axis_of(dim: int, array: Array) -> int:
-    if not -array.ndim <= dim < array.ndim:
+    if not _is_whole(dim) or not -array.ndim <= dim < array.ndim:
         raise ArgumentError(f"there is no axis {dim} in an array of shape {list(array.shape)}")
     return int(dim % array.ndim)
 
 
 def length(what: str, value: int) -> int:
-    if isinstance(value, (float, str)) or value < 0:
+    if not _is_whole(value) or value < 0:
         raise ArgumentError(f"{what} must be a whole number that is not negative, but is {value}")
     # A symbolic integer of PyTorch's must stay one.
     return value if isinstance(value, int) or not hasattr(value, "dtype") else int(value)
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, int) or (hasattr(value, "__index__") and not isinstance(value, float))
 
 
 def largest(array: Array, what: str) -> int:
@@ -64,7 +70,9 @@ def checked_ids(ids: Array, limits: Sequence[int], name: str) -> Array:
 
 def require_inside(ids: Array, limits: Sequence[int], name: str) -> Array:
     """With several limits, the last axis of the ids has a component for each."""
-    parts = [ids] if len(limits) == 1 else [ids[..., number] for number in range(len(limits))]
+    # PyTorch has no minimum of its wider unsigned types.
+    signed = cast(ids, "int64") if is_torch(ids) and "uint" in dtype_of(ids) else ids
+    parts = [signed] if len(limits) == 1 else [signed[..., number] for number in range(len(limits))]
     ranges = zip(parts, limits, strict=True)
     if 0 in ids.shape or all(int(part.min()) >= 0 and int(part.max()) < limit for part, limit in ranges):
         return ids

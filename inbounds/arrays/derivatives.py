@@ -162,9 +162,10 @@ def _of_scatter(result: Node, of_operand: Node | None, _: None, of_updates: Node
     keeps, is_nan = compare(operand, "EQ", result), compare(result, "NE", result)
     wide = ElementType.F64 if result.type is ElementType.F64 else ElementType.F32
     count = scatter(0 if operand.op == "constant" else keeps.to(wide), ids, wins.to(wide), adding)
-    shares = where(is_nan, math.nan, graph.elementwise("maximum", count, 1)).to(result.type)
+    shares = where(is_nan, math.nan, graph.elementwise("maximum", count, 1))
     kept = where(keeps | is_nan, of_operand, 0) if of_operand else zero
-    return (scatter(kept, ids, where(wins, of_updates, 0), adding) if of_updates else kept) / shares
+    summed = scatter(kept, ids, where(wins, of_updates, 0), adding) if of_updates else kept
+    return (summed.to(wide) / shares).to(result.type)
 
 
 def _of_softmax(result: Node, _: None, of_scores: Node, __: None) -> Node:
@@ -234,6 +235,9 @@ def _elementwise(shares: Callable[..., Sequence[Node | None]]) -> Callable[..., 
 def _from_gather(result: Node, cotangent: Node, *_: bool) -> _Shares:
     (array, ids), lookup = result.operands, result.attribute
     over = graph.id_axes(ids, lookup) - (set(array.axes) - lookup.array_axes)
+    if len(over) > 1 or any(axis.position[0] < 0 for axis in over):
+        # A promise is about one entry of a batch, and not about all of them together.
+        lookup = lookup._replace(is_sorted=False, is_unique=False)
     how = Scatter(lookup, "add", tuple(sorted(over)))
     yield 0, scatter(0, ids, cotangent, how), [*array.axes, *lookup.array_axes]
 

@@ -8,7 +8,7 @@ the device. `deterministic` asks for the same bits on every run, in derivatives 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from numbers import Integral, Number
+from numbers import Integral, Number, Real
 from typing import Any
 
 from inbounds.arrays import checks, scatters
@@ -19,6 +19,7 @@ from inbounds.arrays.kinds import (
     call_checked_once,
     cast,
     dtype_of,
+    is_from,
     is_jax,
     is_torch,
 )
@@ -212,6 +213,8 @@ def _into_rows(
     name: str,
 ) -> Request:  # fmt: skip
     data, ids, *sorting = as_arrays(data, *arrays_of(segment_ids))
+    if data is None and dtype is None:
+        raise ArgumentError("data must be an array, not None")
     ids, data = as_rows("data", checks.integers(name, ids), data)
     return scatters.into_slices(
         None, 0, (ids, *sorting), data, rows, reduce, dtype or dtype_of(data), settings
@@ -231,10 +234,13 @@ def _index_add(
 
 def _scaled(source: Array, alpha: float) -> Array:
     dtype = dtype_of(source)
-    if isinstance(alpha, float) and "int" in dtype:
-        if not alpha.is_integer():
+    if isinstance(alpha, complex) and "complex" not in dtype:
+        raise ArgumentError(f"alpha is {alpha}, but the source holds {dtype}")
+    if "int" in dtype and isinstance(alpha, Real):
+        if alpha != int(alpha):
             raise ArgumentError(f"alpha is {alpha}, but the source holds integers")
-        alpha = int(alpha)
+        # NumPy multiplies by no number that the array's type lacks.
+        return source * int(alpha) if alpha >= 0 else -(source * -int(alpha))
     return cast(source * alpha, dtype)
 
 
@@ -242,10 +248,17 @@ def _into_slices(
     input: Array, source: Array, index: Array, dim: int, settings: Settings, in_place: bool
 ) -> Request:
     target, source, ids, *sorting = as_arrays(input, source, *arrays_of(index))
-    if in_place and target is not input and not is_jax(target) and getattr(target, "base", None) is not input:
+    if in_place and target is not input and not is_jax(input) and getattr(target, "base", None) is not input:
         raise ArgumentError(
             f"input is updated in place, so it must be like the others, not {type(input).__name__}"
         )
+    if (
+        in_place
+        and is_jax(input)
+        and any(each is input for each in (source, ids))
+        and not is_from("jax.core", "Tracer", input)
+    ):
+        raise ArgumentError("the array to update in place overlaps another argument; pass a copy of that")
     axis = checks.axis_of(dim, target)
     rows = count_of(index, target.shape[axis])
     wanted = (*target.shape[:axis], ids.shape[0] if ids.ndim else 1, *target.shape[axis + 1 :])

@@ -93,6 +93,15 @@ def as_arrays(*arrays: Array | None) -> Sequence[Array]:
     return [x if x is None or (home is not None and type(x) is type(home)) else converted(x) for x in arrays]
 
 
+def has_lasting_strides(array: Array) -> bool:
+    """Whether it is a tensor that no tracer watches. A trace may be run again on other strides."""
+    if not is_torch(array) or sys.modules["torch"].compiler.is_compiling():
+        return False
+    from inbounds.arrays.torch_autograd import is_plain
+
+    return is_plain([array])
+
+
 def dtype_of(array: Array) -> str:
     """NumPy's name for it."""
     return str(array.dtype).replace("torch.", "") if is_torch(array) else str(array.dtype.name)

@@ -6,13 +6,15 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from inbounds.analysis.hlo.sizes import MAX_SIZE
 from inbounds.arrays.graph import Graph
 from inbounds.arrays.lowering import lowered
 from inbounds.building import Family, Options
+from inbounds.indexing.errors import ArgumentError, LimitError
 from inbounds.runtime.backend import Backend, CompiledExecutable, Run
 from inbounds.runtime.call import prepare
 from inbounds.runtime.cuda import CudaBackend
-from inbounds.runtime.frameworks import framework_of
+from inbounds.runtime.frameworks import dtype_name, framework_of
 from inbounds.runtime.host import HostBackend
 
 _MOST_PROGRAMS = 1024
@@ -27,8 +29,8 @@ def run(
     graph: Graph, arrays: Sequence[Any], given: tuple[int, ...] = (), deterministic: bool = False,
     donated: tuple[int, ...] = (),
 ) -> Sequence[Any]:  # fmt: skip
-    """The arrays have the types of the graph's inputs, and `given` are its unbound sizes."""
-    places = [(type(each), each.shape, _hashable(each.device)) for each in arrays]
+    """`given` are the graph's unbound sizes."""
+    places = [(type(each), each.dtype, each.shape, _hashable(each.device)) for each in arrays]
     key = (graph, given, deterministic, donated, *places)
     return (RUNS.get(key) or keep(key, prepared(graph, arrays, given, deterministic, donated)))(arrays)
 
@@ -47,8 +49,13 @@ def keep(key: object, found: Run) -> Run:
 def prepared(
     graph: Graph, arrays: Sequence[Any], given: tuple[int, ...], deterministic: bool, donated: tuple[int, ...]
 ) -> Run:
-    """How to run on arrays of these ones' kinds, shapes and devices."""
+    """How to run on arrays of these ones' kinds, types, shapes and devices."""
+    found = [framework_of(each).dtype_name(each) for each in arrays]
+    if found != (wanted := [dtype_name(each.type) for each in graph.inputs]):
+        raise ArgumentError(f"the call was traced with arrays of {', '.join(wanted)}, not {', '.join(found)}")
     sizes = graph.sizes([each.shape for each in arrays], given)
+    if given and max(given) > MAX_SIZE:
+        raise LimitError(f"a result cannot have {max(given):,} rows; the most is {MAX_SIZE:,}")
     places = ((framework_of(each), each) for each in arrays)
     gpu = next((k for home, each in places if (k := home.gpu(home.device(each))) is not None), None)
     return prepare(executable(graph, sizes, deterministic, donated, gpu), arrays, sizes)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from inbounds.arrays import checks
-from inbounds.arrays.kinds import Request, call, dtype_of, is_jax, is_torch
+from inbounds.arrays.kinds import Request, call, dtype_of, has_lasting_strides, is_jax
 from inbounds.arrays.segments import flattened, unheld
 from inbounds.indexing.errors import ArgumentError
 
@@ -54,9 +54,9 @@ def along_axis(
 ) -> Array:  # fmt: skip
     """Each update goes to where it is, but to its index along `axis`. The index broadcasts to the updates."""
     # An index that is the same along an axis moves whole slices, which is much faster.
+    strides = index.stride() if has_lasting_strides(index) else [1] * index.ndim
     is_same = [
-        k != axis and (index.shape[k] != updates.shape[k] or (is_torch(index) and index.stride(k) == 0))
-        for k in range(index.ndim)
+        k != axis and (index.shape[k] != updates.shape[k] or strides[k] == 0) for k in range(index.ndim)
     ]
     kept = [k for k in range(index.ndim) if not is_same[k]]
     if any(flag and index.shape[k] == 0 for k, flag in enumerate(is_same)):  # it has no slice to take
@@ -78,7 +78,7 @@ def general(
     numbers: Any, reduce: str, settings: Settings,
 ) -> Array:  # fmt: skip
     """`jax.lax.scatter`. An index of one component needs no axis for it."""
-    if not isinstance(numbers, tuple) or not 3 <= len(numbers) <= 5:
+    if not isinstance(numbers, tuple) or not 3 <= len(numbers) <= 5 or not all(map(_is_list, numbers)):
         raise ArgumentError(f"dimension numbers are a tuple of 3 to 5 lists of axes, not {numbers!r}")
     axes = (*[tuple([operator.index(axis) for axis in each]) for each in numbers], (), ())[:5]
     update_shape = ids[0].shape if updates is None else updates.shape
@@ -90,6 +90,10 @@ def general(
     unbound = [k for k in range(len(shape)) if k in axes[1] or k in axes[2] or k in partial]
     given = tuple([shape[k] for k in sorted(unbound, key=str)]) if operand is None else ()
     return call(*_request(operand, ids, updates, given, dtype, axes, partial, reduce, settings, False))[0]
+
+
+def _is_list(axes: object) -> bool:
+    return axes is not None and not isinstance(axes, (int, float, str))
 
 
 def _window(

@@ -70,6 +70,8 @@ def count_of(ids: Array | Segments, given: int | None, least: int = 0) -> int:
     if isinstance(ids, Segments):
         if given is not None and given != ids.num_segments:
             raise ArgumentError(f"the Segments has {ids.num_segments} segments, but the call has {given}")
+        if least > ids.num_segments:
+            raise ArgumentError(f"the Segments has {ids.num_segments} segments, but minlength is {least}")
         return ids.num_segments
     if given is not None:
         return checks.length("the number of segments", given)

@@ -13,6 +13,7 @@ from inbounds.arrays import running
 from inbounds.arrays.derivatives import is_differentiable
 from inbounds.arrays.recipes import Recipe, derived
 from inbounds.runtime.autograd import may_need_derivatives
+from inbounds.runtime.frameworks import dtype_name
 
 Tensor = Any
 PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
@@ -47,6 +48,7 @@ class Operation:
         self.recipe, self.text = recipe, json.dumps(recipe)
         self.graph, self.taken = derived(recipe)
         self.inexact = tuple([is_differentiable(each.type) for each in self.graph.inputs])
+        self.dtypes = [getattr(torch, dtype_name(each.type)) for each in self.graph.inputs]
         self.adjoint = cache(self._adjoint)
 
     @cached_property
@@ -91,8 +93,10 @@ class Call:
     def sizes(self, tensors: Sequence[Tensor]) -> dict[str, int]:
         return self.operation.graph.sizes([each.shape for each in tensors], self.given)
 
-    def derive(self, of: Operation, sizes: Mapping[str, int]) -> Call:
-        return Call(of, of.graph.given(sizes), self.deterministic)
+    def derive(self, of: Operation, sizes: Mapping[str, int], tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Applies a derivative. A tangent, or a saved tensor from a hook, may have any type."""
+        typed = [x if x.dtype is dtype else x.to(dtype) for x, dtype in zip(tensors, of.dtypes, strict=True)]
+        return Call(of, of.graph.given(sizes), self.deterministic).apply(typed)
 
     def batched(self, tensors: Sequence[Tensor], dims: Sequence[int | None]) -> tuple[Call, list[Tensor]]:
         wider = operation(("batch", self.operation.recipe, tuple([dim is not None for dim in dims])))
@@ -124,7 +128,7 @@ class _Derivatives(torch.autograd.Function):  # type: ignore[misc]
         perturbed = tuple([x is not None and flag for x, flag in zip(tangents, primal.inexact, strict=True)])
         offered = [*ctx.saved_tensors, *(x for x, flag in zip(tangents, perturbed, strict=True) if flag)]
         forward = operation(("tangent", primal.recipe, perturbed))
-        return tuple(ctx.call.derive(forward, ctx.sizes).apply([offered[number] for number in forward.taken]))
+        return tuple(ctx.call.derive(forward, ctx.sizes, [offered[number] for number in forward.taken]))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -132,7 +136,7 @@ class _Derivatives(torch.autograd.Function):  # type: ignore[misc]
         if adjoint := ctx.call.operation.adjoint(tuple(ctx.needs_input_grad[1:])):
             # PyTorch's gradient is the transpose, between two conjugations.
             offered = [*ctx.saved_tensors, *map(_conjugate, gradients)]
-            shares = ctx.call.derive(adjoint.operation, ctx.sizes).apply([offered[k] for k in adjoint.taken])
+            shares = ctx.call.derive(adjoint.operation, ctx.sizes, [offered[k] for k in adjoint.taken])
             for number, share in zip(adjoint.inputs, shares, strict=True):
                 results[1 + number] = _conjugate(share)
         return tuple(results)

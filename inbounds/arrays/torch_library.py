@@ -63,27 +63,13 @@ def _whole(recipe: str, sizes: Sequence[int], deterministic: bool, in_place: boo
 
 
 def _call(inputs: Sequence[Tensor], *settings: Any) -> list[Tensor]:
-    return list(_checked(_whole(*settings), inputs).run(inputs))
+    return list(_whole(*settings).run(inputs))
 
 
 def _update(
     target: Tensor, others: Sequence[Tensor], recipe: str, sizes: Sequence[int], deterministic: bool
 ) -> None:
-    inputs = [target, *others]
-    _checked(_whole(recipe, sizes, deterministic, in_place=True), inputs).run(inputs)
-
-
-def _checked(whole: Call, inputs: Sequence[Tensor]) -> Call:
-    """A traced program may be given other types than it was traced with, which no kernel must see."""
-    from inbounds.indexing.errors import ArgumentError
-    from inbounds.runtime.frameworks import dtype_name
-
-    wanted = [f"torch.{dtype_name(each.type)}" for each in whole.operation.graph.inputs]
-    if wanted != (found := [str(each.dtype) for each in inputs]):
-        raise ArgumentError(
-            f"the call was traced with tensors of {', '.join(wanted)}, not {', '.join(found)}"
-        )
-    return whole
+    _whole(recipe, sizes, deterministic, in_place=True).run([target, *others])
 
 
 def _empty_outputs(inputs: Sequence[Tensor], *settings: Any) -> list[Tensor]:
@@ -100,7 +86,7 @@ def _empty_outputs(inputs: Sequence[Tensor], *settings: Any) -> list[Tensor]:
 
 
 def _call_with_derivatives(inputs: Sequence[Tensor], *settings: Any) -> list[Tensor]:
-    return list(_checked(_whole(*settings), inputs).apply(inputs))
+    return list(_whole(*settings).apply(inputs))
 
 
 def _call_in_batch(_: Any, dims: Sequence[Any], inputs: Sequence[Tensor], *settings: Any) -> tuple[Any, Any]:

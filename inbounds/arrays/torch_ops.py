@@ -22,7 +22,7 @@ from inbounds.arrays.torch_autograd import (
     is_watched,
     operation,
 )
-from inbounds.runtime.autograd import may_need_derivatives
+from inbounds.runtime.autograd import is_leaf, may_need_derivatives
 from inbounds.runtime.backend import Run
 
 Tensor = Any
@@ -68,8 +68,7 @@ def _update(whole: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not is_transforming() and not may_need_derivatives(tensors):
         torch.ops.inbounds.update_(target, tensors[1:], whole.operation.text, *settings)
         return [target]
-    is_leaf = target.requires_grad and (target._base if target._is_view() else target).is_leaf
-    if is_plain(tensors) and forward_ad._current_level < 0 and not is_leaf:
+    if is_plain(tensors) and forward_ad._current_level < 0 and not is_leaf(target):
         return Call(whole.operation, *settings, in_place=True).apply(tensors)
     return [target.copy_(whole.apply(tensors)[0])]  # which PyTorch refuses for a leaf, before it writes
 

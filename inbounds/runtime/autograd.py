@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from inbounds.indexing.errors import UnsupportedError
+from inbounds.indexing.errors import ArgumentError, UnsupportedError
 from inbounds.runtime.backend import Run
 
 _ADVICE = "compile the derivative as a program of its own, or detach the inputs"
@@ -22,9 +22,18 @@ def may_need_derivatives(arrays: Iterable[Any]) -> bool:
     return bool(forward_ad._current_level >= 0)
 
 
+def is_leaf(tensor: Any) -> bool:
+    """Whether autograd forbids updating it in place."""
+    return bool(tensor.requires_grad and (tensor._base if tensor._is_view() else tensor).is_leaf)
+
+
 def refusing_derivatives(run: Run, donations: Mapping[int, int]) -> Run:
     def call(inputs: Sequence[Any]) -> Any:
-        return _Opaque.apply(run, donations, *inputs) if may_need_derivatives(inputs) else run(inputs)
+        if not may_need_derivatives(inputs):
+            return run(inputs)
+        if any(is_leaf(inputs[number]) for number in donations.values()):
+            raise ArgumentError("a leaf that requires a gradient can be donated only under torch.no_grad()")
+        return _Opaque.apply(run, donations, *inputs)
 
     return call
 

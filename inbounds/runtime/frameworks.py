@@ -151,7 +151,7 @@ class Torch(Allocating):
         return str(device.type)
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
-        dense = array.detach().resolve_conj().resolve_neg()
+        dense = self.dense(array).detach()
         if array.dtype.is_complex:
             return super().to_numpy(dense.cpu().numpy())
         # NumPy knows bf16 and the like only through ml_dtypes, which PyTorch does not use.
@@ -164,7 +164,7 @@ class Torch(Allocating):
         return self.module.from_numpy(carrier).to(device).view(getattr(self.module, values.dtype.name))
 
     def assign(self, array: Any, values: Any) -> Any:
-        if values.data_ptr() != array.data_ptr():
+        if values.data_ptr() != array.data_ptr() and array.numel():
             array.detach().copy_(values)
         elif not array.is_inference():  # so that autograd notices if it saved the old values
             self.module.autograd.graph.increment_version(array)
@@ -180,7 +180,14 @@ class Torch(Allocating):
         return partial(self.module._C._cuda_getCurrentRawStream, device.index)
 
     def dense(self, array: Any) -> Any:
-        if array.data_ptr() % WIDEST_ACCESS or not array.is_contiguous() or array.is_conj() or array.is_neg():
+        start = array.data_ptr()  # null for the zeros that autograd makes without memory
+        if (
+            not start
+            or start % WIDEST_ACCESS
+            or not array.is_contiguous()
+            or array.is_conj()
+            or array.is_neg()
+        ):
             return self.module.empty(array.shape, dtype=array.dtype, device=array.device).copy_(
                 array.detach()
             )

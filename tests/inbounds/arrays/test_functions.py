@@ -207,6 +207,10 @@ def test_scatter_takes_torchs_names_and_a_number(call):
         (lambda: inbounds.segment_softmax([1], [0], 1), "takes floats"),
         (lambda: inbounds.gather(numbers(3), inbounds.Segments([0], 2)), "has 2 segments"),
         (lambda: inbounds.index_add_([1.0], 0, [0], [1.0]), "in place"),
+        (lambda: inbounds.index_add(numbers(3), 0.5, [0], numbers(1)), "no axis 0.5"),
+        (lambda: inbounds.index_add(np.ones(3, int), 0, [0], [1], alpha=np.float32(0.5)), "holds integers"),
+        (lambda: inbounds.segment_sum(None, [0], 1), "must be an array"),
+        (lambda: inbounds.bincount(inbounds.Segments([0], 2), minlength=5), "minlength is 5"),
     ],
 )
 def test_bad_arguments_are_named(wrong, message):

@@ -86,3 +86,10 @@ def test_any_dimension_numbers_equal_laxs(seed, on_the_reference):
     ours, theirs = partial(inbounds.scatter, reduce="add"), partial(jax.lax.scatter_add, mode="drop")
     close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
     jax.tree.map(close, *(jax.jit(partial(value_and_gradients, each))() for each in (ours, theirs)))
+
+
+def test_a_target_that_could_not_be_updated_in_place_is_refused():
+    table = jnp.ones(6)
+    for target, message in (np.ones(6, np.float32), "like the others"), (table, "overlaps another"):
+        with pytest.raises(inbounds.ArgumentError, match=message):
+            inbounds.index_add_(target, 0, jnp.asarray(IDS), table)

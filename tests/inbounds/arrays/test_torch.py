@@ -262,3 +262,35 @@ def test_a_maximum_of_rounded_products_has_a_gradient(device, monkeypatch):
     )
     inbounds.aggregate(x.requires_grad_(), [0], [0], 1, weights, "max").backward()
     assert x.grad == weights
+
+
+def test_a_gradient_of_zeros_that_have_no_memory(monkeypatch):
+    monkeypatch.undo()
+    x = torch.ones(4, requires_grad=True)
+    inbounds.segment_sum(x, [0, 0, 1, 1], 2).sgn().sum().backward()
+    assert x.grad.tolist() == [0] * 4
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.double])
+def test_a_tangent_of_another_type(dtype):
+    given = (torch.ones(4),), (torch.ones(4, dtype=dtype),)
+    assert torch.func.jvp(lambda x: inbounds.segment_sum(x, [0, 0, 1, 1], 2), *given)[1].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_promises_hold_for_each_entry_of_a_batch_alone(device, monkeypatch):
+    monkeypatch.undo()
+    x = torch.ones(4, dtype=torch.complex128, device=device, requires_grad=True)
+    taken = torch.vmap(lambda ids: inbounds.gather(x, ids, indices_are_sorted=True, unique_indices=True))
+    taken(torch.arange(4, device=device).repeat(500, 1)).real.sum().backward()
+    assert x.grad.tolist() == [500] * 4
+
+
+def test_an_export_does_not_keep_its_examples_strides():
+    class Add(torch.nn.Module):
+        def forward(self, index, src):
+            return inbounds.scatter(torch.zeros(2, 2), 0, index, src, "add")
+
+    src = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    exported = torch.export.export(Add(), (torch.tensor([[0], [1]]).expand(2, 2), src)).module()
+    assert exported(torch.tensor([[0, 1], [1, 0]]), src).tolist() == [[1, 4], [3, 2]]

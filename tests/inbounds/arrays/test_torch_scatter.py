@@ -129,3 +129,11 @@ def test_bad_arguments_are_named():
         torch_scatter.scatter(torch.ones(1), torch.tensor([0]), reduce="median")
     with pytest.raises(ValueError, match="must hold floats"):
         torch_scatter.scatter_softmax(torch.tensor([1]), torch.tensor([0]))
+
+
+def test_an_extreme_has_derivatives_under_torch_func():
+    def highest(src):
+        return torch_scatter.scatter_max(src, torch.tensor([0, 0, 1]), dim_size=2)[0]
+
+    for mode in torch.func.jacfwd, torch.func.jacrev:
+        assert mode(highest)(torch.tensor([1.0, 4.0, 2.0])).tolist() == [[0, 1, 0], [0, 0, 1]]
