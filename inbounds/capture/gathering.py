@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from inbounds.analysis.proofs.model.buffers import Promise
 from inbounds.analysis.proofs.model.kernel import Kernel
@@ -54,7 +55,7 @@ class Gatherer:
         """`promises` are about the kernels' own parameters, by name or as `kernel.name`."""
         self._space, self._scope, self._promises, self._has_coverage = space, scope, promises, has_coverage
         self.specialiser = Specialiser(space, scope)
-        self.unclaimed: dict[Span, None] = {}  # allocations that no one launch fills
+        self.unclaimed: dict[Span | None, None] = {}  # allocations that no one launch fills
         self.used_promises: set[str] = set()
 
     def check_example(self, trace: Trace) -> None:
@@ -161,7 +162,7 @@ class Gatherer:
             for step, found in zip(trace.steps, results, strict=True)
         ]
         written: set[int] = set()
-        survives = []
+        survives: list[Term] = []
         for place, step in enumerate(trace.steps):
 
             def informed(
@@ -179,10 +180,7 @@ class Gatherer:
                 )
                 return replace(tensor, promise=promise, must_be_filled=is_claimed and self._has_coverage)
 
-            launches = tuple(
-                each.with_tensors(lambda name, tensor, each=each: informed(each, name, tensor))
-                for each in step.launches
-            )
+            launches = tuple(each.with_tensors(partial(informed, each)) for each in step.launches)
             yield replace(step, launches=launches, condition=all_of(step.condition, *survives))
             claimed = {each.storage for each in launches[0].tensors().values() if each.must_be_filled}
             for at, number in enumerate(step.storages):

@@ -97,7 +97,8 @@ class Explorer:
         for _, point in self._waiting[:1]:
             self._scope.gaps[f"there are more than {MAX_PATHS} paths, such as at {sizes_text(point)}"] = None
         if not any(each.steps for each in self.traces) and not self._scope.gaps:
-            raise _refusal(self.traces[0].error) or ArgumentError("the call launches no Triton kernel")
+            error = self.traces[0].error
+            raise ArgumentError("the call launches no Triton kernel") if error is None else _refusal(error)
 
     def _visit(self, region: Term, point: Witness) -> None:
         is_example, trace = not self.traces, self._tracer.trace(point)
@@ -141,7 +142,7 @@ class Explorer:
         values = trace.path.values
         plain = self._tracer.trace(values, is_concrete=True)
         if is_example and plain.error is not None and not plain.path.reads:
-            raise _refusal(plain.error) from plain.error  # type: ignore[misc]
+            raise _refusal(plain.error) from plain.error
         if not _agree(trace, plain):
             trace = self._tracer.trace(values, is_exact=True)
         if _agree(trace, plain):
@@ -154,7 +155,7 @@ class Explorer:
             reason = "the wrapper does something else when its sizes are symbols"
         else:
             reason = f"the wrapper cannot run with symbolic sizes: {describe(trace.error)}"
-        self._scope.gaps[reason] = trace.error and span_of_error(trace.error)
+        self._scope.gaps[reason] = None if trace.error is None else span_of_error(trace.error)
         # What it launches at these sizes alone can still be checked, and may show a fault.
         here = all_of(*[equal(name, value) for name, value in plain.path.values.items()])
         return replace(
@@ -162,8 +163,8 @@ class Explorer:
         )
 
 
-def _refusal(error: Exception | None) -> ArgumentError | None:
-    return error and ArgumentError(f"the call raises on the example: {describe(error)}", span_of_error(error))
+def _refusal(error: Exception) -> ArgumentError:
+    return ArgumentError(f"the call raises on the example: {describe(error)}", span_of_error(error))
 
 
 def _agree(symbolic: Trace, plain: Trace) -> bool:

@@ -21,7 +21,7 @@ from inbounds.capture.tracing import Tracer
 from inbounds.indexing.errors import ArgumentError
 
 _POLISH_SECONDS = 1.0  # for one claim's smallest witness and safe sizes
-_SHORT_NAMES = {f"torch.{name}": short for short, name in reversed(ELEMENT_TYPES.items())}
+_SHORT_NAMES = {f"torch.{name}": short for short, name in reversed([*ELEMENT_TYPES.items()])}
 _UNITS = ("bytes", "KiB", "MiB", "GiB")
 
 

@@ -150,7 +150,9 @@ class Specialiser:
         self, launch: Launch, condition: Term, deadline: Deadline, keeps_sizes: bool = True
     ) -> tuple[list[Variant], list[Term]]:
         """Those that compile, and the condition of each that Triton rejects. One is made however late."""
-        space, known, compiled, rejected = self._space, launch.known, [], []
+        space, known = self._space, launch.known
+        compiled: list[Variant] = []
+        rejected: list[Term] = []
         owed = [each.bytes > 0 for each in launch.tensors().values() if each.must_be_filled]
         runs = any_of(all_of(*[negation(equal(extent, 0)) for extent in launch.grid]), *owed)
         if runs is FALSE:
@@ -163,7 +165,11 @@ class Specialiser:
                 break
             fixed, exact = specialised(launch, names, point), all_of(*chosen.values())
             result = self.compiler.compile(fixed)
-            constexprs = {name: leaf.value for name, _, leaf in fixed.leaves() if name in names}
+            constexprs = {
+                name: leaf.value
+                for name, _, leaf in fixed.leaves()
+                if name in names and isinstance(leaf, Constant)
+            }
             if isinstance(result, Rejected) and isinstance(self.at(launch, point), Compiled):
                 self._scope.gaps[f"{launch.name} needs a constexpr as a number: {result.reason}"] = (
                     result.span
@@ -242,7 +248,7 @@ class Specialiser:
 
     def _limited(self, launch: Launch, name: str, term: Term, condition: Term) -> Term:
         """Which values of a constexpr are compiled: all if they are few, or else the example's."""
-        others = []
+        others: list[Term] = []
         while term not in self._scope.held and len(others) <= MAX_VALUES:
             if (point := self._point(launch, all_of(condition, *others))) is None:
                 return TRUE

@@ -85,7 +85,7 @@ def _imported(subject: str) -> Any:
         found: Any = functools.reduce(getattr, name.split("."), imported)
     except Exception as error:
         raise ArgumentError(f"cannot import {subject}: {describe(error)}", span_of_error(error)) from None
-    return found.apply if isinstance(found, type) and issubclass(found, torch.autograd.Function) else found
+    return found.apply if torch.autograd.Function in getattr(found, "__mro__", ()) else found
 
 
 def _argument(text: str, sizes: Collection[str]) -> Any:
