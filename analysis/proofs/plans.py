@@ -12,7 +12,7 @@ from inbounds.analysis.progress import tracked
 from inbounds.analysis.proofs.frontends.kernel_ir import model_of
 from inbounds.analysis.proofs.frontends.plan_arguments import arguments, sizes_of
 from inbounds.analysis.proofs.kernels import prove_kernels, with_premises
-from inbounds.analysis.proofs.obligations.conjectures import KINDS, PREMISES
+from inbounds.analysis.proofs.obligations.conjectures import KINDS
 from inbounds.analysis.proofs.prover import Prover
 from inbounds.analysis.proofs.report import notes
 from inbounds.analysis.proofs.verdict import Claim, Opaque, Report, Verdict
@@ -76,14 +76,14 @@ def _hedged(claims: Sequence[Claim]) -> Sequence[Claim]:
     """A proof from a premise that is in doubt proves nothing. Doubt spreads by one premise in each round."""
 
     def hedged(claim: Claim, doubtful: Collection[str]) -> Claim:
-        premise = next((kind for kind in PREMISES.get(claim.kind, ()) if kind in doubtful), None)
+        premise = next((kind for kind in claim.premises if kind in doubtful), None)
         if premise is None or claim.verdict is not Verdict.PROVED:
             return claim
         return replace(
             claim, verdict=Verdict.UNKNOWN, tier=None, reason=f"it holds if the claim on {premise} does"
         )
 
-    for _ in PREMISES:
+    for _ in KINDS:
         doubtful = {claim.kind for claim in _in_doubt(claims)}
         claims = [hedged(claim, doubtful) for claim in claims]
     return claims
