@@ -376,7 +376,9 @@ class _Loop:
             tested = set(applications(*self._continues))
             if any(each.is_geometric and each.placeholder in tested for each in self._carried):
                 return _MOST_HALVINGS
-        if all(each.step is not None or each.is_data for each in self._carried):
+        # Of a variable that starts as a value we don't model, single iterations would tell no more.
+        followed = [each for each in self._carried if each.step is None and not each.is_data]
+        if all(self._trace.doubt(each.start) for each in followed):
             return 0
         counts = [self._count] if self._count is not None else []
         for test in self._continues:

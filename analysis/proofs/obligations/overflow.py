@@ -2,44 +2,55 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
 
 from inbounds.analysis.proofs.model.machine import Site
-from inbounds.analysis.proofs.model.terms import ZERO, Op, Term, negation, substitute, within
+from inbounds.analysis.proofs.model.terms import TRUE, ZERO, Op, Term, negation, substitute, within
 from inbounds.analysis.proofs.obligations.paths import Path
 from inbounds.analysis.proofs.obligations.questions import Always, Range
 from inbounds.analysis.proofs.obligations.ranges import asked
 from inbounds.analysis.proofs.obligations.trace import Carried, Trace, Used
 from inbounds.indexing.errors import LimitError
 
-_MOST_ROUTES = (
-    8  # through `select`s to one term; further ones are taken together, as if nothing were selected
-)
+_MOST_ROUTES = 8  # through `select`s to one term. Further ones keep only their innermost condition.
 _MOST_NESTED = 32  # carried variables that update each other
 
 _Following = tuple[tuple[Carried, tuple[Term, ...]], ...]  # the updates that a term was found in
 
 
+class _Route(NamedTuple):
+    """A way from a use to one of the terms that it is computed from."""
+
+    term: Term
+    path: Path
+    unselected: Path  # without the conditions of the `select`s on the way
+    innermost: Term = TRUE  # of those conditions
+    following: _Following = ()
+
+
 def overflow(trace: Trace) -> Iterator[Always]:
     seen: defaultdict[Term, list[Path]] = defaultdict(list)
+    where = cache(lambda path, test: path.branch(trace.decided(path, test)))
     for event in trace.all(Used):
-        pending: list[tuple[Term, Path, Path, _Following]] = [(event.value, event.path, event.path, ())]
-        routes: defaultdict[Term, int] = defaultdict(int)
-        found = []
+        pending, routes, found = [_Route(event.value, event.path, event.path)], Counter[Term](), []
         while pending:
-            term, path, unselected, following = pending.pop()
-            if trace.plain(term) is term or path.is_dead or any(map(path.extends, seen[term])):
+            term, path, unselected, innermost, following = pending.pop()
+            if trace.plain(term) is term or path.is_dead:
+                continue
+            path = path if routes[term] < _MOST_ROUTES else where(unselected, innermost)
+            if any(map(path.extends, seen[term])):
                 continue
             routes[term] += 1
-            path = path if routes[term] <= _MOST_ROUTES else unselected
             seen[term].append(path)
-            operands = [(operand, path) for operand in term.operands]
+            operands = [_Route(each, path, unselected, innermost, following) for each in term.operands]
             if term.op is Op.SELECT:
                 test = trace.plain(term.operands[0])
                 arms = zip(term.operands[1:], (test, negation(test)), strict=True)
-                operands[1:] = [(arm, _where(trace, path, each)) for arm, each in arms]
-            pending += [(operand, inner, unselected, following) for operand, inner in operands]
+                operands[1:] = [_Route(arm, where(path, t), unselected, t, following) for arm, t in arms]
+            pending += operands
             if term.op is Op.CHECKED and isinstance(term.label.note, Carried):
                 pending += _updates(trace, term, path, following)
             elif term.op is Op.CHECKED and term.label.what:
@@ -48,19 +59,13 @@ def overflow(trace: Trace) -> Iterator[Always]:
             yield from obligations
 
 
-def _where(trace: Trace, path: Path, test: Term) -> Path:
-    return path.branch(trace.decided(path, test))
-
-
 def _check(trace: Trace, term: Term, path: Path, event: Used) -> Iterator[Always]:
     site: Site = term.label
     limits = Range(*map(trace.plain, term.operands[1:]))
     return asked(trace, path, within(*limits), event, site.span, limits, site.what, site)
 
 
-def _updates(
-    trace: Trace, marker: Term, path: Path, following: _Following
-) -> Iterator[tuple[Term, Path, Path, _Following]]:
+def _updates(trace: Trace, marker: Term, path: Path, following: _Following) -> Iterator[_Route]:
     """A carried variable rests on its update in every earlier iteration."""
     carried: Carried = marker.label.note
     iteration, *others = map(trace.plain, marker.operands[1].operands)
@@ -73,4 +78,4 @@ def _updates(
     trace.intervals.declare(*earlier)
     at = dict(zip(carried.coordinates, (earlier.variable, *others), strict=True))
     inner = path.over(earlier).given(substitute(carried.facts, at))
-    yield substitute(carried.update, at), inner, inner, (*following, key)
+    yield _Route(substitute(carried.update, at), inner, inner, TRUE, (*following, key))

@@ -197,6 +197,9 @@ class Trace:
         """True only if it is proved, with little effort."""
         if path.is_dead or condition in path.scope.facts or self.is_evident(path, condition):
             return True
+        # A shift by a count that we don't model is dear to reason about, and tells no more than intervals do.
+        if self.doubt(*[part for part in walk(condition) if part.op is Op.POWER_OF_TWO]):
+            return False
         scope = path.mentioning(condition).scope
         key = scope.ranges, scope.facts, condition
         if key not in self._answers:

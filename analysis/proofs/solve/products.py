@@ -19,6 +19,7 @@ from inbounds.indexing.expr import Atom, Expr, Extremum, Minimum, Product, from_
 
 _MOST_LEMMAS = 12  # of one kind, for one stride and one solution
 _MOST_COFACTORS = 16  # of one stride. Every two are compared.
+_MOST_MULTIPLES = 2000  # of a fact by a stride that are looked at. Chains of shifts would give millions.
 _ROUNDS_TO_WIDEN = 9
 _PATIENCE = 3  # rounds before the lemmas that hold a product to the values of one solution
 
@@ -74,13 +75,16 @@ class Lemmas:
         """Takes on each fact times a stride that brings in at most one more product, of no higher degree."""
         known = {atom for atom in self._system.atoms if isinstance(atom, Product)}
         most = max([len(atom.factors) for atom in known], default=0)
+        for stride, line in islice(self._related(most), _MOST_MULTIPLES):
+            products = {atom for atom, _ in (line * stride).terms if isinstance(atom, Product)}
+            if len(products - known) <= 1 <= len(products & known):
+                self._multiples[stride, line] = line * stride
+
+    def _related(self, most_degree: int) -> Iterator[_Factors]:
+        lines = [(line, degree(line)) for line in self._lines]
         for stride, cofactors in self._cofactors.items():
-            related = frozenset().union(*[each.variables for each in cofactors])
-            for line in self._lines:
-                if degree(line) + degree(stride) <= most and not related.isdisjoint(line.variables):
-                    products = {atom for atom, _ in (line * stride).terms if isinstance(atom, Product)}
-                    if len(products - known) <= 1 <= len(products & known):
-                        self._multiples[stride, line] = line * stride
+            related, room = frozenset().union(*[c.variables for c in cofactors]), most_degree - degree(stride)
+            yield from ((stride, line) for line, own in lines if own <= room and related & line.variables)
 
     def _orders(self, stride: Expr, values: Assignment) -> Iterator[_Factors]:
         """Of two multiples of a stride, the greater is a whole stride ahead."""

@@ -52,11 +52,8 @@ def by_linearizing(problem: Problem, rounds: int, steps: int, is_local: bool = F
     """Each product is a variable. Lemmas rule out a solution that gets one wrong, round after round."""
     if (system := problem.nearby() if is_local else problem.system) is None:
         return None
-    solver = Z3(steps)
-    writer, lemmas = (
-        _Writer(system),
-        Lemmas(system, [each.variable.label for each in problem.context.scope.ranges]),
-    )
+    names = [each.variable.label for each in problem.context.scope.ranges]
+    solver, writer, lemmas = Z3(steps), _Writer(system), Lemmas(system, names)
     for _ in range(rounds):
         solution = solver.solve(writer.news(), problem.deadline)
         if not isinstance(solution, dict):
