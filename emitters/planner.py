@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
+from importlib import import_module
+from types import ModuleType
 
 from inbounds.analysis.hlo.module import Computation, Instruction, Module
 from inbounds.analysis.hlo.opcodes import ELEMENTWISE
@@ -20,22 +22,25 @@ from inbounds.emitters.fusion import dots, rewrites
 from inbounds.emitters.fusion.flatten import Graph, flatten, invariants
 from inbounds.emitters.fusion.group import Group, Kind
 from inbounds.emitters.fusion.partition import is_given, partition
-from inbounds.emitters.scatter import choice, sorted_ids
-from inbounds.emitters.schedules import dot, order, reduction, scan, update
 from inbounds.emitters.schedules.job import BufferNames, Job, Options, Scheduled
 from inbounds.indexing.errors import ArgumentError
 from inbounds.indexing.expr import Expr, as_expr
 
-_SCHEDULES: Mapping[Kind, Callable[[Job], Scheduled]] = {
-    Kind.LOOP: order.schedule,
-    Kind.REDUCTION: reduction.schedule,
-    Kind.DOT: dot.schedule,
-    Kind.SCATTER: choice.schedule,
-    Kind.SCAN: scan.schedule,
-    Kind.SORT: sorted_ids.schedule,
-    Kind.UPDATE: update.schedule,
+# The module with the `schedule` of each. Importing them all would take longer than planning does.
+_SCHEDULES: Mapping[Kind, str] = {
+    Kind.LOOP: "schedules.order",
+    Kind.REDUCTION: "schedules.reduction",
+    Kind.DOT: "schedules.dot",
+    Kind.SCATTER: "scatter.choice",
+    Kind.SCAN: "schedules.scan",
+    Kind.SORT: "scatter.sorted_ids",
+    Kind.UPDATE: "schedules.update",
 }
 _START = as_expr(0)
+
+
+def _module_of(kind: Kind) -> ModuleType:
+    return import_module(f"{__package__}.{_SCHEDULES[kind]}")
 
 
 def plan_module(
@@ -47,7 +52,8 @@ def plan_module(
     `donated` numbers input arrays. Each ends up holding a result of its type and shape.
     With `triton`, dots get kernels of tiles. With `tune`, a scatter is a `Choice` of its plausible schedules.
     """
-    choice.check_name(schedule)
+    if schedule is not None:
+        _module_of(Kind.SCATTER).check_name(schedule)
     sizes = SizeClasses(module).general if sizes is None else sizes
     module = in_class(module, sizes)
     ranges = tuple(map(_launch_argument, sizes))
@@ -236,7 +242,8 @@ class _Planner:
             return outputs
         inputs = {node: buffers[node] for node in group.inputs}
         is_padded = self.donated.isdisjoint(map(self.slot, outputs.values()))
-        scheduled = _SCHEDULES[group.kind](Job(group, inputs, outputs, self.options, self.names, is_padded))
+        job = Job(group, inputs, outputs, self.options, self.names, is_padded)
+        scheduled: Scheduled = _module_of(group.kind).schedule(job)
         first = len(self.kernels)
         options = [self._launches(each, group.head) for each in (scheduled.kernels, *scheduled.alternatives)]
         steps += [plan.Choice(tuple(options))] if scheduled.alternatives else options[0]

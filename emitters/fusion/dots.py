@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from inbounds.analysis.hlo.module import Instruction, post_order
 from inbounds.analysis.hlo.types import ElementType, leaves
 from inbounds.analysis.kernel.device import Device, is_passed_over
-from inbounds.analysis.tiling import Dataflow, DotFusion, fuse_dot
 from inbounds.emitters.elements.arithmetic import scalar
 from inbounds.emitters.fusion.flatten import Graph
 from inbounds.emitters.fusion.group import Group, Kind
-from inbounds.emitters.triton.operations import can_print
+
+if TYPE_CHECKING:
+    from inbounds.analysis.tiling import DotFusion
 
 _F16, _BF16, _F32 = ElementType.F16, ElementType.BF16, ElementType.F32
 _OLDEST_FOR_INTEGERS = 80
@@ -68,6 +69,10 @@ def decisions(graph: Graph, device: Device) -> Iterator[tuple[Instruction, DotFu
     dots = [node for node in graph.nodes if node.opcode == "dot"]
     if not dots:
         return
+    # Most programs have no dot, and should not wait for these.
+    from inbounds.analysis.tiling import Dataflow, fuse_dot
+    from inbounds.emitters.triton.operations import can_print
+
     flow, stored = Dataflow(graph.nodes), {*graph.results, *graph.given_roots}
     outside = {node for node in graph.nodes if node in graph.opaque or _is_named(node) or not can_print(node)}
     for dot in dots:

@@ -37,8 +37,8 @@ SCHEDULES: Mapping[str, _Schedule] = {
 }
 
 
-def check_name(name: str | None) -> None:
-    if name is not None and name not in SCHEDULES:
+def check_name(name: str) -> None:
+    if name not in SCHEDULES:
         raise ArgumentError(f"unknown schedule {name!r}; choose from {', '.join(SCHEDULES)}")
 
 

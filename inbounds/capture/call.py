@@ -33,6 +33,7 @@ CHECKS = ("bounds", "overflow", "launch", "races", "coverage")
 DEFAULT_CHECKS = CHECKS[:3]
 DEFAULT_TIMEOUT = 60.0
 
+_WORKING = 0.95  # of the timeout. The rest is for the step in hand to end, and for the report.
 # The part of the time that is left which each stage may take.
 _EXPLORING, _COMPILING, _FIRST_TRY, _SECOND_TRY, _EXPLAINING = 0.25, 0.35, 0.7, 0.4, 0.8
 _MOST_EXPLAINING_SECONDS = 8.0  # the verdicts are known by then, and the user is waiting for them
@@ -72,6 +73,7 @@ def prove_call(
             "Triton compiles nothing under TRITON_INTERPRET=1; unset it before Triton is imported"
         )
     prover = Prover(DEFAULT_TIMEOUT if timeout is None else timeout)
+    prover.deadline = prover.deadline.within(prover.deadline.remaining * _WORKING)
     call = Call(function, arguments, keywords).unwrapped()
     relations = [assume] if isinstance(assume, str) else list(assume)
     with fake_gpu():

@@ -10,7 +10,7 @@ from functools import partial
 from inbounds.analysis.proofs.model.buffers import Promise
 from inbounds.analysis.proofs.model.kernel import Kernel
 from inbounds.analysis.proofs.model.statements import Access, Unmodelled, statements
-from inbounds.analysis.proofs.model.terms import Op, Term, all_of, any_of, conjuncts, negation
+from inbounds.analysis.proofs.model.terms import FALSE, Op, Term, all_of, any_of, conjuncts, negation
 from inbounds.analysis.proofs.solve.answers import Deadline
 from inbounds.capture.compiling import Rejected
 from inbounds.capture.launch import Launch, Step, Tensor
@@ -78,9 +78,14 @@ class Gatherer:
                 for step in trace.steps
             ]
         )
-        outcomes = {}
+        outcomes: dict[Launch, _Outcome] = {}
         for place, (launch, condition) in enumerate(merged.items()):
             self._space.prover.deadline.check()
+            if not deadline.remaining and any(each.kernel is launch.kernel for each in outcomes):
+                self._scope.gaps[f"there was no time to compile every variant of {launch.name}"] = launch.span
+                storages = frozenset(each.storage for each in launch.tensors().values())
+                outcomes[launch] = _Outcome([], FALSE, storages)
+                continue
             share = deadline.within(min(_SHARES / (len(merged) - place), 0.5) * deadline.remaining)
             outcomes[launch] = self._outcome(launch, condition, share)
         steps = [

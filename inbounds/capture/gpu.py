@@ -21,6 +21,7 @@ import triton
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 from triton.backends.compiler import GPUTarget
+from triton.runtime.autotuner import Autotuner
 
 from inbounds.capture.places import is_library
 
@@ -173,6 +174,15 @@ class _Driver:
         return lambda *arguments, **keywords: triton.testing.do_bench(*arguments, **keywords)
 
 
+def _with_known_keys(original: Callable[..., None]) -> Callable[..., None]:
+    """Triton 3.9 refuses a tuning key that is no argument, which packages for earlier releases may have."""
+
+    def create(self: Any, fn: Any, arg_names: Any, configs: Any, key: Any, *rest: Any, **more: Any) -> None:
+        original(self, fn, arg_names, configs, [name for name in key if name in arg_names], *rest, **more)
+
+    return create
+
+
 def _is_cuda(device: object) -> bool:
     if isinstance(device, str):
         return device.partition(":")[0] == "cuda"
@@ -220,6 +230,7 @@ def fake_gpu() -> Iterator[None]:
                 undo.enter_context(patch.object(kind, name, _tensor_property(getattr(kind, name), answer)))
             undo.enter_context(patch.object(kind, "get_device", _answering(kind.get_device, 0)))
         undo.enter_context(patch.object(triton.runtime.driver, "_active", _Driver()))
+        undo.enter_context(patch.object(Autotuner, "__init__", _with_known_keys(Autotuner.__init__)))
         undo.enter_context(CudaAsCpu())
         _owner = threading.get_ident()
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -36,6 +37,7 @@ from inbounds.capture.symbols import MAX_BYTES
 from inbounds.indexing.errors import Span
 
 MAX_VARIANTS = 96  # of one launch
+_LATE_REJECTIONS = 4  # past the deadline, in search of one variant that compiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +162,7 @@ class Specialiser:
         guards = space.essential(all_of(condition, runs), known)
         fits = all_of(*[each.bytes <= MAX_BYTES for each in launch.tensors().values()])
         for names, point, chosen in self._choices(launch, all_of(known, guards), keeps_sizes):
-            if compiled and not deadline.remaining:
+            if (compiled or len(rejected) >= _LATE_REJECTIONS) and not deadline.remaining:
                 self._scope.gaps[f"there was no time to compile every variant of {launch.name}"] = launch.span
                 break
             fixed, exact = specialised(launch, names, point), all_of(*chosen.values())
@@ -206,19 +208,29 @@ class Specialiser:
             if not is_stepwise(term):
                 name = next(name for name in sized if name in names and term in _terms(sized[name]))
                 condition = all_of(condition, self._limited(launch, name, term, condition))
-        for _ in range(MAX_VARIANTS):
-            if (point := self._point(launch, condition)) is None:
+        # What a variant leaves of its region is a smaller region for each constexpr, in which that differs.
+        regions, count = deque([(condition, point)]), 0
+        while regions:
+            region, neighbour = regions.popleft()
+            if (point := self._point(launch, region, neighbour)) is None:
+                continue
+            if (count := count + 1) > MAX_VARIANTS:
+                self._scope.gaps[f"{launch.name} is compiled in more than {MAX_VARIANTS} ways"] = launch.span
                 return
             chosen = {term: _is_as_at(term, point) for term in terms}
             yield names, point, chosen
-            condition = all_of(condition, negation(all_of(*chosen.values())))
-        self._scope.gaps[f"{launch.name} is compiled in more than {MAX_VARIANTS} ways"] = launch.span
+            for choice in chosen.values():
+                if not set(conjuncts(choice)) <= set(conjuncts(region)):
+                    regions.append((all_of(region, negation(choice)), point))
+                    region = all_of(region, choice)
 
-    def _point(self, launch: Launch, condition: Term) -> Mapping[Term, int] | None:
+    def _point(
+        self, launch: Launch, condition: Term, near: Mapping[Term, int] | None = None
+    ) -> Mapping[Term, int] | None:
         example = self._space.inputs.example
         if condition.variables <= {each.label for each in example} and evaluate(condition, example):
             return example
-        point = self._space.find(condition)
+        point = self._space.find(condition, near)
         if isinstance(point, Undecided):
             self._scope.gaps[f"not all of the constexprs of {launch.name} were found: {point.reason}"] = (
                 launch.span
