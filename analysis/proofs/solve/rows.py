@@ -9,7 +9,7 @@ from inbounds.analysis.proofs.obligations.questions import Always
 from inbounds.analysis.proofs.solve.answers import Answer, Holds, Tier, all_hold
 from inbounds.analysis.proofs.solve.polynomials import content, divide
 from inbounds.analysis.proofs.solve.problems import Problem
-from inbounds.indexing.expr import Expr, Product
+from inbounds.indexing.expr import Expr, Product, Quotient, Remainder
 
 _MOST_STRIDES = 2  # that are tried at each step
 
@@ -40,6 +40,13 @@ def _sufficient(problem: Problem) -> Iterator[list[Expr]]:
             limit = count.expr * content(offset)
             if strides and strides < set(count.factors) and domain.bounds(limit).high <= goal.constant + 1:
                 yield [limit - 1 - offset]
+    # `x mod (k * n) / d` is below `n` if the remainder is below `d * n`, as in a grouped order of tiles.
+    for atom, k in goal.terms:
+        if k < 0 and isinstance(atom, Quotient) and atom.divisor.terms:
+            for part, _ in atom.numerator.terms:
+                if isinstance(part, Remainder) and part.divisor.terms:
+                    count = part.divisor // content(part.divisor)
+                    yield [atom.divisor * count - 1 - atom.numerator, goal + (count - 1 - atom.expr) * k]
     # `rows * n + rest >= 0` if `rows >= k` and `rest + k * n >= 0`.
     uses = Counter(factor for atom, _ in products for factor in atom.factors if factor.variables <= sizes)
     for stride, _ in uses.most_common(_MOST_STRIDES):
