@@ -24,6 +24,7 @@ KEY, ENTRY = as_expr(0), as_expr(1)  # the two words of a sorted pair
 _MOST_BITS = 9
 _BAND_BITS = 8
 _MOST_TURNS = 8
+_SCANNING_BYTES = 2  # of shared memory for a thread, which is more than the scans of a block need
 _PERMUTATION = "the places that a pass of the sort computes are a permutation"
 _U16, _U32 = ElementType.U16, ElementType.U32
 
@@ -52,7 +53,8 @@ def into_bands(s: Scatter) -> Sorted:
 
 
 def _sorted(s: Scatter, spacing: int, shifts: range, carried: Sequence[ir.Buffer]) -> Sorted:
-    tiling, new = _Tiling(s, spacing, shifts.step), s.job.names.buffer
+    tiling = _Tiling(s, spacing, shifts.step, sum(each.type.bytes for each in carried))
+    new = s.job.names.buffer
     counts, earlier = (new(name, s.counter, tiling.tiles, tiling.digits) for name in ("counts", "earlier"))
     totals = new("totals", s.counter, tiling.digits)
     kernels: list[ir.Kernel] = []
@@ -74,6 +76,7 @@ class _Tiling:
     s: Scatter
     spacing: int  # an item stands for this many entries
     bits: int
+    carried_bytes: int  # of an item, beside its pair
 
     @property
     def items(self) -> Expr:
@@ -85,8 +88,11 @@ class _Tiling:
 
     @cached_property
     def turns(self) -> int:
-        even = self.s.expected_entries // (self.spacing * self.digits * self.s.job.device.multiprocessors)
-        return min(_MOST_TURNS * 4 // self.s.counter.bytes, floor_power_of_two(even))
+        device, word = self.s.job.device, self.s.counter.bytes
+        even = self.s.expected_entries // (self.spacing * self.digits * device.multiprocessors)
+        counters = self.digits // ir.WARP * _U16.bytes + word + _SCANNING_BYTES
+        fitting = (device.shared_bytes // self.digits - counters) // (2 * word + self.carried_bytes)
+        return min(_MOST_TURNS * 4 // word, floor_power_of_two(min(even, fitting)))
 
     @property
     def length(self) -> int:
@@ -148,7 +154,8 @@ class _Pass:
         starts = b.shared("starts", _U16, warps, t.digits)
         leaps = b.shared("leaps", s.counter, t.digits)  # from a place in the tile to that in the whole
         staged = b.shared("staged", s.counter, t.length, 2)
-        pairs = self._loaded(e, by_position=bool(carried))
+        beside = {each: b.shared("beside", each.type, t.length) for each in carried}
+        pairs = self._loaded(e)
         before_tile = memory.read(b, earlier, [(b.block, b.thread)])
         with b.loop(warps, "warp", unroll=warps) as each:
             memory.write(b, starts, [(each, b.thread)], ir.Constant(_U16, 0))
@@ -169,32 +176,24 @@ class _Pass:
             pair = memory.read(b, pairs, _pair(turn))
             start = memory.read(b, starts, [(warp, self._digit(b, split(pair, 2)[0])[1])])
             place = b.compute("add", b.convert(start, _U32), memory.read(b, ranks, [(turn,)]))
+            inside = b.simplify(minimum(position, t.items - 1))
+            values = [memory.read(b, each, [delinearize(inside, each.shape)]) for each in carried]
             with _placed(b, place, t.length, position) as at:
                 memory.write(b, staged, _pair(at), pair)
+                for each, value in zip(carried, values, strict=True):
+                    memory.write(b, beside[each], [(at,)], value)
         b.barrier()
         with b.loop(t.turns, "turn", unroll=t.turns) as turn:
             slot = b.step(turn * t.digits + b.thread, "slot")
             position = b.block * t.length + slot
             pair = memory.read(b, staged, _pair(slot))
             leap = memory.read(b, leaps, [(self._digit(b, split(pair, 2)[0])[1],)])
-            pair, values = self._with_carried(b, pair, carried) if carried else (pair, [])
             place = b.compute("add", leap, b.from_index(slot, s.counter))
             with b.when(below(position, t.items)), _placed(b, place, t.items, position) as at:
                 memory.write(b, target, _pair(at), pair)
-                for copy, value in zip(carried.values(), values, strict=True):
-                    memory.write(b, copy, [(at,)], value)
+                for each, copy in carried.items():
+                    memory.write(b, copy, [(at,)], memory.read(b, beside[each], [(slot,)]))
         return self._finished(b, "sort_move")
-
-    def _with_carried(
-        self, b: KernelBuilder, pair: ir.Operand, carried: Mapping[ir.Buffer, ir.Buffer]
-    ) -> tuple[ir.Operand, list[ir.Operand]]:
-        """From a key and its position before this pass: the key with its entry, and what goes with them."""
-        key, position = split(pair, 2)
-        origin = b.clamped(position, self.tiling.items - 1, "origin")
-        entry = memory.read(b, self.source, [(origin, ENTRY)]) if self.source else position
-        return b.pack([key, entry]), [
-            memory.read(b, each, [delinearize(origin, each.shape)]) for each in carried
-        ]
 
     def _ranked(self, b: KernelBuilder, pairs: ir.Buffer, counts: ir.Buffer) -> ir.Buffer:
         b.comment("Rank each item among those of its warp that have its digit.")
@@ -211,9 +210,8 @@ class _Pass:
             b.barrier("warp")
         return ranks
 
-    def _loaded(self, e: Elements, by_position: bool = False) -> ir.Buffer:
-        """The thread's pairs, in registers. Those past the end have the largest key, and so stay last.
-        With `by_position`, a pair holds its own position in place of its entry."""
+    def _loaded(self, e: Elements) -> ir.Buffer:
+        """The thread's pairs, in registers. Those past the end have the largest key, and so stay last."""
         s, b, t = self.s, e.b, self.tiling
         pairs = b.local("pairs", s.counter, t.turns, 2)
         with self._each_turn(b) as (turn, position):
@@ -221,9 +219,7 @@ class _Pass:
             if self.source:
                 key, item = split(memory.read(b, self.source, _pair(at)), 2)
             else:
-                key = s.keys(e, [at * t.spacing])
-            if by_position or not self.source:
-                item = b.from_index(at, s.counter)
+                key, item = s.keys(e, [at * t.spacing]), b.from_index(at, s.counter)
             largest = ir.Constant(s.counter, s.counter.limits[1])
             (key,) = b.choose([below(position, t.items)], lambda: [key], lambda: [largest])
             memory.write(b, pairs, _pair(turn), b.pack([key, item]))
