@@ -153,6 +153,8 @@ def invariants(recurrences: Sequence[Recurrence]) -> list[Term]:
     """Guesses about the variables that have no closed form, in terms of placeholders."""
     unknown = [each for each in recurrences if each.step is None and not each.is_data]
     guesses = [guess for each in unknown for guess in each.bounds()]
+    # Of data, only that it stays unsigned.
+    guesses += [each.placeholder >= 0 for each in recurrences if each.step is None and each.is_data]
     if 1 < len(unknown) <= _MOST_RELATED:
         for one, other in itertools.permutations([each.placeholder for each in unknown], 2):
             guesses += [one <= other, one <= other + 1, one < other]

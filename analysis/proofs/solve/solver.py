@@ -28,6 +28,8 @@ from inbounds.analysis.proofs.solve.table import PROCEDURES, STEPS, Procedure
 from inbounds.indexing.errors import LimitError, MapError
 from inbounds.indexing.expr import ZERO, Expr
 
+_MOST_NESTING = 2  # of the questions that translating a term asks
+
 
 class Limits(NamedTuple):
     """Narrower ranges for some parameters, and more facts about them. One that is left a single value is
@@ -73,6 +75,7 @@ class Solver:
         self._instances: dict[object, Solver] = {}
         self._open: dict[object, tuple[Problem, set[Procedure]]] = {}  # with what was tried in vain
         self._proofs: dict[object, Holds] = {}
+        self._nesting = 0
 
     def decide(self, obligation: Obligation, effort: Effort, deadline: Deadline) -> Answer:
         self.deadline = deadline
@@ -172,11 +175,16 @@ class Solver:
         return Undecided(f"neither a proof nor a witness was found; the hardest term is `{earlier.hardest}`")
 
     def _is_implied(self, context: Context, margin: Expr) -> bool:
+        """Asked while a term is translated. The answer may need more terms, and so this very question."""
+        if self._nesting == _MOST_NESTING:
+            return False
         whole, attempt = Always(context.scope, context.term(margin) >= 0), _Attempt(self, Effort.BRIEF)
-        return isinstance(
-            self._solved(Problem(whole, context, context.domain.simplify(margin), attempt), Effort.BRIEF),
-            Holds,
-        )
+        self._nesting += 1
+        try:
+            problem = Problem(whole, context, context.domain.simplify(margin), attempt)
+            return isinstance(self._solved(problem, Effort.BRIEF), Holds)
+        finally:
+            self._nesting -= 1
 
 
 class _Attempt(NamedTuple):

@@ -224,3 +224,12 @@ def test_a_name_cannot_add_to_a_script():
     load = Function("x\n(assert false)\n")(X)
     question = Always(Scope((Range(X, constant(0), constant(3)),)), load >= 0)
     assert isinstance(smt.as_written(question, 10**7, Deadline()), Counterexample)
+
+
+def test_relating_two_loads_may_ask_whether_their_indices_wrap():
+    load = Function("load", constant(0), constant(9), is_exact=True)
+    indices = [wrap(each, IntType(32)) for each in (X + Y, X * Y)]
+    scope = Scope().over(*[Range(name, constant(0), constant(1 << 40)) for name in (X, Y)])
+    scope = scope.where(load(indices[0]) < load(indices[1])).where(X * Y > 5)
+    context = solver.Solver().context(scope, Effort.BRIEF)
+    assert context.expr(indices[0]) is not context.expr(X + Y)

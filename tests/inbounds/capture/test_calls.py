@@ -299,3 +299,24 @@ def test_a_count_that_a_kernel_wrote_is_not_taken_for_zero():
         poke(x, count.long().item())
 
     assert not prove(wrapper)
+
+
+@triton.jit
+def cube(x, n, A: tl.constexpr, B: tl.constexpr, C: tl.constexpr):
+    at = tl.sum(tl.arange(0, A) * 0.0) + tl.sum(tl.arange(0, B) * 0.0) + tl.sum(tl.arange(0, C) * 0.0)
+    tl.store(x + n, at)
+
+
+def test_a_launch_with_too_many_variants_still_shows_its_fault():
+    def wrapper(x):
+        cube[(1,)](x, x.numel(), *map(triton.next_power_of_2, x.shape))
+
+    report = prove(wrapper, example("f32[n=100, m=20, k=30]"), assume="n >= 1 and m >= 1 and k >= 1")
+    assert report.verdict == "refuted"
+    assert any(each.kind == "paths" and "more than 96 ways" in each.reason for each in report.claims)
+
+
+def test_a_tuning_key_may_name_no_argument():
+    with inbounds.fake_gpu():
+        tuned = triton.autotune([triton.Config({})], key=["at", "gone"])(touch)
+    assert failing_size(prove(lambda x: tuned[(1,)](x, 1))) == 1

@@ -53,6 +53,13 @@ __global__ void constant_table(float* y) { y[STEPS[T]] = 0; }
 // inbounds: <<<1, 3>>>; y: inout[6]
 __global__ void table_that_the_host_may_set(float* y) { y[SET_BY_HOST[T]] = 0; }
 
+// expect proved
+// inbounds: <<<1, 1>>>; ids: in[n]; y: inout[100]
+__global__ void unsigned_key_of_the_last_iteration(const int* ids, float* y, int n) { unsigned key = 100; for (int k = 0; k < n; ++k) { if (key < 100) y[key] = 0; unsigned id = ids[k]; key = id < 100 ? id : 100; } }
+// expect not proved
+// inbounds: <<<1, 1>>>; ids: in[n]; y: inout[100]
+__global__ void signed_key_of_the_last_iteration(const int* ids, float* y, int n) { int key = 100; for (int k = 0; k < n; ++k) { if (key < 100) y[key] = 0; key = ids[k]; } }
+
 // Pointers
 
 // expect proved
