@@ -41,7 +41,7 @@ def _norm(rng: Rng, shape: tuple[int, ...], axis: int) -> tuple[str, Function]:
     return _pick(rng, {
         "layer norm": lambda x, _: jax.nn.standardize(x, axis),
         "batch norm": lambda x, _: (x - x.mean(others, keepdims=True)) / x.std(others, keepdims=True),
-        "softmax": lambda x, _: jax.nn.softmax(x, axis),
+        "softmax": lambda x, _: jax.nn.softmax(x, axis) * shape[axis],  # or its gradient is rounding alone
         "rms norm": lambda x, _: x * jax.lax.rsqrt((x * x).mean(axis, keepdims=True) + 1e-5),
     })  # fmt: skip
 

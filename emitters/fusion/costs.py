@@ -35,6 +35,7 @@ _SIMPLE = frozenset(
     | {"and", "or", "xor", "not", "shift-left", "shift-right-logical", "shift-right-arithmetic"}
 )
 _OPERATIONS_IF_NOT_SIMPLE = 12
+_DEAR = dict.fromkeys(("sine", "cosine", "tan", "atan2", "power"), 40)  # the GPU has no exact instruction
 _MOST_INPUTS = 32
 _CACHE_SPEEDUP = 2
 _LARGE = 1e12  # sums over the paths of a graph are capped, since there can be exponentially many
@@ -75,11 +76,14 @@ def estimate(graph: Graph, stored: Container[Instruction]) -> dict[Instruction, 
         for operand, number in {operand: number for number, operand in enumerate(node.operands)}.items():
             cost = Cost(0, 0, frozenset({operand})) if operand in stored else costs[operand]
             reads = 1 if node in graph.opaque else reads_per_element(node, number)
-            operations += reads * (cost.operations + (reads > 1))
+            if node.opcode == "broadcast":  # an operand that is dear to repeat will be stored
+                operations += cost.operations * operand.array.expected_size / max(1, node.array.expected_size)
+            else:
+                operations += reads * (cost.operations + (reads > 1))
             nodes += cost.nodes
             inputs |= cost.inputs if len(inputs) < _MOST_INPUTS else set()
         if node.opcode in ELEMENTWISE:
-            operations += 1 if node.opcode in _SIMPLE else _OPERATIONS_IF_NOT_SIMPLE
+            operations += 1 if node.opcode in _SIMPLE else _DEAR.get(node.opcode, _OPERATIONS_IF_NOT_SIMPLE)
         costs[node] = Cost(min(operations, _LARGE), min(nodes + 1, _LARGE), frozenset(inputs))
     return costs
 

@@ -5,6 +5,7 @@ import pytest
 
 import inbounds
 from inbounds.analysis.proofs.plans import prove_plan
+from inbounds.emitters.planner import plan_module
 from tests import hlo
 from tests.plans import TARGETS, settings
 from tests.seeds import seeds
@@ -110,3 +111,15 @@ def test_a_fold_over_an_axis_of_one_fuses_as_an_element_wise_op(target):
     program = compiled(text, target)
     assert [kernel.schedule for kernel in program.plan.kernels] == ["row reduction"]
     hlo.assert_like_reference(program, text, hlo.whole_inputs(text))
+
+
+def test_what_uses_a_short_columns_total_is_computed_again_and_not_stored():
+    def spread(total):
+        return f"f32[4096,112,128] broadcast({total}), dimensions={{0,2}}"
+
+    text = hlo.entry(
+        "x = f32[4096,112,128] parameter(0)", f"first = {fold('x', '1')}", f"scale = {spread('first')}",
+        "scaled = multiply(x, scale)", f"second = {fold('scaled', '1')}", f"shift = {spread('second')}",
+        "y = add(scaled, shift)", before=COMBINERS,
+    )  # fmt: skip
+    assert not any("scaled" in fusion.roots for fusion in plan_module(inbounds.parse_hlo(text)).fusions)
