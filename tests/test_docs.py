@@ -33,6 +33,14 @@ def only(language, page):
     return "\n".join(lines) + "\n"
 
 
+def skip_without_releases_for(text):
+    if re.search(r"examples.triton", text):
+        pytest.importorskip("torch", "2.11")
+        pytest.importorskip("triton", "3.6")
+    if 'backend="inbounds"' in text:
+        pytest.importorskip("torch", "2.9")
+
+
 def pages_with(language):
     blocks = {page: only(language, page) for page in PAGES}
     return [
@@ -54,6 +62,7 @@ def like_the_root(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", pages_with("pycon"))
 def test_python_examples(page):
     text = only("pycon", page)
+    skip_without_releases_for(text)
     for framework in re.findall(r">>> (?:import|from) (jax|torch|triton)\b", text):
         pytest.importorskip(framework)
     examples = doctest.DocTestParser().get_doctest(text, {"__name__": "example"}, page.name, str(page), 0)
@@ -64,8 +73,9 @@ def test_python_examples(page):
 
 @pytest.mark.parametrize("page", pages_with("console"))
 def test_command_examples(page):
-    faults = []
-    for command, shown in COMMAND.findall(only("console", page)):
+    text, faults = only("console", page), []
+    skip_without_releases_for(text)
+    for command, shown in COMMAND.findall(text):
         program, *arguments = shlex.split(command.replace("\\\n", " "), comments=True)
         if program != "inbounds":
             continue
