@@ -157,8 +157,8 @@ class _Pass:
         beside = {each: b.shared("beside", each.type, t.length) for each in carried}
         pairs = self._loaded(e)
         before_tile = memory.read(b, earlier, [(b.thread, b.block)])
-        with b.loop(warps, "warp", unroll=warps) as each:
-            memory.write(b, starts, [(each, b.thread)], ir.Constant(_U16, 0))
+        with b.loop(warps, "warp", unroll=warps) as other:
+            memory.write(b, starts, [(other, b.thread)], ir.Constant(_U16, 0))
         smaller_digits, _ = blocks.scan_block(b, memory.read(b, totals, own))
         ranks = self._ranked(b, pairs, starts)
         b.barrier()

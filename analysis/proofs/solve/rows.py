@@ -45,8 +45,8 @@ def _sufficient(problem: Problem) -> Iterator[list[Expr]]:
         if k < 0 and isinstance(atom, Quotient) and atom.divisor.terms:
             for part, _ in atom.numerator.terms:
                 if isinstance(part, Remainder) and part.divisor.terms:
-                    count = part.divisor // content(part.divisor)
-                    yield [atom.divisor * count - 1 - atom.numerator, goal + (count - 1 - atom.expr) * k]
+                    tiles = part.divisor // content(part.divisor)
+                    yield [atom.divisor * tiles - 1 - atom.numerator, goal + (tiles - 1 - atom.expr) * k]
     # `rows * n + rest >= 0` if `rows >= k` and `rest + k * n >= 0`.
     uses = Counter(factor for atom, _ in products for factor in atom.factors if factor.variables <= sizes)
     for stride, _ in uses.most_common(_MOST_STRIDES):
