@@ -69,7 +69,7 @@ class Ledger:
             prover.settle([case.finding for _, case in cases], deadline.remaining, Effort.BRIEF)
             if not deadline.remaining:
                 self.unread.append(target)
-                cases = [(key, case) for key, case in cases if not case.finding.is_open or case.finding.found]
+                cases = [pair for pair in cases if pair[1].finding.claim.verdict is not Verdict.UNKNOWN]
             for key, case in cases:
                 self.cases[key].append(case)
             self._note_refuted(cases)
