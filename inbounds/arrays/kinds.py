@@ -23,7 +23,8 @@ def is_torch(array: object) -> bool:
 
 
 def is_jax(array: object) -> bool:
-    return is_from("jax", "Array", array)
+    # torch.compile cannot trace JAX's own `isinstance` on a tensor.
+    return not is_torch(array) and is_from("jax", "Array", array)
 
 
 def call(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -89,7 +88,7 @@ def run(options: argparse.Namespace) -> int:
     else:
         report = _report(options)
     if options.sarif:
-        text = json.dumps(sarif(report, options.file or "--map", Path.cwd(), version("inbounds")), indent=1)
+        text = json.dumps(sarif(report, options.file or "--map", Path.cwd()), indent=1)
         if options.sarif == "-":
             print(text)
             return EXIT_STATUS[report.verdict]

@@ -14,7 +14,7 @@ _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sa
 _LEVELS = {Verdict.REFUTED: "error", Verdict.UNKNOWN: "warning"}
 
 
-def sarif(report: Report, file: str, root: Path, version: str) -> dict[str, object]:
+def sarif(report: Report, file: str, root: Path) -> dict[str, object]:
     """A result for each claim that is not proved. One that has no place is shown at the top of `file`.
 
     Paths under `root` are relative to it, as a repository's own are.
@@ -41,7 +41,7 @@ def sarif(report: Report, file: str, root: Path, version: str) -> dict[str, obje
         {"id": kind, "shortDescription": {"text": f"A claim on {kind} is not proved."}}
         for kind in dict.fromkeys(claim.kind for claim in failed)
     ]
-    tool = {"driver": {"name": "inbounds", "version": version, "rules": rules}}
+    tool = {"driver": {"name": "inbounds", "rules": rules}}
     run = {"tool": tool, "columnKind": "unicodeCodePoints", "results": results}
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
 

@@ -1,5 +1,6 @@
 """The backend as users call it: through `torch.compile`, Inductor and our compiled kernels."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -76,7 +77,7 @@ def test_an_input_is_updated_without_a_copy(device):
     update(*want)
     assert_close(have, want)
     assert code.count("= torch.ops.inbounds_backend.fusion") == 0
-    assert "((9, " not in code.partition("def call(")[2].partition("return")[0]
+    assert not re.search(r"empty_strided\w*\(\(9, ", code)
 
 
 @pytest.mark.parametrize("strict", [False, True])
