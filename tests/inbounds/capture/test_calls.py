@@ -5,11 +5,12 @@ import math
 import pytest
 
 import inbounds
-from inbounds import ArgumentError, example
+from inbounds import ArgumentError
 
 torch = pytest.importorskip("torch", "2.11")
 triton = pytest.importorskip("triton", "3.6")
 tl = pytest.importorskip("triton.language")
+example = inbounds.example
 
 
 @triton.jit

@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
-    torch = pytest.importorskip("torch")
+    torch = pytest.importorskip("torch", "2.9")
     torch.compiler.reset()
     torch.manual_seed(0)
     yield

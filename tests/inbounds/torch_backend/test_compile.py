@@ -9,7 +9,7 @@ import pytest
 
 import inbounds
 
-torch = pytest.importorskip("torch")
+torch = pytest.importorskip("torch", "2.9")
 
 from torch.testing import assert_close  # noqa: E402
 

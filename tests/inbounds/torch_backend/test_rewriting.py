@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-torch = pytest.importorskip("torch")
+torch = pytest.importorskip("torch", "2.9")
 
 from torch._inductor.decomposition import select_decomp_table  # noqa: E402
 from torch._subclasses import FakeTensorMode  # noqa: E402
