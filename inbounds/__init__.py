@@ -34,12 +34,10 @@ from inbounds.indexing.errors import (
 from inbounds.indexing.map import IndexingMap
 from inbounds.jitting import jit
 from inbounds.program import Program, compile
+from inbounds.proving_calls import example, fake_gpu, prove_call
 from inbounds.stablehlo import parse_hlo
 
 if TYPE_CHECKING:
-    from inbounds.capture.call import prove_call
-    from inbounds.capture.gpu import fake_gpu
-    from inbounds.capture.notation import example
     from inbounds.copying import compile_map
     from inbounds.proving import prove
 
@@ -78,17 +76,13 @@ __all__ = [
 ]
 
 # These load the prover, which a program from the cache does without.
-_HOMES = {
-    "compile_map": "copying",
-    "prove": "proving",
-    "example": "capture.notation",
-    "fake_gpu": "capture.gpu",
-    "prove_call": "capture.call",
-}
+_HOMES = {"compile_map": "copying", "prove": "proving"}
 
 # An exported program names our operators, and must load before any array function has been called.
 when_imported("torch", torch_library.register)
 when_imported("torch._dynamo", torch_backend.register)
+# On JAX 0.12 this import empties its caches, so during a first trace it would have the caller compile twice.
+when_imported("jax", lambda: importlib.import_module("jax.extend"))
 
 
 def __getattr__(name: str) -> object:

@@ -25,6 +25,11 @@ def test_importing_loads_no_framework_and_nothing_slow():
     assert {"torch", "jax", "cupy", "triton", "pycuda", "sympy", "ml_dtypes"}.isdisjoint(loaded)
 
 
+def test_every_name_is_imported_without_the_extras():
+    absent = "import sys; sys.modules.update(dict.fromkeys(['torch', 'triton', 'jax']))"
+    assert python("-c", f"{absent}; from inbounds import *; print(prove_call.__name__)") == "prove_call\n"
+
+
 def test_a_wheel_has_every_file_and_works_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import triton
 
@@ -39,28 +38,11 @@ _EXPLORING, _COMPILING, _FIRST_TRY, _SECOND_TRY, _EXPLAINING = 0.25, 0.35, 0.7, 
 _MOST_EXPLAINING_SECONDS = 8.0  # the verdicts are known by then, and the user is waiting for them
 
 
-def prove_call(
-    function: Callable[..., Any],
-    /,
-    *arguments: Any,
-    backward: bool = False,
-    assume: str | Iterable[str] = (),
-    values: Mapping[str, str] | None = None,
-    check: str | Iterable[str] | None = None,
-    timeout: float | None = None,
-    **keywords: Any,
-) -> CallReport:
-    """Prove the Triton kernels that `function(*arguments, **keywords)` launches, for all sizes, with no GPU.
-
-    The tensors are examples, on any device: they give types, layouts and a first set of sizes. Axes with
-    equal sizes stay equal. `inbounds.example` makes an argument whose sizes have names.
-
-    `backward` proves the backward pass too. `assume` has conditions on the sizes, such as
-    `"x.shape[1] % 16 == 0"`. `values` has promises about tensors of integers, such as
-    `{"labels": "[0, logits.shape[1] - 1]"}`, which `sorted` and `distinct` may follow. `check` picks among
-    "bounds", "overflow", "launch", "races" and "coverage", and the first three are the default. `timeout` is
-    in seconds for the whole call. The report is true only if every claim is proved.
-    """
+def prove(
+    call: Call, backward: bool, assume: str | Iterable[str], values: Mapping[str, str],
+    check: str | Iterable[str] | None, timeout: float | None,
+) -> CallReport:  # fmt: skip
+    function = call.function
     checks = DEFAULT_CHECKS if check is None else (check,) if isinstance(check, str) else tuple(check)
     if not checks or not set(checks) <= set(CHECKS):
         raise ArgumentError(f"choose checks among {', '.join(CHECKS)}, not {list(checks)}")
@@ -74,11 +56,10 @@ def prove_call(
         )
     prover = Prover(DEFAULT_TIMEOUT if timeout is None else timeout)
     prover.deadline = prover.deadline.within(prover.deadline.remaining * _WORKING)
-    call = Call(function, arguments, keywords).unwrapped()
     relations = [assume] if isinstance(assume, str) else list(assume)
     with fake_gpu():
-        tracer = _tracer(call, backward, relations, values or {}, checks)
-        return _prove(tracer, values or {}, checks, prover)
+        tracer = _tracer(call.unwrapped(), backward, relations, values, checks)
+        return _report(tracer, values, checks, prover)
 
 
 def _tracer(
@@ -100,7 +81,7 @@ def _tracer(
     return made(fixed) if fixed & set(tracer.inputs.example.values()) else tracer
 
 
-def _prove(tracer: Tracer, values: Mapping[str, str], checks: Collection[str], prover: Prover) -> CallReport:
+def _report(tracer: Tracer, values: Mapping[str, str], checks: Collection[str], prover: Prover) -> CallReport:
     inputs, scope = tracer.inputs, Scope()
     space = Space(inputs, tracer.symbols, prover)
 

@@ -208,10 +208,7 @@ class CudaAsCpu(TorchFunctionMode):  # type: ignore[misc]
 
 @contextlib.contextmanager
 def fake_gpu() -> Iterator[None]:
-    """Within this, torch and Triton report an H100, and tensors that are asked for on it are on the CPU.
-
-    Use it to import a package that looks for a GPU. `prove_call` needs no such help.
-    """
+    """As `inbounds.fake_gpu`."""
     global _owner
     with _lock, contextlib.ExitStack() as undo:
         if _owner is not None:

@@ -71,11 +71,7 @@ class Example:
 
 
 def example(text: str) -> Example:
-    """An argument for `prove_call` whose sizes have names.
-
-    `example("bf16[tokens=200, width=4096]")` is a contiguous tensor, and `example("f32[width + 1]")` another.
-    `example("width")` and `example("int[steps=4]")` are integers that vary as sizes do.
-    """
+    """As `inbounds.example`."""
     match = _TENSOR.fullmatch(text)
     if match is None or match[1] == "int":
         return Example(None, (_axis(match[2] if match else text),))

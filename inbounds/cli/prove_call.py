@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inbounds.indexing.errors import ArgumentError
+from inbounds.proving_calls import example, fake_gpu, prove_call
 
 if TYPE_CHECKING:
     from inbounds.capture.reporting import CallReport
@@ -49,9 +50,6 @@ def is_call(subject: str) -> bool:
 
 
 def prove(options: argparse.Namespace) -> CallReport:
-    from inbounds.capture.call import prove_call
-    from inbounds.capture.gpu import fake_gpu
-
     sizes = [name for text in options.arguments for name in _DEFINED_SIZE.findall(text)]
     matches = [(text, _KEYWORD.fullmatch(text)) for text in options.arguments]
     arguments = [_argument(text, sizes) for text, match in matches if not match]
@@ -91,8 +89,6 @@ def _imported(subject: str) -> Any:
 def _argument(text: str, sizes: Collection[str]) -> Any:
     """A Python literal, a tensor, an expression of sizes, one of torch's types, or else the text itself."""
     import torch
-
-    from inbounds.capture.notation import example
 
     try:
         return ast.literal_eval(text)
