@@ -55,7 +55,7 @@ def into_bands(s: Scatter) -> Sorted:
 def _sorted(s: Scatter, spacing: int, shifts: range, carried: Sequence[ir.Buffer]) -> Sorted:
     tiling = _Tiling(s, spacing, shifts.step, sum(each.type.bytes for each in carried))
     new = s.job.names.buffer
-    counts, earlier = (new(name, s.counter, tiling.digits, tiling.tiles) for name in ("counts", "earlier"))
+    counts, earlier = (new(name, s.counter, tiling.tiles, tiling.digits) for name in ("counts", "earlier"))
     totals = new("totals", s.counter, tiling.digits)
     kernels: list[ir.Kernel] = []
     pairs, copies = None, list(carried)
@@ -121,7 +121,7 @@ class _Pass:
             _, digit = self._digit(b, memory.read(b, pairs, [(turn, KEY)]))
             b.add(ir.Atomic(None, "add", b.access(tally, (digit,)), ir.Constant(_U32, 1)))
         b.barrier()
-        memory.write(b, counts, [(b.thread, b.block)], memory.read(b, tally, own))
+        memory.write(b, counts, [(b.block, b.thread)], memory.read(b, tally, own))
         return self._finished(b, "sort_count", counts)
 
     def scan(self, counts: ir.Buffer, earlier: ir.Buffer, totals: ir.Buffer) -> ir.Kernel:
@@ -131,7 +131,7 @@ class _Pass:
 
         def scan_some(turn: Expr, carried: Operands) -> Operands:
             tile = b.step(turn * b.threads + b.thread, "tile")
-            exists, point = below(tile, tiles), (b.block, tile)
+            exists, point = below(tile, tiles), (tile, b.block)
             (count,) = b.choose([exists], lambda: [memory.read(b, counts, [point])], lambda: [zero])
             before, total = blocks.scan_block(b, count)
             with b.when(exists):
@@ -156,7 +156,7 @@ class _Pass:
         staged = b.shared("staged", s.counter, t.length, 2)
         beside = {each: b.shared("beside", each.type, t.length) for each in carried}
         pairs = self._loaded(e)
-        before_tile = memory.read(b, earlier, [(b.thread, b.block)])
+        before_tile = memory.read(b, earlier, [(b.block, b.thread)])
         with b.loop(warps, "warp", unroll=warps) as other:
             memory.write(b, starts, [(other, b.thread)], ir.Constant(_U16, 0))
         smaller_digits, _ = blocks.scan_block(b, memory.read(b, totals, own))
