@@ -29,7 +29,9 @@ from inbounds.analysis.ttir.ir import Module
 from inbounds.analysis.ttir.parser import parse_ttir
 from inbounds.capture.gpu import TARGET
 from inbounds.capture.places import describe, is_library, span_at
-from inbounds.indexing.errors import Span
+from inbounds.indexing.errors import LimitError, Span
+
+MAX_EXPRESSIONS = 100_000  # of a kernel, once its static loops are unrolled
 
 _BACKEND = make_backend(TARGET)
 with warnings.catch_warnings(action="ignore"):
@@ -79,6 +81,11 @@ def compile_kernel(
             source = ASTSource(kernel, signature, constants)
             module = source.make_ir(TARGET, OPTIONS, generators, _BACKEND.get_module_map(), context)
     except Exception as error:
+        if len(watcher.origins) > MAX_EXPRESSIONS:
+            raise LimitError(
+                f"unrolled, {kernel.__name__} has more than {MAX_EXPRESSIONS:,} expressions",
+                watcher.failed_at,
+            ) from None
         cause: BaseException = error
         while cause.__cause__ is not None:
             cause = cause.__cause__
@@ -155,6 +162,8 @@ class _Watcher:
         span = None if is_library(kernel.__module__) else _span(kernel, node)
         place, outer = len(self.origins), (builder.get_loc(), generator.cur_node)
         self.origins.append(Origin(span, is_expression=isinstance(node, ast.expr)))
+        if place >= MAX_EXPRESSIONS:  # `static_range` over a size would go on for hours
+            raise OverflowError
         builder.set_loc(ORIGINS, place, 0)
         generator.cur_node = node
         self._visiting.append((node, place))

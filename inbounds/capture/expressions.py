@@ -18,12 +18,23 @@ _BITS = 63  # of the greatest integer that a wrapper computes from sizes
 _FINEST_FRACTION = 1024
 
 
-class NextPowerOfTwo(sympy.Function):  # type: ignore[misc]
+class _Stepwise(sympy.Function):  # type: ignore[misc]
     is_integer = is_nonnegative = True
 
+    @classmethod
+    def eval(cls, value: Any) -> Any:
+        """sympy's hook, for when a guard has made the operand a number."""
+        if value.is_Integer:
+            return sympy.Integer(_INTEGER_OPERATIONS[cls.__name__](constant(int(value))).value)
+        return None
 
-class BitLength(sympy.Function):  # type: ignore[misc]
-    is_integer = is_nonnegative = True
+
+class NextPowerOfTwo(_Stepwise):
+    pass
+
+
+class BitLength(_Stepwise):
+    pass
 
 
 class Untranslatable(Exception):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -34,7 +34,7 @@ from inbounds.capture.launch import Argument, Constant, Descriptor, Float, Group
 from inbounds.capture.paths import MAX_VALUES, Scope
 from inbounds.capture.space import Space
 from inbounds.capture.symbols import MAX_BYTES
-from inbounds.indexing.errors import Span
+from inbounds.indexing.errors import LimitError, Span
 
 MAX_VARIANTS = 96  # of one launch
 _LATE_REJECTIONS = 4  # past the deadline, in search of one variant that compiles
@@ -152,17 +152,26 @@ class Specialiser:
         self, launch: Launch, condition: Term, deadline: Deadline, keeps_sizes: bool = True
     ) -> tuple[list[Variant], list[Term]]:
         """Those that compile, and the condition of each that Triton rejects. One is made however late."""
+        found: list[Variant | Term] = []
+        try:
+            for each in self._variants(launch, condition, keeps_sizes, lambda: _is_late(found, deadline)):
+                found.append(each)
+        except LimitError as error:
+            self._scope.gaps[f"at some sizes, {error.message}"] = launch.span
+        return [v for v in found if isinstance(v, Variant)], [t for t in found if isinstance(t, Term)]
+
+    def _variants(
+        self, launch: Launch, condition: Term, keeps_sizes: bool, is_late: Callable[[], bool]
+    ) -> Iterator[Variant | Term]:
         space, known = self._space, launch.known
-        compiled: list[Variant] = []
-        rejected: list[Term] = []
         owed = [each.bytes > 0 for each in launch.tensors().values() if each.must_be_filled]
         runs = any_of(all_of(*[negation(equal(extent, 0)) for extent in launch.grid]), *owed)
         if runs is FALSE:
-            return [], []
+            return
         guards = space.essential(all_of(condition, runs), known)
         fits = all_of(*[each.bytes <= MAX_BYTES for each in launch.tensors().values()])
         for names, point, chosen in self._choices(launch, all_of(known, guards), keeps_sizes):
-            if (compiled or len(rejected) >= _LATE_REJECTIONS) and not deadline.remaining:
+            if is_late():
                 self._scope.gaps[f"there was no time to compile every variant of {launch.name}"] = launch.span
                 break
             fixed, exact = specialised(launch, names, point), all_of(*chosen.values())
@@ -178,7 +187,7 @@ class Specialiser:
                 )
                 continue
             if isinstance(result, Rejected):
-                rejected.append(all_of(known, exact))
+                yield all_of(known, exact)
                 self._scope.reject(launch.name, constexprs, result.reason)
                 continue
             values = {term: _literal(term, point) for term in chosen} | _equalities(all_of(known, guards))
@@ -186,12 +195,9 @@ class Specialiser:
             narrowed = space.essential(simplified(guards), all_of(known, exact))
             pinned = [equal(name, value) for name, value in _equalities(guards).items()]
             where = all_of(exact, *pinned, narrowed, simplified(fits))
-            compiled.append(
-                Variant(
-                    fixed, fixed.with_terms(simplified), result, where, tuple(chosen.values()), constexprs
-                )
+            yield Variant(
+                fixed, fixed.with_terms(simplified), result, where, tuple(chosen.values()), constexprs
             )
-        return compiled, rejected
 
     def _choices(
         self, launch: Launch, condition: Term, keeps_sizes: bool
@@ -273,6 +279,11 @@ class Specialiser:
             launch.span
         )
         return negation(all_of(*others))
+
+
+def _is_late(found: Sequence[Variant | Term], deadline: Deadline) -> bool:
+    has_one = any(isinstance(each, Variant) for each in found)
+    return not deadline.remaining and (has_one or len(found) >= _LATE_REJECTIONS)
 
 
 def _literal(term: Term, point: Mapping[Term, int]) -> Term:

@@ -43,14 +43,14 @@ def test_pytorch_functions_have_the_values_that_pytorch_gives_them():
         f.ModularIndexing(i + 1, 2, n),
         f.PythonMod(i, n),
         f.Mod(i + 9, n),
-        f.Min(i, n, 2) + f.Max(i, 1),
+        f.Min(i, n, 2) + f.Max(i, sympy.S.One),
         f.FloorToInt(f.IntTrueDiv(i, n)),
         f.CeilToInt(f.IntTrueDiv(i, n)),
         f.LShift(i, 2) + f.RShift(i, 1),
         f.PowByNatural(n, 2) + 2 * f.Identity(i + 1),
     ]
     for expression, x, size in itertools.product(expressions, range(-7, 8), (1, 2, 5)):
-        expected = expression.subs({i: x, n: size}).expand(identity=True)
+        expected = expression.subs({i: x, n: size}).replace(f.Identity, lambda inner: inner)
         assert from_sympy(expression).evaluate({"i": x, "n": size}) == expected, expression
     with pytest.raises(MapError, match="not integer index arithmetic"):
         from_sympy(f.IntTrueDiv(i, n))

@@ -72,6 +72,14 @@ def _log_plus_one(x: Array) -> Any:
     return np.where(np.abs(x) < 0.5, small, np.log1p(x))
 
 
+def _acosh(x: Array) -> Any:
+    if x.dtype.kind != "c":
+        return np.arccosh(x)
+    # C17 gives acosh(0 + NaN i) a quarter turn, which NumPy 2.0 does not.
+    turned = _complex(x.imag, np.copysign(np.full_like(x.imag, math.pi / 2), x.imag))
+    return np.where((x.real == 0) & np.isnan(x.imag), turned, np.arccosh(x))
+
+
 def _exp2(x: Array) -> Any:
     if x.dtype.kind != "c":
         return np.exp2(x)
@@ -136,7 +144,7 @@ _PRECISE: Mapping[str, _Function] = {
     "cosh": np.cosh,
     "tanh": np.tanh,
     "asinh": np.arcsinh,
-    "acosh": np.arccosh,
+    "acosh": _acosh,
     "atanh": np.arctanh,
 }
 _ON_INTEGERS: Mapping[str, _Function] = {

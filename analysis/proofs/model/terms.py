@@ -364,7 +364,9 @@ def rewrite(term: Term, rule: Callable[[Term], Term], done: dict[Term, Term]) ->
     if term not in done:
         result = done.__getitem__
         for part in walk(term, skip=done):
-            done[part] = rule(rebuilt(part, tuple(map(result, part.operands))) if part.operands else part)
+            operands = tuple(map(result, part.operands))
+            new = rebuilt(part, operands)
+            done[part] = new if new in operands else rule(new)  # `0 + x` is `x`, which has had its turn
     return done[term]
 
 

@@ -7,9 +7,10 @@ import pytest
 def run_on_xla(text, inputs):
     """The program's output arrays, in a list. Skips the test if JAX is missing."""
     jax = pytest.importorskip("jax")
-    from jaxlib import _hlo, _jax, xla_client
+    from jaxlib import _jax, xla_client
 
-    module = _hlo.hlo_module_from_text(text)
+    parser = _jax if hasattr(_jax, "hlo_module_from_text") else pytest.importorskip("jaxlib._hlo")
+    module = parser.hlo_module_from_text(text)
     stablehlo = _jax.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto())
     device = jax.devices("cpu")[0]
     options = xla_client.CompileOptions()

@@ -18,7 +18,7 @@ from tests.analysis.proofs.mutants import rewritten
 from tests.emitters.triton import interpreter
 from tests.random_programs import difference
 
-pytest.importorskip("triton")
+pytest.importorskip("triton", "3.6")
 PLAIN = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 
 

@@ -321,3 +321,25 @@ def test_a_tuning_key_may_name_no_argument():
     with inbounds.fake_gpu():
         tuned = triton.autotune([triton.Config({})], key=["at", "gone"])(touch)
     assert failing_size(prove(lambda x: tuned[(1,)](x, 1))) == 1
+
+
+@triton.jit
+def unrolled(x, n, PADDED: tl.constexpr):
+    for start in tl.static_range(0, PADDED, 64):
+        tl.store(x + start, 0.0, start < n)
+
+
+def test_a_kernel_that_unrolls_without_end_is_unknown(monkeypatch):
+    monkeypatch.setattr("inbounds.capture.compiling.MAX_EXPRESSIONS", 300)
+    report = prove(lambda x: unrolled[(1,)](x, len(x), triton.next_power_of_2(len(x))))
+    (unknown,) = [each for each in report.claims if each.verdict != "proved"]
+    assert unknown.kind == "paths" and "more than 300 expressions" in unknown.reason
+
+
+def test_a_size_that_became_zero_is_rounded():
+    def wrapper(x):
+        flat = x.view(-1) if len(x) == 0 else x
+        poke(x, 5 if len(x) == 0 and min(triton.next_power_of_2(len(flat)), 16) == 0 else 0)
+
+    report = prove(wrapper, assume=())
+    assert failing_size(report) == 0 and not any(each.kind == "paths" for each in report.claims)

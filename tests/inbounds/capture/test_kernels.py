@@ -43,6 +43,13 @@ def returns_in_a_callee(x, y, n, slip: tl.constexpr):
 
 
 @triton.jit
+def counter_plus_a_zero(x, y, n, slip: tl.constexpr):
+    first = tl.program_id(1) * n
+    for step in range(n + slip):
+        tl.store(y + (first + step), 0.0)
+
+
+@triton.jit
 def backwards(x, y, n, slip: tl.constexpr):
     for at in range(n - 1, -1 - slip, -1):
         tl.store(y + at, 0.0)
@@ -121,6 +128,7 @@ KERNELS = [
     early_return,
     returns_in_a_callee,
     backwards,
+    counter_plus_a_zero,
     carried_tile_in_two_roles,
     chosen_pointer,
     reshaped,
