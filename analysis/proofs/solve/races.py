@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -17,7 +18,16 @@ from inbounds.analysis.proofs.solve.inverse import inverses
 from inbounds.analysis.proofs.solve.polynomials import shifts
 from inbounds.analysis.proofs.solve.problems import Attempt, failure_at
 from inbounds.indexing.bounds import Bounds
-from inbounds.indexing.expr import ZERO, Division, Expr, atoms_of, replace_atoms, substitute_all, variable
+from inbounds.indexing.expr import (
+    ZERO,
+    Division,
+    Expr,
+    Variable,
+    atoms_of,
+    replace_atoms,
+    substitute_all,
+    variable,
+)
 
 _MOST_POINTS = 1 << 15  # of all accesses together
 _Point = tuple[Footprint, dict[str, int]]
@@ -80,6 +90,35 @@ def by_owner_function(question: Exclusive, attempt: Attempt) -> Answer | None:
         ):
             return None
     return Holds(Tier.STRUCTURE)
+
+
+def by_residues(question: Exclusive, attempt: Attempt) -> Answer | None:
+    """Where data picks among a thread's own places, which are a stride apart, the rest tells the owner."""
+    accesses = _accesses((*question.firsts, *question.seconds), attempt)
+    strides = [
+        math.gcd(*[k for each in accesses for k in _weights_of_data(each.place[axis], each.context)])
+        for axis in range(len(accesses[0].place))
+    ]
+    if max(strides, default=0) < 2:
+        return None
+    reduced = {}
+    for footprint, context, place, _ in accesses:
+        rests = [context.domain.simplify(at % n) if n else at for at, n in zip(place, strides, strict=True)]
+        if any(_weights_of_data(each, context) for each in rests):
+            return None
+        reduced[footprint] = replace(footprint, place=tuple(map(context.term, rests)))
+    firsts, seconds = (
+        tuple({reduced[each]: None for each in side if each in reduced})
+        for side in (question.firsts, question.seconds)
+    )
+    # Not as pairs, whose promises are about the whole places.
+    coarser = replace(question, firsts=firsts, seconds=seconds)
+    answer = by_digits(coarser, attempt) or by_enumeration(coarser, attempt)
+    return answer if isinstance(answer, Holds) else None
+
+
+def _weights_of_data(expr: Expr, context: Context) -> list[int]:
+    return [k for atom, k in expr.terms if any(Variable(name) in context.opaque for name in atom.variables)]
 
 
 def by_enumeration(question: Exclusive, attempt: Attempt) -> Answer | None:

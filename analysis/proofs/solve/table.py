@@ -48,6 +48,7 @@ PROCEDURES: dict[type, tuple[Procedure, ...]] = {
         Procedure(QUICK, "races.by_intervals"),
         Procedure(QUICK, "races.by_digits"),
         Procedure(QUICK, "races.by_owner_function"),
+        Procedure(QUICK, "races.by_residues"),
         Procedure(QUICK, "races.by_enumeration"),
         Procedure(QUICK, "probing.by_small_sizes"),
         Procedure(BRIEF, "cases.of_footprints"),

@@ -60,6 +60,13 @@ __global__ void unsigned_key_of_the_last_iteration(const int* ids, float* y, int
 // inbounds: <<<1, 1>>>; ids: in[n]; y: inout[100]
 __global__ void signed_key_of_the_last_iteration(const int* ids, float* y, int n) { int key = 100; for (int k = 0; k < n; ++k) { if (key < 100) y[key] = 0; key = ids[k]; } }
 
+// expect proved
+// inbounds: <<<1, 64>>>; x: in[64]
+__global__ void bins_of_each_thread(const unsigned* x) { __shared__ char bins[64 * 256]; char* own = bins + (T % 16 * 4 + T / 16); for (int k = 0; k < 4; ++k) own[(x[T] >> 8 * k & 255) * 64]++; }
+// expect races
+// inbounds: <<<1, 65>>>; x: in[65]
+__global__ void bins_of_one_thread_too_many(const unsigned* x) { __shared__ char bins[65 * 256]; for (int k = 0; k < 4; ++k) bins[T + (x[T] >> 8 * k & 255) * 64]++; }
+
 // Pointers
 
 // expect proved
