@@ -28,9 +28,11 @@ from inbounds.analysis.proofs.obligations.questions import (
 )
 from inbounds.analysis.proofs.obligations.races import Visit
 from inbounds.analysis.proofs.obligations.trace import Arrived, Event, Skipped, Trace, applications
-from inbounds.analysis.proofs.obligations.witnesses import Scenario
+from inbounds.analysis.proofs.obligations.witnesses import STEPS, Scenario
 
 _LAUNCH_STEPS = 400_000  # operations of the interpreter for a whole launch
+_GLANCE_STEPS = 10_000  # of a first run, which mostly shows the fault.
+_MOST_ITERATIONS = 10_000  # that a whole run could get through
 _MOST_THREADS = 4096  # of a launch that is run whole
 _NOT_REAL = "the only witness that was found does not fail when it is run"
 
@@ -75,13 +77,18 @@ def _fault(scenario: Scenario, kind: str, obligation: Always, event: Event, is_e
         is_there = fault.site == site if site else fault.place.statement is event.statement
         return is_there and fault.kind == kind and fault.place.thread == scenario.threads[0]
 
-    run, has_ended = scenario.run(1, lambda each: site is not None or each is event.statement)
+    def likeness(fault: Fault) -> tuple[bool, bool]:
+        return fault.limits == expected, numbers <= {number for _, number in fault.place.iterations}
+
+    numbers = {scenario.value(each.counter) for each in event.path.iterations}
     expected = scenario.values(each for each in obligation.limits or () if each is not None)
-    if faults := list(filter(is_it, run.faults)):
-        numbers = {scenario.value(each.counter) for each in event.path.iterations}
-        fault = max(
-            faults, key=lambda f: (f.limits == expected, numbers <= {n for _, n in f.place.iterations})
-        )
+    for steps in _GLANCE_STEPS, STEPS:
+        run, has_ended = scenario.run(1, lambda each: site is not None or each is event.statement, steps)
+        fault = max(filter(is_it, run.faults), key=likeness, default=None)
+        is_out_of_reach = is_exact and max(numbers, default=0) > _MOST_ITERATIONS
+        if has_ended or is_out_of_reach or (fault and all(likeness(fault))):
+            break
+    if fault:
         return range_failure(
             obligation, fault.limits if site and fault.limits else expected, scenario.at(fault.place)
         )

@@ -17,7 +17,7 @@ from inbounds.analysis.proofs.obligations.questions import Witness
 from inbounds.analysis.proofs.obligations.trace import Trace
 from inbounds.indexing.syntax import NAME
 
-_STEPS = 100_000  # operations of the interpreter for a witness's threads: a tenth of a second
+STEPS = 100_000  # operations of the interpreter for a witness's threads: a tenth of a second
 
 
 class Scenario(Inputs):
@@ -31,6 +31,7 @@ class Scenario(Inputs):
         self.threads = [
             Thread(self.values(BLOCK_IDS, side), self.values(THREAD_IDS, side)) for side in (0, 1)
         ]
+        self._lanes: dict[str, set[int]] = {}
         self._cells: defaultdict[object, dict[int, int]] = defaultdict(dict)
         self._unknowns: defaultdict[object, dict[tuple[Thread, tuple[int, ...]], int]] = defaultdict(dict)
         for term, value in witness.items():
@@ -86,11 +87,13 @@ class Scenario(Inputs):
         return super().unknown(place, low, high, inputs) if nearest is None else choices[nearest]
 
     def lanes(self, name: str, extent: int) -> Iterable[int]:
-        return {lane for side in (0, 1) if 0 <= (lane := self.value(variable(name), side)) < extent}
+        if name not in self._lanes:
+            self._lanes[name] = {self.value(variable(name), side) for side in (0, 1)}
+        return [lane for lane in self._lanes[name] if 0 <= lane < extent]
 
-    def run(self, sides: int, watches: Callable[[s.Statement], bool]) -> tuple[Run, bool]:
+    def run(self, sides: int, watches: Callable[[s.Statement], bool], steps: int = STEPS) -> tuple[Run, bool]:
         """One thread or both, beside those whose stores they read. With whether all got to their end."""
-        run, threads = Run(self.trace.kernel, self.parameters, self, _STEPS, watches), self.threads[:sides]
+        run, threads = Run(self.trace.kernel, self.parameters, self, steps, watches), self.threads[:sides]
         counts = self.values(self.trace.kernel.block)
         for side in range(sides):
             writers = [self.values(ids, side) for ids in self.trace.writers]
