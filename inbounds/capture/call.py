@@ -58,14 +58,15 @@ def prove(
     prover.deadline = prover.deadline.within(prover.deadline.remaining * _WORKING)
     relations = [assume] if isinstance(assume, str) else list(assume)
     with fake_gpu():
-        tracer = _tracer(call.unwrapped(), backward, relations, values, checks)
-        return _report(tracer, values, checks, prover)
+        tracer, first = _tracer(call.unwrapped(), backward, relations, values, checks)
+        return _report(tracer, first, values, checks, prover)
 
 
 def _tracer(
     call: Call, backward: bool, relations: list[str], values: Mapping[str, str], checks: Collection[str]
-) -> Tracer:
-    """Sizes that the wrapper also has from elsewhere, as in a module's weights, cannot vary."""
+) -> tuple[Tracer, Trace]:
+    """With a first run, which shows the sizes that the wrapper also has from elsewhere, as in a module's
+    weights. Those cannot vary."""
 
     def made(fixed: Collection[int]) -> Tracer:
         symbols = Symbols()
@@ -76,19 +77,21 @@ def _tracer(
         return Tracer(inputs, symbols, backward)
 
     tracer = made(())
-    tracer.trace(tracer.inputs.example, is_concrete=True)
+    first = tracer.trace(tracer.inputs.example, is_concrete=True)
     fixed = tracer.tensors.foreign_sizes | (tracer.inputs.sizes_of_views() if "races" in checks else set())
-    return made(fixed) if fixed & set(tracer.inputs.example.values()) else tracer
+    return made(fixed) if fixed & set(tracer.inputs.example.values()) else tracer, first
 
 
-def _report(tracer: Tracer, values: Mapping[str, str], checks: Collection[str], prover: Prover) -> CallReport:
+def _report(
+    tracer: Tracer, first: Trace, values: Mapping[str, str], checks: Collection[str], prover: Prover
+) -> CallReport:
     inputs, scope = tracer.inputs, Scope()
     space = Space(inputs, tracer.symbols, prover)
 
     def part(fraction: float) -> Deadline:
         return prover.deadline.within(prover.deadline.remaining * fraction)
 
-    explorer = Explorer(tracer, space, scope)
+    explorer = Explorer(tracer, space, scope, first)
     explorer.explore(part(_EXPLORING))
     promises = {
         name: parse_promise(name, text, inputs.sizes)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +14,7 @@ from unittest.mock import patch
 import torch
 import triton
 import triton.language as tl
+from torch.utils import _pytree as pytree
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction, TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
@@ -20,27 +23,28 @@ from inbounds.analysis.proofs.model.terms import ONE, Term, equal
 from inbounds.capture.compiling import OPTIONS
 from inbounds.capture.launch import Argument, Constant, Descriptor, Float, Group, Launch, Step, Tensor
 from inbounds.capture.places import callee, users_span
-from inbounds.capture.symbols import Symbols
+from inbounds.capture.symbols import Path, Symbols
 from inbounds.capture.tensors import Tensors
 
 # What a compiled kernel is said to use. Wrappers size persistent grids by these.
 _REGISTERS, _SHARED_BYTES = 32, 16_384
+_RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=None)  # of the call that is running
 
 
 class _Compiled:
-    """What a launch returns in place of a compiled kernel."""
+    """What a launch returns in place of a compiled kernel. A wrapper may keep it, even after the proof."""
 
     n_spills = 0
 
-    def __init__(self, symbols: Symbols, launch_again: Callable[..., Any]) -> None:
-        self._symbols, self._launch_again = symbols, launch_again
+    def __init__(self, maker: Recorder, kernel: Any, constexprs: Mapping[int, Any]) -> None:
+        self._maker, self._kernel, self._constexprs = weakref.ref(maker), kernel, constexprs
+        self._numbers = pytree.tree_map(_as_number, dict(constexprs))
 
     def _init_handles(self) -> None:
         pass
 
     def _made_up(self, value: Any) -> Any:
-        words = f"a compiled kernel uses {_REGISTERS} registers and {_SHARED_BYTES} bytes of shared memory"
-        self._symbols.path.assumptions[words] = None
+        _assume(f"a compiled kernel uses {_REGISTERS} registers and {_SHARED_BYTES} bytes of shared memory")
         return value
 
     @property
@@ -52,7 +56,24 @@ class _Compiled:
         return self._made_up(SimpleNamespace(shared=_SHARED_BYTES))
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        return lambda *arguments, stream=None: self._launch_again(grid, arguments)
+        def launch(*arguments: Any, stream: object = None) -> Any:
+            _assume(f"{self._kernel.__name__}, once compiled, is launched as Triton specialised it")
+            # In a later call the sizes are others, but the constexprs are what they were.
+            is_same_call = _RECORDER.get() is not None and _RECORDER.get() is self._maker()
+            fixed = self._constexprs if is_same_call else self._numbers
+            count = len(self._kernel.params)
+            return self._kernel[grid](*[fixed[at] if at in fixed else arguments[at] for at in range(count)])
+
+        return launch
+
+
+def _as_number(value: Any) -> Any:
+    return value.node.hint if isinstance(value, torch.SymInt | torch.SymBool | torch.SymFloat) else value
+
+
+def _assume(words: str) -> None:
+    if recorder := _RECORDER.get():
+        recorder.path.assumptions[words] = None
 
 
 class Recorder:
@@ -62,6 +83,10 @@ class Recorder:
         self.steps: list[Step] = []
         self._tuning: list[Launch] | None = None  # the launches of the autotuner that is running
         self._tuned: dict[int, Any] = {}  # each autotuner's configurations, until the wrapper asks which won
+
+    @property
+    def path(self) -> Path:
+        return self._symbols.path
 
     @contextlib.contextmanager
     def patched(self) -> Iterator[None]:
@@ -75,6 +100,7 @@ class Recorder:
             return self._run(kernel, grid, arguments, keywords, is_launched=False)
 
         with contextlib.ExitStack() as undo:
+            undo.callback(_RECORDER.reset, _RECORDER.set(self))
             undo.enter_context(patch.multiple(JITFunction, run=run, warmup=warm_up))
             for kind in _with_subclasses(Autotuner):
                 undo.enter_context(patch.object(kind, "run", tune))
@@ -145,15 +171,8 @@ class Recorder:
                 self._add_step([launch])
             else:
                 self._tuning.append(launch)
-
-        def launch_again(grid: Any, given: tuple[Any, ...]) -> Any:
-            values = [
-                bound.arguments[each.name] if each.is_constexpr else given[at]
-                for at, each in enumerate(kernel.params)
-            ]
-            return self._run(kernel, grid, tuple(values), {}, is_launched=True)
-
-        return _Compiled(self._symbols, launch_again)
+        constexprs = {at: bound.arguments[p.name] for at, p in enumerate(kernel.params) if p.is_constexpr}
+        return _Compiled(self, kernel, constexprs)
 
     def _add_step(self, launches: list[Launch]) -> None:
         """Numbers the storages anew, so that a launch is the same on every path that makes it."""

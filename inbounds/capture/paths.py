@@ -75,8 +75,9 @@ def sizes_text(values: Mapping[Term, int]) -> str:
 class Explorer:
     """Each run covers part of a region. The rest is a smaller region for each guard, with that negated."""
 
-    def __init__(self, tracer: Tracer, space: Space, scope: Scope) -> None:
-        self._tracer, self._space, self._scope = tracer, space, scope
+    def __init__(self, tracer: Tracer, space: Space, scope: Scope, first: Trace) -> None:
+        """`first` is the wrapper's very first run, on the example."""
+        self._tracer, self._space, self._scope, self._first = tracer, space, scope, first
         self.inputs = space.inputs
         self.traces: list[Trace] = []
         self._waiting: list[tuple[Term, Witness]] = [(TRUE, space.inputs.example)]  # regions, with a point
@@ -143,6 +144,8 @@ class Explorer:
         plain = self._tracer.trace(values, is_concrete=True)
         if is_example and plain.error is not None and not plain.path.reads:
             raise _refusal(plain.error) from plain.error
+        if is_example and _outline(self._first) != _outline(plain):
+            self._scope.gaps["the wrapper keeps state: its first call launches what later ones do not"] = None
         if not _agree(trace, plain):
             trace = self._tracer.trace(values, is_exact=True)
         if _agree(trace, plain):

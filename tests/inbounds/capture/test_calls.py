@@ -343,3 +343,31 @@ def test_a_size_that_became_zero_is_rounded():
 
     report = prove(wrapper, assume=())
     assert failing_size(report) == 0 and not any(each.kind == "paths" for each in report.claims)
+
+
+def test_a_compiled_kernel_that_the_wrapper_keeps(monkeypatch):
+    kept = []
+
+    def wrapper(x):
+        poke(x, 0)
+        if not kept:
+            kept.append(touch.warmup(x, 0, grid=(1,)))
+        kept[0][(1, 1, 1)](x, len(x) if len(x) > 500 else 0)
+
+    assert [failing_size(prove(wrapper)) for _ in range(2)] == [501, 501]
+    launched = []
+    monkeypatch.setattr(triton.JITFunction, "run", lambda _, *arguments, **__: launched.append(arguments))
+    kept[0][(1, 1, 1)]("x", 3)
+    assert launched == [("x", 3)]
+
+
+def test_a_launch_of_the_first_call_alone_is_not_overlooked():
+    calls = []
+
+    def wrapper(x):
+        if not calls:
+            calls.append(poke(x, -1))
+        poke(x, 0)
+
+    report = prove(wrapper)
+    assert report.verdict == "unknown" and "keeps state" in str(report)
