@@ -206,10 +206,8 @@ class Values:
             return value
         # Triton leaves such a lane undefined, so it may really hold anything.
         doubt = None if trace.kernel.has_tiles else f"a load from {buffer.name} whose predicate fails"
-        masked = self.unknown(
-            replace(function, is_exact=not doubt), Origin(access, doubt), self.private(lanes)
-        )
-        return select(predicate, value, masked)
+        undefined = replace(function, name=f"masked_{buffer.name}", is_exact=not doubt)
+        return select(predicate, value, self.unknown(undefined, Origin(access, doubt), self.private(lanes)))
 
     def _promised(self, buffer: Buffer, type: IntType) -> Function:
         promise, holds = buffer.promise, partial(self._trace.holds, self._start)

@@ -371,3 +371,18 @@ def test_a_launch_of_the_first_call_alone_is_not_overlooked():
 
     report = prove(wrapper)
     assert report.verdict == "unknown" and "keeps state" in str(report)
+
+
+@triton.jit
+def pick(x, ids, n):
+    at = tl.program_id(0) + tl.arange(0, 1)
+    rows = tl.load(ids + at, at < n)
+    tl.load(x + rows[:, None] + tl.arange(0, 8)[None, :] * 0, at[:, None] < n)
+
+
+def test_the_contents_that_are_shown_are_those_that_fail():
+    tensors = example("f32[n=100]"), example("i32[m=7]")
+    report = prove(lambda x, ids: pick[(len(ids) + 1,)](x, ids, len(ids)), *tensors)
+    (claim,) = [each for each in report.claims if each.kind == "bounds" and each.verdict == "refuted"]
+    (value,) = [int(each.rpartition("= ")[2]) for each in claim.details if each.startswith("contents")]
+    assert not 0 <= value < claim.witness["n"]
