@@ -35,7 +35,8 @@ _SIMPLE = frozenset(
     | {"and", "or", "xor", "not", "shift-left", "shift-right-logical", "shift-right-arithmetic"}
 )
 _OPERATIONS_IF_NOT_SIMPLE = 12
-_DEAR = dict.fromkeys(("sine", "cosine", "tan", "atan2", "power"), 40)  # the GPU has no exact instruction
+# The GPU has no exact instruction for these, so each is a long library routine.
+_OPERATIONS_OF_ROUTINES = dict.fromkeys(("sine", "cosine", "tan", "atan2", "power"), 40)
 _MOST_INPUTS = 32
 _CACHE_SPEEDUP = 2
 _LARGE = 1e12  # sums over the paths of a graph are capped, since there can be exponentially many
@@ -83,7 +84,8 @@ def estimate(graph: Graph, stored: Container[Instruction]) -> dict[Instruction, 
             nodes += cost.nodes
             inputs |= cost.inputs if len(inputs) < _MOST_INPUTS else set()
         if node.opcode in ELEMENTWISE:
-            operations += 1 if node.opcode in _SIMPLE else _DEAR.get(node.opcode, _OPERATIONS_IF_NOT_SIMPLE)
+            usual = 1 if node.opcode in _SIMPLE else _OPERATIONS_IF_NOT_SIMPLE
+            operations += _OPERATIONS_OF_ROUTINES.get(node.opcode, usual)
         costs[node] = Cost(min(operations, _LARGE), min(nodes + 1, _LARGE), frozenset(inputs))
     return costs
 

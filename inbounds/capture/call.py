@@ -32,7 +32,7 @@ CHECKS = ("bounds", "overflow", "launch", "races", "coverage")
 DEFAULT_CHECKS = CHECKS[:3]
 DEFAULT_TIMEOUT = 60.0
 
-_WORKING = 0.95  # of the timeout. The rest is for the step in hand to end, and for the report.
+_SHARE_FOR_PROVING = 0.95  # of the timeout. The rest is for the step in hand to end, and for the report.
 # The part of the time that is left which each stage may take.
 _EXPLORING, _COMPILING, _FIRST_TRY, _SECOND_TRY, _EXPLAINING = 0.25, 0.35, 0.7, 0.4, 0.8
 _MOST_EXPLAINING_SECONDS = 8.0  # the verdicts are known by then, and the user is waiting for them
@@ -55,7 +55,7 @@ def prove(
             "Triton compiles nothing under TRITON_INTERPRET=1; unset it before Triton is imported"
         )
     prover = Prover(DEFAULT_TIMEOUT if timeout is None else timeout)
-    prover.deadline = prover.deadline.within(prover.deadline.remaining * _WORKING)
+    prover.deadline = prover.deadline.within(prover.deadline.remaining * _SHARE_FOR_PROVING)
     relations = [assume] if isinstance(assume, str) else list(assume)
     with fake_gpu():
         tracer, first = _tracer(call.unwrapped(), backward, relations, values, checks)
@@ -65,8 +65,8 @@ def prove(
 def _tracer(
     call: Call, backward: bool, relations: list[str], values: Mapping[str, str], checks: Collection[str]
 ) -> tuple[Tracer, Trace]:
-    """With a first run, which shows the sizes that the wrapper also has from elsewhere, as in a module's
-    weights. Those cannot vary."""
+    """A tracer and its first trace. Sizes that the wrapper also has from elsewhere, such as those of a
+    module's weights, show in that run and are then held fixed."""
 
     def made(fixed: Collection[int]) -> Tracer:
         symbols = Symbols()

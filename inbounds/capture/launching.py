@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -28,7 +27,7 @@ from inbounds.capture.tensors import Tensors
 
 # What a compiled kernel is said to use. Wrappers size persistent grids by these.
 _REGISTERS, _SHARED_BYTES = 32, 16_384
-_RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=None)  # of the call that is running
+_RECORDERS: list[Recorder] = []  # of the calls that are running, innermost last. All threads share them.
 
 
 class _Compiled:
@@ -59,10 +58,32 @@ class _Compiled:
         def launch(*arguments: Any, stream: object = None) -> Any:
             _assume(f"{self._kernel.__name__}, once compiled, is launched as Triton specialised it")
             # In a later call the sizes are others, but the constexprs are what they were.
-            is_same_call = _RECORDER.get() is not None and _RECORDER.get() is self._maker()
+            is_same_call = bool(_RECORDERS) and _RECORDERS[-1] is self._maker()
             fixed = self._constexprs if is_same_call else self._numbers
             count = len(self._kernel.params)
             return self._kernel[grid](*[fixed[at] if at in fixed else arguments[at] for at in range(count)])
+
+        return launch
+
+
+class _Tuned:
+    """What an autotuner returns: the compiled kernel of whichever configuration won."""
+
+    def __init__(self, candidates: list[Any], kernels: Mapping[int, Any]) -> None:
+        self._candidates = candidates  # shrinks to one if the wrapper asks which won
+        self._kernels = kernels  # by the configuration's `id`
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(next(iter(self._kernels.values())), name)
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        def launch(*arguments: Any, stream: object = None) -> None:
+            if not _RECORDERS:  # after the proof, any configuration serves
+                self._kernels[id(self._candidates[0])][grid](*arguments)
+                return
+            with _RECORDERS[-1].as_alternatives():
+                for each in self._candidates:
+                    self._kernels[id(each)][grid](*arguments)
 
         return launch
 
@@ -72,8 +93,8 @@ def _as_number(value: Any) -> Any:
 
 
 def _assume(words: str) -> None:
-    if recorder := _RECORDER.get():
-        recorder.path.assumptions[words] = None
+    if _RECORDERS:
+        _RECORDERS[-1].path.assumptions[words] = None
 
 
 class Recorder:
@@ -100,7 +121,8 @@ class Recorder:
             return self._run(kernel, grid, arguments, keywords, is_launched=False)
 
         with contextlib.ExitStack() as undo:
-            undo.callback(_RECORDER.reset, _RECORDER.set(self))
+            _RECORDERS.append(self)
+            undo.callback(_RECORDERS.remove, self)
             undo.enter_context(patch.multiple(JITFunction, run=run, warmup=warm_up))
             for kind in _with_subclasses(Autotuner):
                 undo.enter_context(patch.object(kind, "run", tune))
@@ -120,27 +142,34 @@ class Recorder:
             ): each
             for each in configurations
         }
-        self._tuned[id(tuner)] = list(distinct.values())
-        outer, result = self._tuning, None
-        launches = self._tuning = [] if outer is None else outer
-        try:
+        candidates = self._tuned[id(tuner)] = list(distinct.values())
+        kernels = {}
+        with self.as_alternatives():
             for each in distinct.values():
                 if each.pre_hook is not None:
                     each.pre_hook({**named, **keywords, **each.all_kwargs()})
-                result = tuner.fn.run(*arguments, **keywords, **each.all_kwargs())
+                kernels[id(each)] = tuner.fn.run(*arguments, **keywords, **each.all_kwargs())
+        return _Tuned(candidates, kernels)
+
+    @contextlib.contextmanager
+    def as_alternatives(self) -> Iterator[None]:
+        """The launches made inside are one step, of which a real call makes just one."""
+        outer = self._tuning
+        launches = self._tuning = [] if outer is None else outer
+        try:
+            yield
         finally:
             self._tuning = outer
         if outer is None and launches:
             self._add_step(launches)
-        return result
 
     def _winner(self, tuner: Any) -> Any:
-        choices = self._tuned.get(id(tuner), tuner.configs)
+        choices = self._tuned.setdefault(id(tuner), list(tuner.configs))
         if len(choices) > 1:
             choice = self._symbols.datum(0, len(choices) - 1)
             chosen = self._symbols.value(choice)
             self._symbols.decide(equal(choice, chosen))
-            choices = self._tuned[id(tuner)] = [choices[chosen]]
+            choices[:] = [choices[chosen]]
         return choices[0]
 
     def _run(

@@ -27,6 +27,7 @@ def _product(x: Ends, y: Ends) -> Ends:
 
 
 def moderate(low: float, high: float) -> Ends:
+    """Widens the range until each end is infinite or small enough to convert to a float."""
     return -inf if low < -_HUGE else min(low, _HUGE), inf if high > _HUGE else max(high, -_HUGE)
 
 

@@ -1,6 +1,7 @@
 """Wrappers: their paths, their sizes, and the ways in which they reach a kernel."""
 
 import math
+import threading
 
 import pytest
 
@@ -386,3 +387,33 @@ def test_the_contents_that_are_shown_are_those_that_fail():
     (claim,) = [each for each in report.claims if each.kind == "bounds" and each.verdict == "refuted"]
     (value,) = [int(each.rpartition("= ")[2]) for each in claim.details if each.startswith("contents")]
     assert not 0 <= value < claim.witness["n"]
+
+
+@pytest.mark.parametrize("reaches", [(0, 5), (5, 0)])
+@pytest.mark.parametrize("asks_which_won", [False, True])
+def test_what_an_autotuner_returns_may_be_any_of_its_configurations(reaches, asks_which_won):
+    @triton.autotune([triton.Config({"REACH": reach}) for reach in reaches], key=[])
+    @triton.jit
+    def ahead(x, at, REACH: tl.constexpr):
+        tl.load(x + at + REACH)
+
+    def wrapper(x):
+        compiled = ahead[(1,)](x, 0)
+        reach = ahead.best_config.kwargs["REACH"] if asks_which_won else 0
+        compiled[(1, 1, 1)](x, len(x) - 1 - reach, None)
+
+    assert prove(wrapper, assume="n >= 6").verdict == ("proved" if asks_which_won else "refuted")
+
+
+def test_a_compiled_kernel_that_another_thread_launches_has_the_constexprs_of_this_call():
+    @triton.jit
+    def halfway(x, HALF: tl.constexpr):
+        tl.load(x + HALF)
+
+    def wrapper(x):
+        compiled = halfway.warmup(x, len(x) // 2 + 50, grid=(1,))
+        thread = threading.Thread(target=compiled[(1, 1, 1)], args=(x, None))
+        thread.start()
+        thread.join()
+
+    assert prove(wrapper, example("f32[n=200]"), assume="n >= 101")
