@@ -111,7 +111,7 @@ class Memory:
                 self.of(last).promise = None  # its bytes now stand for other numbers
         elif name in _UNINITIALISED:
             self.of(last).allocated_at = span()
-        elif _is_integer(last) and name in _SELECTIONS and _holds_all(last.dtype, args[0].dtype):
+        elif _is_integer(last) and name in _SELECTIONS and self._holds_all(last, args[0]):
             self._copy(args[0], last, keeps_order=name in _COPIES)
         elif _is_integer(last) and name in _RANGES:
             self.of(last).promise = self._computed(name, given, last)
@@ -130,6 +130,16 @@ class Memory:
     def _fit(self, ends: Iterable[Term], tensor: Any) -> bool:
         limits = torch.iinfo(tensor.dtype)
         return all(self._symbols.decide(within(end, limits.min, limits.max)) for end in ends)
+
+    def _holds_all(self, target: Any, source: Any) -> bool:
+        """Whether a cast changes no element, as far as the source's type and its promise tell."""
+        if not _is_integer(source):
+            return False
+        given, wanted = torch.iinfo(source.dtype), torch.iinfo(target.dtype)
+        promise = self.of(source).promise or Promise("")
+        ends = [promise.low] * (given.min < wanted.min) + [promise.high] * (given.max > wanted.max)
+        known = [end for end in ends if end is not None]
+        return len(known) == len(ends) and self._fit(known, target)
 
     def _copy(self, source: Any, target: Any, keeps_order: bool) -> None:
         old, new = self.of(source), self.of(target)
@@ -159,10 +169,6 @@ class Memory:
 
 def _is_integer(tensor: Any) -> bool:
     return not (tensor.dtype.is_floating_point or tensor.dtype.is_complex or tensor.dtype is torch.bool)
-
-
-def _holds_all(wide: Any, narrow: Any) -> bool:
-    return bool(wide == narrow or (wide is torch.int64 and narrow is torch.int32))
 
 
 def _positions(given: Mapping[str, Any], axis: int | None) -> tuple[Any, Any]:

@@ -417,3 +417,50 @@ def test_a_compiled_kernel_that_another_thread_launches_has_the_constexprs_of_th
         thread.join()
 
     assert prove(wrapper, example("f32[n=200]"), assume="n >= 101")
+
+
+@pytest.mark.parametrize(
+    ("given", "cast", "sizes", "verdict"),
+    [
+        ("i64", torch.int32, "1 <= n <= 2147483648", "proved"),
+        ("i64", torch.int32, "1 <= n <= 2147483649", "refuted"),
+        ("i32", torch.int8, "1 <= n <= 128", "proved"),
+        ("i32", torch.int8, "1 <= n <= 129", "refuted"),
+        ("i16", torch.int64, "1 <= n", "proved"),
+        ("u8", torch.int8, "1 <= n <= 200", "refuted"),
+    ],
+)
+def test_a_promise_follows_a_cast_whose_type_holds_its_range(given, cast, sizes, verdict):
+    report = prove(
+        lambda x, ids: indirect[(1,)](x, ids.to(cast), False),
+        example("f32[n=9]"),
+        example(f"{given}[4]"),
+        assume=[sizes, "ids.numel() > 0"],
+        values={"ids": "[0, n - 1]"},
+    )
+    assert report.verdict == verdict, report
+
+
+class Poked(torch.autograd.Function):
+    """Its backward pass is torch's own for a convolution, which takes no symbols in C++."""
+
+    @staticmethod
+    def forward(ctx, x, weight, slip):
+        ctx.save_for_backward(x, weight)
+        ctx.slip = slip
+        return torch.nn.functional.conv2d(x, weight, padding=1)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        x, weight = ctx.saved_tensors
+        of_x = torch.nn.functional.conv_transpose2d(gradient, weight, padding=1)
+        of_weight = torch.nn.grad.conv2d_weight(x, weight.shape, gradient, padding=1)
+        poke(of_x, x.numel() - 1 + ctx.slip)
+        return of_x, of_weight, None
+
+
+@pytest.mark.parametrize(("slip", "verdict"), [(0, "proved"), (1, "refuted")])
+def test_convolutions_keep_sizes_symbolic(slip, verdict):
+    x, weight = example("f32[batch=2, 1, n=20, n]"), example("f32[1, 1, 3, 3]")
+    report = prove(Poked.apply, x, weight, slip, assume=["n >= 1", "batch >= 1"], backward=True)
+    assert report.verdict == verdict, report
