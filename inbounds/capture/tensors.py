@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._library.custom_ops import OPDEFS
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils import _pytree as pytree
@@ -72,7 +73,8 @@ class Tensors(FakeTensorMode):  # type: ignore[misc]
             func, args = torch.ops.aten.as_strided.default, (args[0], *layout)
         self._is_in_op = True
         try:
-            result = super().dispatch(func, types, args, kwargs)
+            with enable_python_dispatcher():  # torch's shape rules in C++ need numbers, as for `pad`
+                result = super().dispatch(func, types, args, kwargs)
         finally:
             self._is_in_op = False
         self.memory.record(func, tuple(args), kwargs, result, users_span)

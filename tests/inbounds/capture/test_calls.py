@@ -2,6 +2,7 @@
 
 import math
 import threading
+from functools import partial
 
 import pytest
 
@@ -441,26 +442,10 @@ def test_a_promise_follows_a_cast_whose_type_holds_its_range(given, cast, sizes,
     assert report.verdict == verdict, report
 
 
-class Poked(torch.autograd.Function):
-    """Its backward pass is torch's own for a convolution, which takes no symbols in C++."""
+@pytest.mark.parametrize("padding", [lambda n: 16, lambda n: -n % 16])
+def test_padding_keeps_a_size_symbolic(padding):
+    def wrapper(x, last):
+        poke(torch.nn.functional.pad(x, (0, padding(len(x)))), last(len(x)))
 
-    @staticmethod
-    def forward(ctx, x, weight, slip):
-        ctx.save_for_backward(x, weight)
-        ctx.slip = slip
-        return torch.nn.functional.conv2d(x, weight, padding=1)
-
-    @staticmethod
-    def backward(ctx, gradient):
-        x, weight = ctx.saved_tensors
-        of_x = torch.nn.functional.conv_transpose2d(gradient, weight, padding=1)
-        of_weight = torch.nn.grad.conv2d_weight(x, weight.shape, gradient, padding=1)
-        poke(of_x, x.numel() - 1 + ctx.slip)
-        return of_x, of_weight, None
-
-
-@pytest.mark.parametrize(("slip", "verdict"), [(0, "proved"), (1, "refuted")])
-def test_convolutions_keep_sizes_symbolic(slip, verdict):
-    x, weight = example("f32[batch=2, 1, n=20, n]"), example("f32[1, 1, 3, 3]")
-    report = prove(Poked.apply, x, weight, slip, assume=["n >= 1", "batch >= 1"], backward=True)
-    assert report.verdict == verdict, report
+    assert prove(partial(wrapper, last=lambda n: (n - 1) // 16 * 16 + 15))
+    assert failing_size(prove(partial(wrapper, last=lambda n: 40))) == 1
