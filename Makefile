@@ -21,8 +21,8 @@ test: .venv/installed-for-tests
 	$(BIN)/pip install -q -e .
 	touch $@
 
-# The tests use one release of PyTorch.
+# The tests use one release of PyTorch, and the Triton that its CUDA build installs.
 .venv/installed-for-tests: .venv/installed
-	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q torch==2.13.0 triton==3.7.1
 	$(BIN)/pip install -q -e '.[dev,jax,triton,cuda,headers]'
 	touch $@
