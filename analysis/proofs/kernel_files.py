@@ -8,6 +8,7 @@ from dataclasses import replace
 from inbounds.analysis.proofs.frontends.kernel_file.reader import read_kernel
 from inbounds.analysis.proofs.frontends.kernel_file.steps import ROUNDS_AS_C, UNREACHED
 from inbounds.analysis.proofs.kernels import prove_kernels
+from inbounds.analysis.proofs.maps import HOST_ARITHMETIC
 from inbounds.analysis.proofs.model.kernel import Kernel
 from inbounds.analysis.proofs.model.statements import Require, statements
 from inbounds.analysis.proofs.model.terms import FALSE, negation
@@ -20,13 +21,11 @@ from inbounds.indexing.errors import Source
 
 CHECKS = ("launch", "bounds", "overflow", "races", "coverage")
 
-_HOST_ARITHMETIC = "sizes and the ends of ranges are the host's arithmetic, and are not checked for overflow"
-
 
 def prove_kernel_file(source: Source, checks: Collection[str], timeout: float) -> Report:
     prover, kernel = Prover(timeout), read_kernel(source)
     report = prove_kernels([kernel], checks, prover, counts_premises=False)
-    found = _notes(kernel, prover) + [_HOST_ARITHMETIC] * ("overflow" in checks)
+    found = _notes(kernel, prover) + [HOST_ARITHMETIC] * ("overflow" in checks)
     claims = tuple(replace(claim, kernel=kernel.name or None) for claim in report.claims)
     return replace(report, claims=claims, notes=(*report.notes, *found))
 

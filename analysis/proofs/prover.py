@@ -71,8 +71,6 @@ class Prover:
         self.settle(findings, seconds)
         return findings
 
-    begun = Finding
-
     def settle(
         self, findings: Sequence[Finding], seconds: float = math.inf, most: Effort = Effort.FULL
     ) -> None:

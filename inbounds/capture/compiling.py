@@ -81,7 +81,7 @@ def compile_kernel(
             source = ASTSource(kernel, signature, constants)
             module = source.make_ir(TARGET, OPTIONS, generators, _BACKEND.get_module_map(), context)
     except Exception as error:
-        if len(watcher.origins) > MAX_EXPRESSIONS:
+        if len(watcher.origins) > MAX_EXPRESSIONS:  # Triton has wrapped the watcher's error in its own
             raise LimitError(
                 f"unrolled, {kernel.__name__} has more than {MAX_EXPRESSIONS:,} expressions",
                 watcher.failed_at,
@@ -163,7 +163,7 @@ class _Watcher:
         place, outer = len(self.origins), (builder.get_loc(), generator.cur_node)
         self.origins.append(Origin(span, is_expression=isinstance(node, ast.expr)))
         if place >= MAX_EXPRESSIONS:  # `static_range` over a size would go on for hours
-            raise OverflowError
+            raise LimitError(f"unrolled, the kernel has more than {MAX_EXPRESSIONS:,} expressions")
         builder.set_loc(ORIGINS, place, 0)
         generator.cur_node = node
         self._visiting.append((node, place))

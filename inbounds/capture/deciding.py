@@ -65,7 +65,7 @@ class Ledger:
             wanted = [
                 pair for pair in keyed if self._is_open(pair[0], target) and (only is None or pair[0] in only)
             ]
-            cases = [(key, Case(target, prover.begun(each, target.kernel.name))) for key, each in wanted]
+            cases = [(key, Case(target, Finding(each, target.kernel.name))) for key, each in wanted]
             prover.settle([case.finding for _, case in cases], deadline.remaining, Effort.BRIEF)
             if not deadline.remaining:
                 self.unread.append(target)
