@@ -127,8 +127,12 @@ class _Groups:
             places = torch.where(has_winner, first, length)
             if is_tracked:  # an empty src has no place to read, but still gets its gradient
                 best = src.gather(self.axis, places.clamp(max=length - 1)) if length else best + src.sum()
-        values = torch.where(has_winner, best, 0 if out is None else out)
+        values = torch.where(has_winner, best, self._without_winner(start) if out is None else out)
         return _stored(values, out), places
+
+    def _without_winner(self, start: Tensor) -> Tensor:
+        """The extreme of a group in which nothing beats the type's limit, which `start` holds."""
+        return 0
 
     def reduced(self, src: Tensor, reduce: str, out: Tensor | None, rounding: str) -> Tensor:
         if reduce in ("sum", "add"):
@@ -146,6 +150,13 @@ class _Groups:
         if not src.is_floating_point():
             raise _BadValue(f"src must hold floats, not {src.dtype}")
         return self.combined(src.detach(), "max", start).nan_to_num(0, 0, 0)
+
+
+class _Ranges(_Groups):
+    """Groups that offsets give. The package makes an extreme 0 only if the range is empty."""
+
+    def _without_winner(self, start: Tensor) -> Tensor:
+        return torch.where(self.sizes() > 0, start, 0)
 
 
 def _stored(values: Tensor, out: Tensor | None) -> Tensor:
@@ -288,7 +299,7 @@ def _index_of(indptr: Tensor, length: int) -> Tensor:
 
 def _csr(src: Tensor, indptr: Tensor) -> _Groups:
     axis = checks.axis_of(indptr.ndim - 1, src)
-    return _Groups(src.shape, _index_of(indptr, src.shape[axis]), axis, max(indptr.shape[-1] - 1, 0), True)
+    return _Ranges(src.shape, _index_of(indptr, src.shape[axis]), axis, max(indptr.shape[-1] - 1, 0), True)
 
 
 def segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum") -> Tensor:

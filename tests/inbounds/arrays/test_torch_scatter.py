@@ -137,3 +137,11 @@ def test_an_extreme_has_derivatives_under_torch_func():
 
     for mode in torch.func.jacfwd, torch.func.jacrev:
         assert mode(highest)(torch.tensor([1.0, 4.0, 2.0])).tolist() == [[0, 1, 0], [0, 0, 1]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
+def test_only_an_empty_range_has_an_extreme_of_0(dtype):
+    limits, indptr = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype), torch.tensor([0, 1, 1])
+    for reduce, limit in ("max", limits.min), ("min", limits.max):
+        src = torch.tensor([limit], dtype=dtype)
+        assert torch_scatter.segment_csr(src, indptr, reduce=reduce).tolist() == [limit, 0]
