@@ -133,6 +133,8 @@ class Memory:
 
     def _holds_all(self, target: Any, source: Any) -> bool:
         """Whether a cast changes no element, as far as the source's type and its promise tell."""
+        if source.dtype == target.dtype:  # which may be a packed one that has no `iinfo`
+            return True
         if not _is_integer(source):
             return False
         given, wanted = torch.iinfo(source.dtype), torch.iinfo(target.dtype)

@@ -449,3 +449,7 @@ def test_padding_keeps_a_size_symbolic(padding):
 
     assert prove(partial(wrapper, last=lambda n: (n - 1) // 16 * 16 + 15))
     assert failing_size(prove(partial(wrapper, last=lambda n: 40))) == 1
+
+
+def test_a_wrapper_may_copy_a_packed_type():
+    assert prove(lambda x: poke(x.view(torch.bits8).clone().view(torch.uint8), 0), example("u8[n=9]"))
