@@ -32,6 +32,8 @@ CHECKS = ("bounds", "overflow", "launch", "races", "coverage")
 DEFAULT_CHECKS = CHECKS[:3]
 DEFAULT_TIMEOUT = 60.0
 
+_FAKE_LAYOUTS = "the results of torch's ops have the strides that its fake tensors predict"
+
 _SHARE_FOR_PROVING = 0.95  # of the timeout. The rest is for the step in hand to end, and for the report.
 # The part of the time that is left which each stage may take.
 _EXPLORING, _COMPILING, _FIRST_TRY, _SECOND_TRY, _EXPLAINING = 0.25, 0.35, 0.7, 0.4, 0.8
@@ -148,7 +150,7 @@ def _report(
         (*claims.values(), *others),
         {name.label: ">= 0" for name in inputs.example},
         (*scope.refusals.values(), *_hints(inputs, claims.values())),
-        assumptions=(*inputs.assumptions, *described, *scope.assumptions, layouts),
+        assumptions=(*inputs.assumptions, *described, *scope.assumptions, _FAKE_LAYOUTS, layouts),
         shown=(*[claims[key] for key in shown], *others),
         reproducers=tuple(reporter.reproducers[key] for key in scripted),
     )

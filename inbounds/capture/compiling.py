@@ -163,7 +163,7 @@ class _Watcher:
         place, outer = len(self.origins), (builder.get_loc(), generator.cur_node)
         self.origins.append(Origin(span, is_expression=isinstance(node, ast.expr)))
         if place >= MAX_EXPRESSIONS:  # `static_range` over a size would go on for hours
-            raise LimitError(f"unrolled, the kernel has more than {MAX_EXPRESSIONS:,} expressions")
+            raise LimitError("too many expressions")
         builder.set_loc(ORIGINS, place, 0)
         generator.cur_node = node
         self._visiting.append((node, place))

@@ -59,7 +59,7 @@ class Tensors(FakeTensorMode):  # type: ignore[misc]
             return super().dispatch(func, types, args, kwargs)
         args, kwargs = pytree.tree_map_only(torch.Tensor, self.adopt, (tuple(args), kwargs or {}))
         if func.namespace not in _TORCHS_OWN and (body := self._real_body(func)) is not None:
-            with self, Literals(self):
+            with self, MendedFunctions(self):
                 return body(*args, **kwargs)
         name = func.overloadpacket.__name__
         if name == "_local_scalar_dense" and args[0].constant is None:
@@ -111,8 +111,12 @@ class Tensors(FakeTensorMode):  # type: ignore[misc]
         return value
 
 
-class Literals(CudaAsCpu):
-    """`torch.tensor` would need the sizes among its elements as numbers, and would forget its integers."""
+class MendedFunctions(CudaAsCpu):
+    """Mends the functions that go wrong on fake tensors before they reach an op.
+
+    `torch.tensor` would need the sizes among its elements as numbers, and would forget its integers.
+    `one_hot` would keep its input's layout, though a real result is contiguous.
+    """
 
     def __init__(self, tensors: Tensors) -> None:
         super().__init__()
@@ -121,6 +125,9 @@ class Literals(CudaAsCpu):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if func is torch.nn.functional.one_hot:
+            result = super().__torch_function__(func, types, args, kwargs)
+            return result.clone(memory_format=torch.contiguous_format)
         if func not in (torch.tensor, torch.as_tensor) or not args or isinstance(args[0], torch.Tensor):
             return super().__torch_function__(func, types, args, kwargs)
         numbers, structure = pytree.tree_flatten(

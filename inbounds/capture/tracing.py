@@ -24,7 +24,7 @@ from inbounds.capture.launch import Launch, Step, Tensor
 from inbounds.capture.launching import Recorder
 from inbounds.capture.memory import Memory, Storage
 from inbounds.capture.symbols import Impossible, Path, Symbols
-from inbounds.capture.tensors import Literals, Tensors
+from inbounds.capture.tensors import MendedFunctions, Tensors
 
 _SYMBOLIC_MEANINGS = {**MEANINGS, Op.MIN: torch.sym_min, Op.MAX: torch.sym_max}
 
@@ -85,7 +85,7 @@ class Tracer:
             undo.enter_context(patch.object(torch.Tensor, "backward", _backward))
             undo.enter_context(self._integers.patched())
             undo.enter_context(self.tensors)
-            undo.enter_context(Literals(self.tensors))
+            undo.enter_context(MendedFunctions(self.tensors))
             yield
 
     def _run(self) -> list[Any]:

@@ -453,3 +453,23 @@ def test_padding_keeps_a_size_symbolic(padding):
 
 def test_a_wrapper_may_copy_a_packed_type():
     assert prove(lambda x: poke(x.view(torch.bits8).clone().view(torch.uint8), 0), example("u8[n=9]"))
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x: torch.nn.functional.one_hot(x.long(), 5),
+        lambda x: torch.nn.functional.pad(x, (1, 0)),
+        lambda x: x.half(),
+        lambda x: x.softmax(-1),
+    ],
+)
+def test_a_result_has_the_layout_that_it_has_in_a_real_run(op):
+    x = torch.zeros(30, 20).T
+    is_contiguous = op(x).is_contiguous()
+
+    def wrapper(x):
+        poke(x, -1 if op(x).is_contiguous() == is_contiguous else 0)
+
+    report = prove(wrapper, x, assume=["x.shape[0] >= 2", "x.shape[1] >= 2"])
+    assert report.verdict == "refuted" and any("fake tensors" in each for each in report.assumptions)
