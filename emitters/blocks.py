@@ -146,11 +146,15 @@ def scan_block(b: KernelBuilder, count: ir.Operand) -> tuple[ir.Operand, ir.Oper
     """The sum of a count over the earlier threads, and over all. The whole block must call it."""
     warps = b.threads // ir.WARP
     inclusive = _running_sum(b, count, ir.WARP)
-    totals = b.shared("warp_counts", count.type, warps)
+    totals = b.shared("warp_counts", count.type, warps, count.lanes)
+
+    def of_warp(warp: Expr) -> list[Point]:
+        return [(warp, as_expr(lane)) for lane in range(count.lanes)]
+
     with b.when(at_most(ir.WARP - 1, b.thread % ir.WARP)):
-        memory.write(b, totals, [(b.thread // ir.WARP,)], inclusive)
+        memory.write(b, totals, of_warp(b.thread // ir.WARP), inclusive)
     b.barrier()
-    own = memory.read(b, totals, [(b.thread % warps,)])
+    own = memory.read(b, totals, of_warp(b.thread % warps))
     through = _running_sum(b, own, warps)
     earlier_warps = b.shuffle("index", b.compute("subtract", through, own), b.thread // ir.WARP)
     before = b.compute("add", earlier_warps, b.compute("subtract", inclusive, count), name="before")

@@ -349,10 +349,10 @@ class KernelBuilder:
             self.add(ir.If((), comparisons, ir.Block(tuple(scope.statements)), ir.Block()))
 
     @contextmanager
-    def when_set(self, predicate: ir.Operand) -> Iterator[None]:
+    def when_set(self, predicate: ir.Operand, stored_before: str = "") -> Iterator[None]:
         with self._nested() as scope:
             yield
-        self.add(ir.If((), predicate, ir.Block(tuple(scope.statements)), ir.Block()))
+        self.add(ir.If((), predicate, ir.Block(tuple(scope.statements)), ir.Block(), stored_before))
 
     def choose(
         self, condition: Iterable[Condition] | ir.Operand,

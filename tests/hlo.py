@@ -4,7 +4,10 @@ import numpy as np
 
 import inbounds
 from inbounds.emitters.planner import plan_module
+from inbounds.emitters.scatter.choice import SCHEDULES
 from inbounds.runtime.signature import flattened, shape_of
+
+SCHEDULES_OF_ROWS = [name for name in SCHEDULES if name != "tiles"]  # which needs windows of several rows
 
 
 def entry(*lines, before=""):

@@ -38,6 +38,11 @@ class Device:
         return f"sm_{self.capability}"
 
     @property
+    def has_early_launches(self) -> bool:
+        """What CUDA calls programmatic dependent launch."""
+        return self.capability >= 90
+
+    @property
     def resident_threads(self) -> int:
         """How many threads the whole GPU holds at once."""
         return self.multiprocessors * self.threads_per_multiprocessor

@@ -248,12 +248,17 @@ class CompareAndSwap:
 
 @dataclass(frozen=True, slots=True)
 class If:
-    """Tests a pred, or comparisons that must all hold. Each is evaluated only if those before it hold."""
+    """Tests a pred, or comparisons that must all hold. Each is evaluated only if those before it hold.
+
+    `stored_before` is a promise that where a pred is not set, an earlier kernel has made the stores of
+    `then`. Only coverage may rest on it, and lists it. Such an `If` has no other arm, results or waits.
+    """
 
     results: tuple[Value, ...]
     condition: tuple[Comparison, ...] | Operand
     then: Block
     otherwise: Block
+    stored_before: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -399,6 +404,7 @@ class Kernel:
     schedule: str = ""
     reason: str = ""  # why that schedule
     tiles: Tiles | None = None
+    starts_early: bool = False  # it may be launched while the kernel before it ends, and first waits for that
 
     @property
     def shared_bytes(self) -> int:

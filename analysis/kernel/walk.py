@@ -8,6 +8,7 @@ from dataclasses import replace
 from inbounds.analysis.kernel import ir
 
 Accessing = ir.Load | ir.Store | ir.Atomic | ir.CompareAndSwap
+Waiting = ir.Barrier | ir.Shuffle | ir.Vote
 
 
 def blocks(statement: ir.Statement) -> tuple[ir.Block, ...]:

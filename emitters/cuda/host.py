@@ -13,7 +13,6 @@ from inbounds.emitters.cuda.launcher import Launcher
 from inbounds.emitters.cuda.names import local_name
 from inbounds.emitters.cuda.printer import KernelPrinter, Lines, pointer_type, print_kernels, with_library
 
-_Waiting = ir.Barrier | ir.Shuffle | ir.Vote
 _BASE_STACK_BYTES = (64 << 10) + 320  # not a multiple of a page, or all stacks would share cache sets
 _STACK_BYTES_PER_STATEMENT = 256
 _ENTRY = """
@@ -55,7 +54,7 @@ def print_host(plan: Plan, checked: bool) -> str:
 
 
 def _waits(kernel: ir.Kernel) -> bool:
-    return any(isinstance(statement, _Waiting) for statement in walk.statements(kernel.body))
+    return any(isinstance(statement, walk.Waiting) for statement in walk.statements(kernel.body))
 
 
 def _from_cells(kernel: ir.Kernel) -> str:
@@ -116,6 +115,6 @@ class _CheckingPrinter(_HostPrinter):
             use = ("" if is_plain else "ATOMIC_") + ("READ" if isinstance(statement, ir.Load) else "WRITE")
             place = f"{self._slots[access.buffer]}, {index(access.offset)}, {access.lanes}"
             yield f"host::check({place}, host::{use}, __LINE__ + 1);"
-        elif isinstance(statement, _Waiting):
+        elif isinstance(statement, walk.Waiting):
             yield "host::line = __LINE__ + 1;"
         yield from super().statement(statement)

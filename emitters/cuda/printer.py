@@ -73,13 +73,17 @@ class KernelPrinter:
         yield ") {"
         yield f"  const u32 {ir.BLOCK.name} = blockIdx.x, {ir.THREAD.name} = threadIdx.x;"
         yield from _indented(self.scratch())
+        if kernel.starts_early:
+            yield "  wait_for_earlier_kernel();"
         yield from self.block(kernel.body)
         yield "}"
 
     def _arguments(self) -> Iterator[tuple[str, str]]:
         written = walk.written(self.kernel)
+        # The compiler may move a load through a restricted pointer to before the wait for the earlier kernel.
+        restricted = "" if self.kernel.starts_early else " __restrict__"
         for buffer in self.kernel.parameters:
-            yield f"{pointer_type(buffer, written)} __restrict__ {local_name(buffer.name)}", _shape(buffer)
+            yield f"{pointer_type(buffer, written)}{restricted} {local_name(buffer.name)}", _shape(buffer)
         for size in self.kernel.sizes:
             yield (
                 f"const {size.variable.type} {local_name(size.variable.name)}",

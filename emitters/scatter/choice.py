@@ -7,7 +7,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from inbounds.analysis.kernel import ir
-from inbounds.emitters.scatter import filtering, grouped, indices, inverse, private, search, target, updates
+from inbounds.emitters.scatter import (
+    filtering,
+    grouped,
+    indices,
+    inverse,
+    private,
+    search,
+    target,
+    tiles,
+    updates,
+)
 from inbounds.emitters.scatter.costs import Costs
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules import loop
@@ -27,6 +37,7 @@ class _Schedule(NamedTuple):
 SCHEDULES: Mapping[str, _Schedule] = {
     "updates": _Schedule(updates.kernels, Costs.updates, updates.obstacle),
     "banded": _Schedule(updates.banded_kernels, Costs.banded, updates.banded_obstacle),
+    "tiles": _Schedule(tiles.kernels, Costs.tiles, tiles.obstacle),
     "indices": _Schedule(indices.kernels, Costs.indices, indices.obstacle),
     "private": _Schedule(private.kernels, Costs.private, private.obstacle, writes_rows=True),
     "grouped": _Schedule(grouped.kernels, Costs.grouped, writes_rows=True),
@@ -84,6 +95,6 @@ def _scatter_of(job: Job) -> Scatter:
 
 def _completed(job: Job, s: Scatter, kernels: list[ir.Kernel]) -> list[ir.Kernel]:
     """Adds a kernel for the epilogue, unless the schedule has fused it."""
-    if not any(s.outputs[0] in kernel.parameters for kernel in kernels) or not s.epilogue:
-        return kernels
-    return [*kernels, loop.fill(replace(job, inputs={**job.inputs, s.op: s.outputs[0]}), s.epilogue)]
+    if s.epilogue and any(s.outputs[0] in kernel.parameters for kernel in kernels):
+        kernels.append(loop.fill(replace(job, inputs={**job.inputs, s.op: s.outputs[0]}), s.epilogue))
+    return job.chained(kernels)

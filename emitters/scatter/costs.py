@@ -11,7 +11,7 @@ from functools import cached_property
 
 from inbounds.analysis.hlo.sizes import expected, product
 from inbounds.analysis.kernel import ir
-from inbounds.emitters.scatter import filtering, grouped, indices, private, sort, target, updates
+from inbounds.emitters.scatter import filtering, indices, private, sort, stretches, target, tiles, updates
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules.job import THREADS
 
@@ -24,6 +24,7 @@ _FULL_SECTOR_ATOMICS = 50e3
 _ATOMICS_TO_ONE_SECTOR = 30  # if skewed indices are allowed for
 _FEWEST_ATOMICS = 500
 _SHARED_UPDATES = 700e3
+_SCATTERED_READS = 100e3  # from the cache
 _SORTED_ENTRIES = 70e3  # per pass
 _BISECTION_STEPS = 300e3
 _COMPARISONS = 2e6
@@ -65,6 +66,16 @@ class Costs:
             sectors, gathering + 2 * self._rewrite, misses=False
         )
         return max(time, 6 * _QUEUEING)
+
+    def tiles(self) -> float:
+        s, tiling = self.s, tiles.Tiling(self.s)
+        visits = s.expected_count * tiling.tiles_per_window
+        adding = visits * math.prod(tiling.window) / self._scaled(_SHARED_UPDATES)
+        finding = s.expected_count * len(tiling.steps_back) / self._scaled(_SCATTERED_READS)
+        busy = min(1, tiling.count / (2 * s.job.device.multiprocessors))
+        passes = tiling.items.passes
+        time = (max(adding, self._stream + self._rewrite) + finding) / busy + 3 * _LAUNCH
+        return max(time + self._sorting(s.expected_count, passes), 3 * (passes + 1) * _QUEUEING)
 
     def indices(self) -> float:
         s = self.s
@@ -150,8 +161,8 @@ class Costs:
         """The time to sort the entries and total them by row, and for some more kernels to write the rows."""
         s, entries = self.s, self.s.expected_entries
         passes, launches = (
-            0 if s.is_sorted else sort.passes(s),
-            grouped.levels(s, grouped.team_shape(s)) + kernels,
+            0 if s.is_sorted else sort.Items.entries_of(s).passes,
+            stretches.levels(s) + 1 + kernels,
         )
         row_bytes = s.expected_columns * self._bytes * self._scattering
         gathering = (1 if s.offsets else 1.1) * self._moving(

@@ -12,13 +12,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
 
-from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.module import Instruction, post_order
 from inbounds.analysis.hlo.sizes import Dimension, expected, expr_of, largest, product
-from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.hlo.types import ArrayShape, ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.op_maps.builder import by_axis, other_axes
 from inbounds.emitters import memory
-from inbounds.emitters.builder import Condition, KernelBuilder, Operands, Point, at_most, below, split
+from inbounds.emitters.builder import (
+    Condition,
+    KernelBuilder,
+    Operands,
+    Point,
+    at_most,
+    below,
+    between,
+    split,
+)
 from inbounds.emitters.elements.arithmetic import scalar
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter.combiner import Monoid, is_overwrite, monoid_of
@@ -53,6 +62,17 @@ class Scatter:
     @property
     def updates(self) -> tuple[Instruction, ...]:
         return self.op.operands[len(self.operands) + 1 :]
+
+    @cached_property
+    def producers(self) -> tuple[Instruction, ...]:
+        """What the updates are computed from, down to the inputs."""
+        return post_order(self.updates, lambda node: () if node in self.job.inputs else node.operands)
+
+    @property
+    def tables(self) -> list[ArrayShape]:
+        """Of the arrays that the updates are gathered from."""
+        gathers = (node for node in self.producers if node.opcode == "gather" and node not in self.job.inputs)
+        return [node.operands[0].array for node in gathers]
 
     @cached_property
     def monoid(self) -> Monoid | None:
@@ -119,6 +139,11 @@ class Scatter:
     @cached_property
     def column_axes(self) -> list[int]:
         return other_axes(len(self.shape), self.row_axes)
+
+    @property
+    def row_extents(self) -> tuple[Expr, ...]:
+        """Of one row, along each axis of the output."""
+        return tuple(expr_of(1 if axis in self.row_axes else each) for axis, each in enumerate(self.window))
 
     @cached_property
     def rows(self) -> Expr:
@@ -231,6 +256,13 @@ class Scatter:
         given, place = self.op.attributes, self._batch_point(b, number)
         pairs = zip(given["input_batching_dims"], given["scatter_indices_batching_dims"], strict=True)
         return {axis: place[paired - (paired > given["index_vector_dim"])] for axis, paired in pairs}
+
+    def corner(self, e: Elements, number: Expr) -> tuple[Point, list[Condition]]:
+        """Where an update's window starts along every axis, and the conditions under which it is kept."""
+        starts = {axis: e.b.to_index(start, "start") for axis, start in self.starts(e, [number]).items()}
+        inside = [test for axis, at in starts.items() for test in between(0, at, self.last_start(axis))]
+        placed = starts | self.batch_position(e.b, number)
+        return tuple(placed.get(axis, as_expr(0)) for axis in range(len(self.shape))), inside
 
     def keys(self, e: Elements, entries: Sequence[Expr]) -> ir.Operand:
         b, numbers = e.b, [e.b.simplify(entry // self.taps) for entry in entries]

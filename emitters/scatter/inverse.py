@@ -34,14 +34,19 @@ def _note(s: Scatter, latest: ir.Buffer) -> ir.Kernel:
     with each_item(b, s.entries) as item:
         entry = s.entries - 1 - item  # from the last, so that most duplicates only read
         with s.row_of(b, s.keys(e, [entry])) as row:
-            b.add(ir.Atomic(None, "maximum", b.access(latest, (row,)), b.from_index(entry + 1, s.counter)))
+            access, noted = b.access(latest, (row,)), b.from_index(entry + 1, s.counter)
+            b.add(
+                ir.Store(access, noted, relaxed=True)
+                if s.is_unique
+                else ir.Atomic(None, "maximum", access, noted)
+            )
     return b.finish("scatter_note", schedule="inverse", reason="the last entry of each row wins")
 
 
 def _gather(s: Scatter, latest: ir.Buffer, writer: RowWriter) -> ir.Kernel:
     teams = Teams(s, TeamShape.of(s), s.rows)
     b, e = teams.b, teams.e
-    with teams.writer() as (row, columns):
+    with teams.each_unit() as (row, columns):
         noted = memory.read(b, latest, [(row,)])
 
         def applied(old: Operands) -> Operands:

@@ -19,12 +19,13 @@ from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import KIB, MAX_BLOCKS, MAX_THREADS
 from inbounds.emitters import blocks, memory
-from inbounds.emitters.builder import KernelBuilder, Operands, Point, below
+from inbounds.emitters.builder import Operands, Point, below
 from inbounds.emitters.scatter import slices
 from inbounds.emitters.scatter.combiner import Monoid
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.scatter.slices import Slices
 from inbounds.emitters.scatter.target import RowWriter
+from inbounds.emitters.schedules.grid import each_of_block
 from inbounds.emitters.schedules.job import ceil_power_of_two, floor_power_of_two
 from inbounds.emitters.schedules.share import Share
 from inbounds.indexing.expr import Expr, ceildiv, delinearize, minimum
@@ -140,12 +141,12 @@ class _Tally:
         """Tallies the block's entries. Enters with each row and column of its slice, and the total there."""
         b, copies, monoid, columns = self.b, self.layout.copies, self.monoid, self.cut.columns
         slots = expr_of(self.cut.rows * columns)
-        with _strided(b, self.table.size if self.by_row else slots * copies) as slot:
+        with each_of_block(b, self.table.size if self.by_row else slots * copies, "slot") as slot:
             memory.write(b, self.table, [delinearize(slot, self.table.shape)], monoid.identity)
         b.barrier()
         self._tally()
         b.barrier()
-        with _strided(b, slots) as slot:
+        with each_of_block(b, slots, "slot") as slot:
 
             def add_copy(copy: Expr, total: Operands) -> Operands:
                 # Starting from different copies keeps neighbouring threads in different banks.
@@ -230,15 +231,6 @@ class _Tally:
 
     def _at(self, copy: Expr, row: Expr, column: Expr) -> Point:
         return (copy, row, column) if self.by_row else (row, copy, column)
-
-
-@contextmanager
-def _strided(b: KernelBuilder, count: Expr) -> Iterator[Expr]:
-    """Shares some items out among the block's threads."""
-    with b.loop(ceildiv(count, b.threads), "turn") as turn:
-        item = b.step(turn * b.threads + b.thread, "slot")
-        with b.when(below(item, count)):
-            yield item
 
 
 def _merge(s: Scatter, monoid: Monoid, tables: ir.Buffer, writer: RowWriter) -> ir.Kernel:

@@ -14,7 +14,7 @@ from inbounds.indexing.expr import Expr
 def kernels(s: Scatter) -> list[ir.Kernel]:
     writer, teams = RowWriter(s), Teams(s, TeamShape.of(s), s.rows)
     b, e = teams.b, teams.e
-    with teams.writer() as (row, columns):
+    with teams.each_unit() as (row, columns):
         wanted = b.from_index(row, s.counter)
 
         def visit(entry: Expr, current: Operands) -> Operands:

@@ -1,67 +1,75 @@
-"""A stable radix sort of a scatter's entries by key, over only the bits that a key can have.
+"""A stable radix sort of items by key, over only the bits that a key can have.
 
-Each pass counts digits per tile, scans the counts, and moves every entry to its place.
+Each pass counts digits per tile, scans the counts, and moves every item to its place.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
+from inbounds.analysis.kernel.device import MAX_THREADS
 from inbounds.emitters import blocks, memory
 from inbounds.emitters.builder import KernelBuilder, Operands, Point, at_most, below, split
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter.form import Scatter
-from inbounds.emitters.schedules.job import THREADS, floor_power_of_two
+from inbounds.emitters.schedules.job import THREADS, Job, ceil_power_of_two, floor_power_of_two
 from inbounds.indexing.expr import Expr, ExprLike, as_expr, ceildiv, delinearize, minimum
 
-KEY, ENTRY = as_expr(0), as_expr(1)  # the two words of a sorted pair
-_MOST_BITS = 9
-_BAND_BITS = 8
-_MOST_TURNS = 8
+KEY, ITEM = as_expr(0), as_expr(1)  # the two words of a sorted pair
+_MOST_DIGIT_BITS = 9
+_PAIR_BYTES_PER_THREAD = 64  # more would cost registers, and fewer would write shorter runs
+_RESIDENT_THREADS = 1024  # so that one block loads while another ranks, even if a few registers spill
 _SCANNING_BYTES = 2  # of shared memory for a thread, which is more than the scans of a block need
 _PERMUTATION = "the places that a pass of the sort computes are a permutation"
 _U16, _U32 = ElementType.U16, ElementType.U32
 
 
-def passes(s: Scatter) -> int:
-    return -(-s.most_rows.bit_length() // _MOST_BITS)
+@dataclass(frozen=True)
+class Items:
+    """What is sorted: the numbers below `count`."""
+
+    job: Job
+    count: Expr
+    expected_count: int
+    counter: ElementType  # the type of keys and of items
+    key: Callable[[Elements, Expr], ir.Operand]
+    key_bits: range  # those that decide the order
+
+    @classmethod
+    def entries_of(cls, s: Scatter) -> Items:
+        bits = range(s.most_rows.bit_length())
+        return cls(s.job, s.entries, s.expected_entries, s.counter, lambda e, at: s.keys(e, [at]), bits)
+
+    @property
+    def passes(self) -> int:
+        return -(-len(self.key_bits) // _MOST_DIGIT_BITS)
 
 
 class Sorted(NamedTuple):
     kernels: list[ir.Kernel]
-    pairs: ir.Buffer  # of a key and an entry
+    pairs: ir.Buffer  # of a key and an item
     carried: dict[ir.Buffer, ir.Buffer]  # each array that was carried along, in the sorted order
 
 
-def sort(s: Scatter, carried: Sequence[ir.Buffer] = ()) -> Sorted:
-    """`carried` arrays have an element for each entry. A pass moves those only within a tile and then in
+def sort(items: Items, carried: Sequence[ir.Buffer] = ()) -> Sorted:
+    """`carried` arrays have an element for each item. A pass moves those only within a tile and then in
     runs, which costs much less than fetching them at random afterwards."""
-    bits = -(-s.most_rows.bit_length() // passes(s))
-    return _sorted(s, 1, range(0, bits * passes(s), bits), carried)
-
-
-def into_bands(s: Scatter) -> Sorted:
-    """Like `sort`, but of whole updates, and by only the high bits of each one's first key."""
-    top = s.most_rows.bit_length()
-    return _sorted(s, s.taps, range(max(0, top - _BAND_BITS), top, _BAND_BITS), ())
-
-
-def _sorted(s: Scatter, spacing: int, shifts: range, carried: Sequence[ir.Buffer]) -> Sorted:
-    tiling = _Tiling(s, spacing, shifts.step, sum(each.type.bytes for each in carried))
-    new = s.job.names.buffer
-    counts, earlier = (new(name, s.counter, tiling.tiles, tiling.digits) for name in ("counts", "earlier"))
-    totals = new("totals", s.counter, tiling.digits)
+    digit_bits = -(-len(items.key_bits) // items.passes)
+    tiling = _Tiling(items, digit_bits, sum(each.type.bytes for each in carried))
+    new, counter = items.job.names.buffer, items.counter
+    counts, earlier = (new(name, counter, tiling.tiles, tiling.digits) for name in ("counts", "earlier"))
+    totals = new("totals", counter, tiling.digits)
     kernels: list[ir.Kernel] = []
     pairs, copies = None, list(carried)
-    for shift in shifts:
-        step, pairs = _Pass(s, tiling, pairs, shift), new("pairs", s.counter, tiling.items, 2)
-        moves = {each: new("in_order", each.type, tiling.items) for each in copies}
+    for shift in items.key_bits[::digit_bits]:
+        step, pairs = _Pass(items, tiling, pairs, shift), new("pairs", counter, items.count, 2)
+        moves = {each: new("in_order", each.type, items.count) for each in copies}
         kernels += [step.count(counts), step.scan(counts, earlier, totals)]
         kernels.append(step.move(earlier, totals, pairs, moves))
         copies = list(moves.values())
@@ -69,181 +77,184 @@ def _sorted(s: Scatter, spacing: int, shifts: range, carried: Sequence[ir.Buffer
     return Sorted(kernels, pairs, dict(zip(carried, copies, strict=True)))
 
 
+def pair_at(position: Expr) -> list[Point]:
+    return [(position, KEY), (position, ITEM)]
+
+
 @dataclass(frozen=True)
 class _Tiling:
-    """A block has one thread per digit. Each of its warps takes `turns` times 32 consecutive items."""
+    """A block sorts a tile, with one thread per digit. Each of its warps takes consecutive items."""
 
-    s: Scatter
-    spacing: int  # an item stands for this many entries
-    bits: int
+    items: Items
+    digit_bits: int
     carried_bytes: int  # of an item, beside its pair
 
     @property
-    def items(self) -> Expr:
-        return self.s.count * (self.s.taps // self.spacing)
-
-    @property
     def digits(self) -> int:
-        return max(THREADS, 1 << self.bits)
+        return max(THREADS, 1 << self.digit_bits)
 
     @cached_property
-    def turns(self) -> int:
-        device, word = self.s.job.device, self.s.counter.bytes
-        even = self.s.expected_entries // (self.spacing * self.digits * device.multiprocessors)
-        counters = self.digits // ir.WARP * _U16.bytes + word + _SCANNING_BYTES
-        fitting = (device.shared_bytes // self.digits - counters) // (2 * word + self.carried_bytes)
-        return min(_MOST_TURNS * 4 // word, floor_power_of_two(min(even, fitting)))
+    def items_per_thread(self) -> int:
+        device, pair_bytes = self.items.job.device, 2 * self.items.counter.bytes
+        filling_the_gpu = self.items.expected_count // (self.digits * device.multiprocessors)
+        counter_bytes = self.digits // ir.WARP * _U16.bytes + self.items.counter.bytes + _SCANNING_BYTES
+        fitting = (device.shared_bytes // self.digits - counter_bytes) // (pair_bytes + self.carried_bytes)
+        return min(_PAIR_BYTES_PER_THREAD // pair_bytes, floor_power_of_two(min(filling_the_gpu, fitting)))
 
     @property
     def length(self) -> int:
-        return self.digits * self.turns
+        return self.digits * self.items_per_thread
 
     @property
     def tiles(self) -> Expr:
-        return ceildiv(self.items, self.length)
+        return ceildiv(self.items.count, self.length)
 
 
 @dataclass(frozen=True)
 class _Pass:
-    s: Scatter
+    items: Items
     tiling: _Tiling
     source: ir.Buffer | None  # None in the first pass, which computes the keys
     shift: int
 
     def count(self, counts: ir.Buffer) -> ir.Kernel:
-        t = self.tiling
-        b, e = self.s.job.start(t.tiles, t.digits)
-        tally, own = b.shared("tally", _U32, t.digits), [(b.thread,)]
+        b, e = self.items.job.start(self.tiling.tiles, self.tiling.digits)
+        tally, own = b.shared("tally", _U32, self.tiling.digits), [(b.thread,)]
         memory.write(b, tally, own, ir.Constant(_U32, 0))
-        pairs = self._loaded(e)
+        pairs = self._load_pairs(e)
         b.barrier()
-        with self._each_turn(b) as (turn, position), b.when(below(position, t.items)):
-            _, digit = self._digit(b, memory.read(b, pairs, [(turn, KEY)]))
+        with self._each_item(b) as (k, position), b.when(below(position, self.items.count)):
+            digit = self._digit(b, memory.read(b, pairs, [(k, KEY)]))
             b.add(ir.Atomic(None, "add", b.access(tally, (digit,)), ir.Constant(_U32, 1)))
         b.barrier()
         memory.write(b, counts, [(b.block, b.thread)], memory.read(b, tally, own))
-        return self._finished(b, "sort_count", counts)
+        return self._finish(b, "sort_count", counts)
 
     def scan(self, counts: ir.Buffer, earlier: ir.Buffer, totals: ir.Buffer) -> ir.Kernel:
-        """A block per digit finds how often the digit occurs before each tile, and in all."""
-        b, _ = self.s.job.start(self.tiling.digits)
-        zero, tiles = ir.Constant(self.s.counter, 0), self.tiling.tiles
+        """A block finds how often each of a few adjacent digits occurs before each tile, and in all."""
+        lanes, tiles = memory.widest_lanes(counts), self.tiling.tiles
+        threads = min(MAX_THREADS, ceil_power_of_two(self.items.expected_count // self.tiling.length))
+        b, _ = self.items.job.start(self.tiling.digits // lanes, max(THREADS, threads))
+        zero, digits = ir.Constant(self.items.counter, 0), [b.block * lanes + k for k in range(lanes)]
 
-        def scan_some(turn: Expr, carried: Operands) -> Operands:
-            tile = b.step(turn * b.threads + b.thread, "tile")
-            exists, point = below(tile, tiles), (tile, b.block)
-            (count,) = b.choose([exists], lambda: [memory.read(b, counts, [point])], lambda: [zero])
+        def scan_some(iteration: Expr, so_far: Operands) -> Operands:
+            tile = b.step(iteration * b.threads + b.thread, "tile")
+            exists, points = below(tile, tiles), [(tile, digit) for digit in digits]
+            (count,) = b.choose([exists], lambda: [memory.read(b, counts, points)], lambda: [zero])
             before, total = blocks.scan_block(b, count)
             with b.when(exists):
-                memory.write(b, earlier, [point], b.compute("add", *carried, before))
+                memory.write(b, earlier, points, b.compute("add", *so_far, before))
             b.barrier()
-            return (b.compute("add", *carried, total),)
+            return (b.compute("add", *so_far, total),)
 
-        (total,) = b.fold(ceildiv(tiles, b.threads), "turn", [zero], scan_some)
+        (total,) = b.fold(ceildiv(tiles, b.threads), "iteration", [zero], scan_some, lanes)
         with b.when(at_most(b.thread, 0)):
-            memory.write(b, totals, [(b.block,)], total)
-        return self._finished(b, "sort_scan", earlier, totals)
+            memory.write(b, totals, [(digit,) for digit in digits], total)
+        return self._finish(b, "sort_scan", earlier, totals)
 
     def move(
         self, earlier: ir.Buffer, totals: ir.Buffer, target: ir.Buffer, carried: Mapping[ir.Buffer, ir.Buffer]
     ) -> ir.Kernel:
         """Sorts the tile in shared memory first, so that the items with one digit leave side by side."""
-        s, t = self.s, self.tiling
-        b, e = s.job.start(t.tiles, t.digits)
-        warps, warp, own = t.digits // ir.WARP, b.thread // ir.WARP, [(b.thread,)]
-        starts = b.shared("starts", _U16, warps, t.digits)
-        leaps = b.shared("leaps", s.counter, t.digits)  # from a place in the tile to that in the whole
-        staged = b.shared("staged", s.counter, t.length, 2)
-        beside = {each: b.shared("beside", each.type, t.length) for each in carried}
-        pairs = self._loaded(e)
-        before_tile = memory.read(b, earlier, [(b.block, b.thread)])
-        with b.loop(warps, "warp", unroll=warps) as other:
-            memory.write(b, starts, [(other, b.thread)], ir.Constant(_U16, 0))
-        smaller_digits, _ = blocks.scan_block(b, memory.read(b, totals, own))
-        ranks = self._ranked(b, pairs, starts)
+        items, tiling = self.items, self.tiling
+        b, e = items.job.start(tiling.tiles, tiling.digits)
+        warps, own = tiling.digits // ir.WARP, [(b.thread,)]
+        starts = b.shared("starts", _U16, warps, tiling.digits)  # of each warp's items with each digit
+        displacements = b.shared("displacements", items.counter, tiling.digits)  # from tile to whole
+        staged_pairs = b.shared("staged_pairs", items.counter, tiling.length, 2)
+        staged = {each: b.shared("staged", each.type, tiling.length) for each in carried}
+        pairs, loaded = self._load_pairs(e), {each: self._load_carried(b, each) for each in carried}
+        in_earlier_tiles = memory.read(b, earlier, [(b.block, b.thread)])
+        with b.loop(warps, "warp", unroll=warps) as warp:
+            memory.write(b, starts, [(warp, b.thread)], ir.Constant(_U16, 0))
+        with_smaller_digits, _ = blocks.scan_block(b, memory.read(b, totals, own))
+        ranks = self._rank(b, pairs, starts)
         b.barrier()
 
         b.comment("Turn the warps' counts into the places in the tile at which their items start.")
         counts = [b.convert(memory.read(b, starts, [(as_expr(k), b.thread)]), _U32) for k in range(warps)]
         first, _ = blocks.scan_block(b, reduce(partial(b.compute, "add"), counts))
-        in_whole = b.compute("add", smaller_digits, before_tile)
-        memory.write(b, leaps, own, b.compute("subtract", in_whole, b.convert(first, s.counter)))
-        for k, count in enumerate(counts):
-            memory.write(b, starts, [(as_expr(k), b.thread)], first)
-            first = b.compute("add", first, count) if k + 1 < warps else first
+        in_whole = b.compute("add", with_smaller_digits, in_earlier_tiles)
+        memory.write(b, displacements, own, b.compute("subtract", in_whole, b.convert(first, items.counter)))
+        for number, count in enumerate(counts):
+            memory.write(b, starts, [(as_expr(number), b.thread)], first)
+            first = b.compute("add", first, count) if number + 1 < warps else first
         b.barrier()
-        with self._each_turn(b) as (turn, position):
-            pair = memory.read(b, pairs, _pair(turn))
-            start = memory.read(b, starts, [(warp, self._digit(b, split(pair, 2)[0])[1])])
-            place = b.compute("add", b.convert(start, _U32), memory.read(b, ranks, [(turn,)]))
-            inside = b.simplify(minimum(position, t.items - 1))
-            values = [memory.read(b, each, [delinearize(inside, each.shape)]) for each in carried]
-            with _placed(b, place, t.length, position) as at:
-                memory.write(b, staged, _pair(at), pair)
-                for each, value in zip(carried, values, strict=True):
-                    memory.write(b, beside[each], [(at,)], value)
+        with self._each_item(b) as (k, position):
+            pair = memory.read(b, pairs, pair_at(k))
+            start = memory.read(b, starts, [(b.thread // ir.WARP, self._digit(b, split(pair, 2)[0]))])
+            place = b.compute("add", b.convert(start, _U32), memory.read(b, ranks, [(k,)]))
+            with _placed(b, place, tiling.length, position) as at:
+                memory.write(b, staged_pairs, pair_at(at), pair)
+                for each in carried:
+                    memory.write(b, staged[each], [(at,)], memory.read(b, loaded[each], [(k,)]))
         b.barrier()
-        with b.loop(t.turns, "turn", unroll=t.turns) as turn:
-            slot = b.step(turn * t.digits + b.thread, "slot")
-            position = b.block * t.length + slot
-            pair = memory.read(b, staged, _pair(slot))
-            leap = memory.read(b, leaps, [(self._digit(b, split(pair, 2)[0])[1],)])
-            place = b.compute("add", leap, b.from_index(slot, s.counter))
-            with b.when(below(position, t.items)), _placed(b, place, t.items, position) as at:
-                memory.write(b, target, _pair(at), pair)
+        with b.loop(tiling.items_per_thread, "k", unroll=tiling.items_per_thread) as k:
+            slot = b.step(k * tiling.digits + b.thread, "slot")
+            position = b.block * tiling.length + slot
+            pair = memory.read(b, staged_pairs, pair_at(slot))
+            displacement = memory.read(b, displacements, [(self._digit(b, split(pair, 2)[0]),)])
+            place = b.compute("add", displacement, b.from_index(slot, items.counter))
+            with b.when(below(position, items.count)), _placed(b, place, items.count, position) as at:
+                memory.write(b, target, pair_at(at), pair)
                 for each, copy in carried.items():
-                    memory.write(b, copy, [(at,)], memory.read(b, beside[each], [(slot,)]))
-        return self._finished(b, "sort_move")
+                    memory.write(b, copy, [(at,)], memory.read(b, staged[each], [(slot,)]))
+        return replace(self._finish(b, "sort_move"), resident_blocks=_RESIDENT_THREADS // tiling.digits)
 
-    def _ranked(self, b: KernelBuilder, pairs: ir.Buffer, counts: ir.Buffer) -> ir.Buffer:
+    def _rank(self, b: KernelBuilder, pairs: ir.Buffer, counts: ir.Buffer) -> ir.Buffer:
         b.comment("Rank each item among those of its warp that have its digit.")
-        ranks = b.local("ranks", _U32, self.tiling.turns)
-        with self._each_turn(b) as (turn, _):
-            value, digit = self._digit(b, memory.read(b, pairs, [(turn, KEY)]))
-            equal, rank = blocks.peers(b, value, self.tiling.bits)
-            counter = b.access(counts, (b.thread // ir.WARP, digit))
+        ranks = b.local("ranks", _U32, self.tiling.items_per_thread)
+        with self._each_item(b) as (k, _):
+            key = memory.read(b, pairs, [(k, KEY)])
+            equal, rank = blocks.peers(b, self._shifted(b, key), self.tiling.digit_bits)
+            counter = b.access(counts, (b.thread // ir.WARP, self._digit(b, key)))
             seen = b.convert(b.load(counter, "seen", relaxed=True), _U32)
-            memory.write(b, ranks, [(turn,)], b.compute("add", seen, rank))
+            memory.write(b, ranks, [(k,)], b.compute("add", seen, rank))
             b.barrier("warp")
             with b.when_set(b.compare("EQ", rank, 0)):
                 b.add(ir.Store(counter, b.convert(b.compute("add", seen, equal), _U16), relaxed=True))
             b.barrier("warp")
         return ranks
 
-    def _loaded(self, e: Elements) -> ir.Buffer:
+    def _load_pairs(self, e: Elements) -> ir.Buffer:
         """The thread's pairs, in registers. Those past the end have the largest key, and so stay last."""
-        s, b, t = self.s, e.b, self.tiling
-        pairs = b.local("pairs", s.counter, t.turns, 2)
-        with self._each_turn(b) as (turn, position):
-            at = b.simplify(minimum(position, t.items - 1))
+        items, b = self.items, e.b
+        pairs = b.local("pairs", items.counter, self.tiling.items_per_thread, 2)
+        with self._each_item(b) as (k, position):
+            at = b.simplify(minimum(position, items.count - 1))
             if self.source:
-                key, item = split(memory.read(b, self.source, _pair(at)), 2)
+                key, item = split(memory.read(b, self.source, pair_at(at)), 2)
             else:
-                key, item = s.keys(e, [at * t.spacing]), b.from_index(at, s.counter)
-            largest = ir.Constant(s.counter, s.counter.limits[1])
-            (key,) = b.choose([below(position, t.items)], lambda: [key], lambda: [largest])
-            memory.write(b, pairs, _pair(turn), b.pack([key, item]))
+                key, item = items.key(e, at), b.from_index(at, items.counter)
+            largest = ir.Constant(items.counter, items.counter.limits[1])
+            (key,) = b.choose([below(position, items.count)], lambda: [key], lambda: [largest])
+            memory.write(b, pairs, pair_at(k), b.pack([key, item]))
         return pairs
 
+    def _load_carried(self, b: KernelBuilder, array: ir.Buffer) -> ir.Buffer:
+        loaded = b.local("carried", array.type, self.tiling.items_per_thread)
+        with self._each_item(b) as (k, position):
+            at = b.simplify(minimum(position, self.items.count - 1))
+            memory.write(b, loaded, [(k,)], memory.read(b, array, [delinearize(at, array.shape)]))
+        return loaded
+
     @contextmanager
-    def _each_turn(self, b: KernelBuilder) -> Iterator[tuple[Expr, Expr]]:
-        t = self.tiling
-        with b.loop(t.turns, "turn", unroll=t.turns) as turn:
-            warp = b.block * (t.digits // ir.WARP) + b.thread // ir.WARP
-            yield turn, b.step((warp * t.turns + turn) * ir.WARP + b.thread % ir.WARP, "position")
+    def _each_item(self, b: KernelBuilder) -> Iterator[tuple[Expr, Expr]]:
+        """Enters with the number of each of the thread's items, and its position before this pass."""
+        count = self.tiling.items_per_thread
+        with b.loop(count, "k", unroll=count) as k:
+            warp = b.block * (self.tiling.digits // ir.WARP) + b.thread // ir.WARP
+            yield k, b.step((warp * count + k) * ir.WARP + b.thread % ir.WARP, "position")
 
-    def _digit(self, b: KernelBuilder, key: ir.Operand) -> tuple[ir.Operand, Expr]:
-        """The key's bits from this pass on, as data, and its digit as an index."""
-        shifted = b.arithmetic("shift-right-logical", key, self.shift) if self.shift else key
-        return shifted, b.label(b.to_index(shifted, "bits") % (1 << self.tiling.bits), "digit")
+    def _shifted(self, b: KernelBuilder, key: ir.Operand) -> ir.Operand:
+        return b.arithmetic("shift-right-logical", key, self.shift) if self.shift else key
 
-    def _finished(self, b: KernelBuilder, name: str, *fills: ir.Buffer) -> ir.Kernel:
-        reason = f"bits {self.shift} to {self.shift + self.tiling.bits - 1} of the keys"
+    def _digit(self, b: KernelBuilder, key: ir.Operand) -> Expr:
+        return b.label(b.to_index(self._shifted(b, key), "bits") % (1 << self.tiling.digit_bits), "digit")
+
+    def _finish(self, b: KernelBuilder, name: str, *fills: ir.Buffer) -> ir.Kernel:
+        reason = f"bits {self.shift} to {self.shift + self.tiling.digit_bits - 1} of the keys"
         return b.finish(name, fills=fills, schedule="radix sort", reason=reason)
-
-
-def _pair(at: Expr) -> list[Point]:
-    return [(at, KEY), (at, ENTRY)]
 
 
 @contextmanager

@@ -18,17 +18,18 @@ from inbounds.emitters.schedules.job import Job, Scheduled
 def schedule(job: Job) -> Scheduled:
     scatter = _scatter_by(job.group.head)
     s = Scatter(replace(job, group=replace(job.group, head=scatter, roots=[scatter])))
-    kernels, pairs, _ = sort.sort(s)
+    items = sort.Items.entries_of(s)
+    kernels, pairs, _ = sort.sort(items)
     b, _ = start_flat(job, s.entries)
     with each_item(b, s.entries, "position") as position:
-        pair = split(memory.read(b, pairs, [(position, sort.KEY), (position, sort.ENTRY)]), 2)
+        pair = split(memory.read(b, pairs, sort.pair_at(position)), 2)
         for root, buffer in job.outputs.items():
             memory.write(b, buffer, [(position,)], pair[root.attributes["index"]])
     fills = tuple(job.outputs.values())
     last = b.finish(
         "sort_split", fills=fills, schedule="radix sort", reason="it takes the sorted pairs apart"
     )
-    return Scheduled("radix sort", f"it takes {sort.passes(s)} passes", [*kernels, last])
+    return Scheduled("radix sort", f"it takes {items.passes} passes", job.chained([*kernels, last]))
 
 
 def _scatter_by(op: Instruction) -> Instruction:

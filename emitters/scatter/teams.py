@@ -1,4 +1,4 @@
-"""Threads that own the output's rows: some across a row's columns, and some down its entries."""
+"""Teams of threads that lie across the columns of the output's rows."""
 
 from __future__ import annotations
 
@@ -6,71 +6,47 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from inbounds.analysis.hlo.sizes import Dimension, expected, expr_of
+from inbounds.analysis.hlo.sizes import Dimension, expr_of
 from inbounds.analysis.kernel import ir
 from inbounds.emitters.builder import at_most, below
 from inbounds.emitters.scatter.form import Scatter
-from inbounds.emitters.schedules.job import THREADS, ceil_power_of_two, floor_power_of_two
+from inbounds.emitters.schedules.job import THREADS
 from inbounds.indexing.expr import ZERO, Expr, ExprLike, as_expr, ceildiv, delinearize, minimum
-
-_ENTRIES_PER_MEMBER = 8
 
 
 @dataclass(frozen=True)
 class TeamShape:
     lanes: int
-    vectors: int  # per thread; with two, a thread reads twice as much for each index that it waits for
-    across: Dimension  # threads that have columns
-    members: int = 1  # threads that share the entries of one column; all are in one warp
-    strips: int = 1  # of the columns; all rows of one are done before the next
+    vectors: int  # per thread; with two, a thread moves twice as much for each index that it waits for
+    threads: Dimension
+    strips: int = 1  # of the columns; all units of one are done before the next
 
     @classmethod
-    def of(cls, s: Scatter, entries_per_row: int = 1, strips: int = 1) -> TeamShape:
-        total = s.columns // (s.lanes * strips)
-        if not isinstance(total, int):
-            return cls(s.lanes, 1, total)
-        vectors = 2 if total % 2 == 0 and total >= ir.WARP else 1
-        room = ir.WARP // ceil_power_of_two(total)
-        members = floor_power_of_two(min(room, entries_per_row // _ENTRIES_PER_MEMBER))
-        return cls(s.lanes, vectors, total // vectors, members, strips)
-
-    @property
-    def spacing(self) -> Dimension:
-        """The distance between members, which shuffles need to be a power of two."""
-        return ceil_power_of_two(expected(self.across)) if self.members > 1 else self.across
+    def of(cls, s: Scatter) -> TeamShape:
+        total = s.columns // s.lanes
+        vectors = 2 if isinstance(total, int) and total % 2 == 0 and total >= ir.WARP else 1
+        return cls(s.lanes, vectors, total // vectors)
 
 
 class Teams:
-    """A kernel with a team for each of some units. Spare threads repeat the last unit or column, so that
-    they reach every shuffle, and write nothing."""
+    """A kernel with a team for each of some units, such as rows."""
 
     def __init__(self, s: Scatter, shape: TeamShape, units: ExprLike) -> None:
-        self.shape, self._units = shape, units
-        spacing, self._across = expr_of(shape.spacing), expr_of(shape.across)
-        size = spacing * shape.members
-        self.b, self.e = s.job.start((blocks := ceildiv(units * size, THREADS)) * shape.strips)
-        b = self.b
+        self._shape, self._units, self._threads = shape, as_expr(units), expr_of(shape.threads)
+        blocks = ceildiv(units * self._threads, THREADS)
+        self.b, self.e = b, _ = s.job.start(blocks * shape.strips)
         strip, block = delinearize(b.block, [shape.strips, blocks]) if shape.strips > 1 else (ZERO, b.block)
         # The clamp never acts. It lets intervals bound the strip, whose divisor may be a named size.
         strip = b.step(minimum(b.step(strip, "quotient"), shape.strips - 1), "strip")
-        self._first = strip * self._across * shape.vectors
         item = b.step(block * THREADS + b.thread, "i")
-        self._unit, self._x = b.label(item // size, "unit"), b.label(item % spacing, "x")
-        self.member = b.label(item // spacing % shape.members, "member")
-        self.unit = b.step(minimum(self._unit, units - 1), "row", as_expr(units) - 1)
-        self.columns = self._columns(minimum(self._x, self._across - 1))
+        self._unit = b.label(item // self._threads, "unit")
+        self._first_vector = strip * self._threads * shape.vectors + b.label(item % self._threads, "x")
+        self.is_leader = at_most(self._first_vector, 0)  # holds in one thread for each unit
 
     @contextmanager
-    def writer(self) -> Iterator[tuple[Expr, list[Expr]]]:
-        """Enters in the one thread that writes each of a unit's columns."""
-        with self.b.when(
-            below(self._unit, self._units), below(self._x, self._across), at_most(self.member, 0)
-        ):
-            yield self._unit, self._columns(self._x)
-
-    def _columns(self, x: Expr) -> list[Expr]:
-        shape = self.shape
-        firsts = (
-            self.b.simplify(self._first + x + k * self._across) * shape.lanes for k in range(shape.vectors)
-        )
-        return [first + lane for first in firsts for lane in range(shape.lanes)]
+    def each_unit(self) -> Iterator[tuple[Expr, list[Expr]]]:
+        """Enters with the thread's unit and columns. Threads past the last unit do nothing."""
+        b, shape = self.b, self._shape
+        with b.when(below(self._unit, self._units)):
+            vectors = (b.simplify(self._first_vector + k * self._threads) for k in range(shape.vectors))
+            yield self._unit, [each * shape.lanes + lane for each in vectors for lane in range(shape.lanes)]

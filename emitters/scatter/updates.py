@@ -13,7 +13,7 @@ from inbounds.analysis.hlo.sizes import expr_of, product
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import memory
-from inbounds.emitters.builder import Operands, Point, below, between, split
+from inbounds.emitters.builder import Operands, Point, below, split
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter import sort, target
 from inbounds.emitters.scatter.form import Scatter
@@ -25,6 +25,7 @@ _UNIQUE = "unique_indices: the windows of different updates do not overlap"
 _BYTES_PER_THREAD = 32  # in flight at once
 _MOST_TURNS = 8
 _FEWEST_WAVES = 2  # of resident threads
+_BAND_BITS = 8  # the high bits of an update's first key that say its band
 _LINE = 128  # bytes
 _SECTOR_FLOATS = 8
 _UPDATES_TO_PAY_FOR_PADDING = 8  # per row
@@ -51,7 +52,12 @@ def kernels(s: Scatter) -> list[ir.Kernel]:
 
 
 def banded_kernels(s: Scatter) -> list[ir.Kernel]:
-    sorting, order, _ = sort.into_bands(s)
+    top = s.most_rows.bit_length()
+    bits = range(max(0, top - _BAND_BITS), top)
+    items = sort.Items(
+        s.job, s.count, s.expected_count, s.counter, lambda e, k: s.keys(e, [k * s.taps]), bits
+    )
+    sorting, order, _ = sort.sort(items)
     return [*sorting, *target.accumulating(s, partial(_kernel, s, order), padding(s))]
 
 
@@ -103,12 +109,8 @@ def _kernel(s: Scatter, order: ir.Buffer | None, *buffers: ir.Buffer) -> ir.Kern
     with each_item(b, s.count * across) as item:
         number, x = b.label(item // across, "update"), b.label(item % across, "x")
         if order:
-            number = b.clamped(memory.read(b, order, [(number, sort.ENTRY)]), s.count - 1, "update")
-        starts = {axis: b.to_index(start, "start") for axis, start in s.starts(e, [number]).items()}
-        inside = [test for axis, at in starts.items() for test in between(0, at, s.last_start(axis))]
-        corner = tuple(
-            (starts | s.batch_position(b, number)).get(axis, as_expr(0)) for axis in range(len(s.shape))
-        )
+            number = b.clamped(memory.read(b, order, [(number, sort.ITEM)]), s.count - 1, "update")
+        corner, inside = s.corner(e, number)
         with b.when(*inside):
             if s.is_unique:
                 b.add(ir.Assume(_UNIQUE, (number,), corner, tuple(map(expr_of, s.window))))

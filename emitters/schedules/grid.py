@@ -31,3 +31,13 @@ def each_item(b: KernelBuilder, items: ExprLike, name: str = "i") -> Iterator[Ex
         item = b.step(round_number * per_round + b.block * b.threads + b.thread, name)
         with b.when(below(item, items)):
             yield item
+
+
+@contextmanager
+def each_of_block(b: KernelBuilder, items: ExprLike, name: str, team: int = 1) -> Iterator[Expr]:
+    """Shares some items out among the block's threads, or among its teams of consecutive threads."""
+    teams = b.threads // team
+    with b.loop(ceildiv(items, teams), "iteration") as iteration:
+        item = b.step(iteration * teams + b.thread // team, name)
+        with b.when(below(item, items)):
+            yield item

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from inbounds.analysis.hlo.module import Instruction
@@ -58,6 +58,11 @@ class Job:
     def start(self, grid: ExprLike, threads: int = THREADS) -> tuple[KernelBuilder, Elements]:
         b = KernelBuilder(grid, threads, self.options.sizes)
         return b, Elements(b, self.inputs)
+
+    def chained(self, kernels: Sequence[ir.Kernel]) -> list[ir.Kernel]:
+        """Starts each kernel but the first early, which saves over a microsecond a kernel."""
+        is_early = self.device.has_early_launches
+        return [*kernels[:1], *(replace(each, starts_early=is_early) for each in kernels[1:])]
 
 
 class Scheduled(NamedTuple):

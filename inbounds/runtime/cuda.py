@@ -82,7 +82,9 @@ class CudaBackend:
             return pool.submit(lambda: [triton.compile_tiles(each, self.device) for each in kernels])
         source = print_cuda(kernels)  # here, or the pool's threads would take turns at Python's lock
         named = zip(kernel_symbols(kernels), kernels, strict=True)
-        launches = [(symbol, each.threads, dynamic_shared_bytes(each)) for symbol, each in named]
+        launches = [
+            (symbol, each.threads, dynamic_shared_bytes(each), each.starts_early) for symbol, each in named
+        ]
 
         def functions() -> list[Function]:
             image = self.gpu.compiler.compile(source, self.device.capability)

@@ -26,7 +26,7 @@ constexpr double SECONDS_BETWEEN_PAUSES = 0.05;
 struct Function {
   const char* image;  // a cubin, or PTX. Functions of one image are adjacent.
   const char* symbol;
-  unsigned threads, shared_bytes;
+  unsigned threads, shared_bytes, starts_early;
 };
 
 struct Resident {  // a program's code and constants on one GPU
@@ -48,6 +48,18 @@ struct Program {
 
 // The driver
 
+struct LaunchAttribute {  // CUlaunchAttribute
+  int id;
+  alignas(8) int value[16];
+};
+
+struct LaunchConfig {  // CUlaunchConfig
+  unsigned grid[3], block[3], shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 #define DRIVER_CALLS(CALL) \
   CALL(cuGetErrorString, int, const char**) \
   CALL(cuDeviceGet, int*, int) \
@@ -68,10 +80,10 @@ struct Program {
   CALL(cuStreamSynchronize, Handle) \
   CALL(cuStreamIsCapturing, Handle, int*) \
   CALL(cuThreadExchangeStreamCaptureMode, int*) \
-  CALL(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, \
-       void**, void**)
+  CALL(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)
 
 constexpr int CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
+constexpr int CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6;
 constexpr int CU_STREAM_NON_BLOCKING = 1;
 constexpr int CU_STREAM_CAPTURE_MODE_RELAXED = 2;
 
@@ -213,8 +225,11 @@ struct Gpu {
     void* arguments[count + 1];
     for (Word k = 0; k < count; ++k) arguments[k] = &cells[k];
     const Function& function = program.functions[kernel];
-    return cuLaunchKernel(resident.loaded[kernel].function, blocks, 1, 1, function.threads, 1, 1,
-                          function.shared_bytes, stream, arguments, nullptr);
+    // Drivers before CUDA 12.3 cannot capture an early launch.
+    const LaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+    const LaunchConfig config = {{blocks, 1, 1}, {function.threads, 1, 1}, function.shared_bytes, stream,
+                                 &early, function.starts_early && !is_capturing};
+    return cuLaunchKernelEx(&config, resident.loaded[kernel].function, arguments, nullptr);
   }
   Word copy(char* target, const char* source, Word bytes) const {
     return cuMemcpyDtoDAsync_v2(target, source, bytes, stream);

@@ -24,10 +24,17 @@ class Function(NamedTuple):
     symbol: str
     threads: int
     shared_bytes: int  # those that the launch asks for
+    starts_early: bool = False
 
 
 class _Function(ctypes.Structure):
-    _fields_ = (("image", c_char_p), ("symbol", c_char_p), ("threads", c_uint), ("shared_bytes", c_uint))
+    _fields_ = (
+        ("image", c_char_p),
+        ("symbol", c_char_p),
+        ("threads", c_uint),
+        ("shared_bytes", c_uint),
+        ("starts_early", c_uint),
+    )
 
 
 class _Program(ctypes.Structure):

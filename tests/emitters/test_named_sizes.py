@@ -14,7 +14,6 @@ from inbounds.analysis.hlo.sizes import NamedSize, size
 from inbounds.analysis.hlo.types import ArrayShape, ElementType
 from inbounds.analysis.proofs.plans import prove_plan
 from inbounds.emitters.planner import plan_module
-from inbounds.emitters.scatter.choice import SCHEDULES
 from inbounds.program import load
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc, settings
@@ -111,7 +110,7 @@ def test_one_plan_serves_many_sizes(name, target):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize(("schedule", "name"), sampled(itertools.product(SCHEDULES, SCATTERS), 4))
+@pytest.mark.parametrize(("schedule", "name"), sampled(itertools.product(hlo.SCHEDULES_OF_ROWS, SCATTERS), 4))
 def test_every_scatter_schedule(schedule, name, target):
     text = SCATTERS[name].replace("add(a, b)", "copy(b)") if schedule == "inverse" else SCATTERS[name]
     if schedule == "private" and name == "named width":
@@ -183,7 +182,7 @@ def test_ids_are_sorted_once_for_many_scatters(target):
     text = aggregation("with-offsets(target, offsets)", ", indices_are_sorted=true")
     scatter = hlo.planned(text, sizes=WIDE[1:], deterministic=True, schedule="grouped")
     assert prove_plan(sort) and prove_plan(scatter)
-    assert all(each.name.startswith(("scatter_stretches", "scatter_rows")) for each in scatter.kernels)
+    assert not any(each.name.startswith(("sort", "scatter_offsets")) for each in scatter.kernels)
 
     given = np.where(rng.random(900) < 0.5, 7, rng.integers(-2, 33, 900))
     ordered, order, offsets, again = load(sort, **settings(target), prove=False)(given, sizes={"n": 30})

@@ -102,6 +102,7 @@ class _Reader:
             or (isinstance(each, ir.If) and not isinstance(each.condition, tuple))
             for each in walk.statements(kernel.body)
         )
+        branches = [each for each in walk.statements(kernel.body) if isinstance(each, ir.If)]
         self.buffers = {
             each: Buffer(
                 each.name,
@@ -110,6 +111,7 @@ class _Reader:
                 Space(each.space.value),
                 alignment=ir.WIDEST_ACCESS,
                 is_filled=each in kernel.fills,
+                filled_if=tuple(node.stored_before for node in branches if node.stored_before),
             )
             for each in (*kernel.parameters, *kernel.scratch)
         }
@@ -291,7 +293,13 @@ class _Reader:
         yield barrier
 
     def branch(self, node: ir.If) -> _Statements:
-        if isinstance(node.condition, tuple):
+        if node.stored_before:
+            # Every thread is taken to enter. That adds accesses and no facts, so it helps only coverage.
+            waits = any(isinstance(each, walk.Waiting) for each in walk.statements(node.then))
+            if waits or node.results or node.otherwise.statements or isinstance(node.condition, tuple):
+                raise self._malformed("a branch that skips earlier stores does more than that")
+            test = ONE
+        elif isinstance(node.condition, tuple):
             *earlier, test = map(self._comparison, node.condition) if node.condition else [ONE]
             for each in reversed(earlier):
                 test = select(each, as_number(test), ZERO)

@@ -46,6 +46,7 @@ class Buffer:
     storage: str | None = None
     start: Term = ZERO  # bytes from the start of the storage
     span: Span | None = None
+    filled_if: tuple[str, ...] = ()  # what the claim of coverage assumes
 
     @property
     def memory(self) -> object:

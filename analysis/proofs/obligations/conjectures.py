@@ -234,9 +234,8 @@ class _Claims:
         for buffer in self._trace.kernel.buffers:
             if buffer.is_filled:
                 events = [event for event in self._accesses if event.buffer.memory == buffer.memory]
-                yield self._claim(
-                    "coverage", buffer.name, [coverage(self._trace, buffer, events)], buffer.span
-                )
+                found = [coverage(self._trace, buffer, events)]
+                yield self._claim("coverage", buffer.name, found, buffer.span, buffer.filled_if)
 
 
 _BODY: Mapping[str, Callable[[_Claims], Iterator[Conjecture]]] = {

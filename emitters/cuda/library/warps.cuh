@@ -1,4 +1,4 @@
-// Shuffles of any scalar or vector, 32 bits at a time.
+// Shuffles of any scalar or vector, 32 bits at a time, and waiting.
 
 constexpr u32 WHOLE_WARP = 0xffffffff;
 
@@ -25,4 +25,12 @@ template <class T> INLINE T shuffle_down(T x, u32 distance) {
 
 template <class T> INLINE T shuffle_xor(T x, u32 mask) {
   return by_words(x, [=](u32 word) { return __shfl_xor_sync(WHOLE_WARP, word, mask); });
+}
+
+// After a programmatic dependent launch, waits until all that the kernel before wrote is visible. After an
+// ordinary launch, it does nothing.
+INLINE void wait_for_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }

@@ -108,6 +108,26 @@ def test_a_promise_is_listed_and_only_races_rest_on_it():
     assert report and {claim.kind for claim in report.claims if claim.assumptions} == {"races"}
 
 
+def skipping_kernel(count, stored, waits=False):
+    flags, target = (plans.buffer(name, ElementType.U8, count) for name in ("flags", "target"))
+    b = KernelBuilder(1, stored)
+    with b.when_set(b.compare("NE", b.load(b.access(flags, [0])), 0), stored_before="the flag is honest"):
+        b.add(ir.Store(b.access(target, [b.thread]), ir.Constant(ElementType.U8, 1)))
+        if waits:
+            b.barrier()
+    return b.finish("skipping", fills=(target,))
+
+
+def test_only_coverage_rests_on_what_an_earlier_kernel_stored():
+    report = prove_kernel(skipping_kernel(64, 64))
+    assert report and {c.kind: c.assumptions for c in report.claims if c.assumptions} == {
+        "coverage": ("the flag is honest",)
+    }
+    assert refuted(prove_kernel(skipping_kernel(64, 32))).kind == "coverage"
+    assert refuted(prove_kernel(skipping_kernel(32, 64))).kind == "bounds"
+    assert prove_kernel(skipping_kernel(64, 64, waits=True)).verdict == "unknown"
+
+
 def test_doubt_spreads_through_a_chain_of_premises():
     target = plans.buffer("target", ElementType.U8, 1)
     b = KernelBuilder(1, 64)

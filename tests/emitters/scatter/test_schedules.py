@@ -31,7 +31,7 @@ def first_that_fits(generate, schedule, seed):
 
 @pytest.mark.parametrize("target", ["host", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("seed", seeds(3, 500))
-@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("schedule", hlo.SCHEDULES_OF_ROWS)
 def test_many_blocks(schedule, seed, target):
     case, deterministic = first_that_fits(random_large_scatter, schedule, seed)
     case.check(inbounds.compile(case.text, target, deterministic, schedule=schedule)(*case.inputs))
@@ -48,6 +48,8 @@ def test_any_dimension_numbers(schedule, seed, target):
 
 
 def text_for(schedule, text=ROWS):
+    if schedule == "tiles":
+        return hlo.scatter("f32[40,8]", "s32[1100]", "f32[1100,2,8]", windows="1,2", inserted="")
     return text.replace("add(a, b)", "copy(b)") if schedule == "inverse" else text
 
 
@@ -65,7 +67,7 @@ def test_a_broken_promise_touches_nothing_outside(schedule, promise):
             8,
         )
     except inbounds.BackendError as fault:
-        assert (promise == "unique_indices" or schedule == "runs") and "race" in str(fault)
+        assert (promise == "unique_indices" or schedule in ("grouped", "runs")) and "race" in str(fault)
 
 
 @pytest.mark.nvcc
@@ -149,6 +151,6 @@ def test_indices_and_weights_of_gathered_rows_are_sorted_along(batch, weight, re
     axes = "0,1" if "," in batch else "0"
     text = MESSAGES.format(batch=batch, weight=weight, reading=reading, axes=axes, rank=len(axes.split(",")))
     program = inbounds.compile(text, schedule="grouped", **settings(target))
-    assert any("in_order" in each.name for each in program.plan.kernels[-1].parameters)
+    assert any("in_order" in each.name for kernel in program.plan.kernels for each in kernel.parameters)
     hlo.assert_like_reference(program, text, hlo.whole_inputs(text, high=45))
     assert prove_plan(program.plan)

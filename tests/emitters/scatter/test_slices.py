@@ -55,7 +55,7 @@ def test_large_scatters_along_a_minor_axis_take_one_kernel():
 def test_gathered_rows_are_taken_in_strips_that_fit_the_cache(target):
     text = aggregation().replace("n+1", "61").replace("[n", "[60").replace("[m", "[700").replace("8", "128")
     plan = hlo.planned(text, device=SMALL, schedule="grouped")
-    assert "16 by 1 threads gather each row, in 2 strips" in plan.kernels[-1].reason
+    assert any("8 threads walk each 16 entries, in 4 strips" in each.reason for each in plan.kernels)
     check(plan, text, target, high=9)
 
 
@@ -68,7 +68,7 @@ def with_epilogue(opcode="add"):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize("schedule", sampled(SCHEDULES, 2))
+@pytest.mark.parametrize("schedule", sampled(hlo.SCHEDULES_OF_ROWS, 2))
 def test_users_are_fused_where_each_row_is_written_once(schedule, target):
     text = with_epilogue("set" if schedule == "inverse" else "add")
     plan = hlo.planned(text, schedule=schedule)

@@ -51,7 +51,8 @@ int cuModuleLoadData(long* module, const unsigned char* image) {
 int cuModuleUnload(long) { return say("unload", capture_mode); }
 int cuModuleGetFunction(long* function, long, const char*) { return *function = 1, 0; }
 int cuFuncSetAttribute(long, int, int bytes) { return bytes >= GPUS[gpu()].shared_kib << 10; }
-int cuLaunchKernel() { return say("launch"); }
+// The detail says whether the kernel starts early, by the count of attributes in a CUlaunchConfig.
+int cuLaunchKernelEx(const unsigned* config) { return say("launch", config[12]); }
 
 int cuMemAlloc_v2(void** block, size_t bytes) { return (*block = calloc(bytes, 1)) ? 0 : 2; }
 int cuMemFree_v2(void* block) { return free(block), 0; }

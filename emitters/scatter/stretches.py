@@ -1,0 +1,260 @@
+"""Totals a scatter's sorted entries by row, with the same work for every thread whatever the rows' lengths.
+
+The positions are cut into equal *stretches*, and a team walks each. A row that begins and ends inside one is
+written at once. Any other row is left in pieces: the *tail* of the stretch where it begins, and the *head* of
+each later one up to that where it ends. A head may have no entries.
+
+So that a hot row's heads are not added up by one thread, aligned groups of them are totalled first, and
+groups of those totals likewise. A row then takes what is left at its two ends from each level.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from inbounds.analysis.hlo.sizes import expected, expr_of, largest
+from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.kernel import ir
+from inbounds.emitters import memory
+from inbounds.emitters.builder import KernelBuilder, Operands, at_most, below, split
+from inbounds.emitters.elements.emitter import Elements
+from inbounds.emitters.scatter.form import Scatter
+from inbounds.emitters.scatter.in_order import InOrder
+from inbounds.emitters.scatter.target import RowWriter
+from inbounds.emitters.scatter.teams import Teams, TeamShape
+from inbounds.emitters.schedules.grid import each_item, start_flat
+from inbounds.emitters.schedules.job import floor_power_of_two
+from inbounds.indexing.expr import Expr, as_expr, ceildiv, maximum
+
+# A longer stretch leaves fewer pieces, but fewer teams to fill the GPU.
+_SHORTEST_STRETCH, _LONGEST_STRETCH = 16, 128
+_WAVES = 2  # of resident threads
+_GROUP_BITS = 4  # a level has one total for each 2**4 items of the level below
+_GROUP = 1 << _GROUP_BITS
+_LONGEST_TOP_LEVEL = 64
+_MOST_IN_FLIGHT, _LANES_IN_FLIGHT = 8, 32  # entries or pieces whose loads a thread has issued, and their size
+_READINGS_FOR_STRIPS = 3
+_NARROWEST_STRIP = 128  # bytes; a narrower one would use only part of each cache line
+
+# The two words of a row's span: the stretch where it begins, and one more than that where it ends. The second
+# is 0 for a row with no entries, and the largest number for one that is written already.
+_FIRST, _STOP = as_expr(0), as_expr(1)
+_TRUE, _FALSE = (ir.Constant(ElementType.PRED, value) for value in (True, False))
+
+
+def length(s: Scatter) -> int:
+    """Of a stretch."""
+    filling_the_gpu = s.expected_entries * expected(s.columns // s.lanes) // s.job.device.resident_threads
+    return max(_SHORTEST_STRETCH, min(_LONGEST_STRETCH, floor_power_of_two(filling_the_gpu // _WAVES)))
+
+
+def levels(s: Scatter) -> int:
+    """How many times groups are totalled before even a row that has every entry has few pieces."""
+    heads, count = s.expected_entries // length(s), 0
+    while not s.is_unique and heads > _LONGEST_TOP_LEVEL * _GROUP**count:
+        count += 1
+    return count
+
+
+def strips(s: Scatter) -> int:
+    """Where the updates are rows gathered from a table that the cache cannot hold, but that is read several
+    times over, the number of strips of columns at which one strip of it fits."""
+    table = max(s.tables, key=lambda each: each.expected_size, default=None)
+    if not table or not isinstance(s.columns, int) or table.extents[-1:] != s.window[-1:]:
+        return 1
+    if s.expected_entries * s.columns < _READINGS_FOR_STRIPS * table.expected_size:
+        return 1
+    count, table_bytes = 1, largest(table.count) * table.element.bytes
+    while (
+        table_bytes > count * s.job.device.l2_bytes // 2
+        and s.columns % (2 * count * s.lanes) == 0
+        and s.columns * table.element.bytes >= 2 * count * _NARROWEST_STRIP
+    ):
+        count *= 2
+    return count
+
+
+class Stretches:
+    """If every row is to be written, the walk notes each one's span for the kernel that does that."""
+
+    def __init__(self, order: InOrder, writer: RowWriter, *, notes_spans: bool) -> None:
+        s = order.s
+        assert s.monoid is not None
+        self.s, self.monoid, self.order, self.writer = s, s.monoid, order, writer
+        self.length = length(s)
+        self.count = s.entries // self.length + 1  # the position past the last entry ends the last row
+
+        def pieces(name: str, count: Expr) -> ir.Buffer:
+            return s.job.names.buffer(name, self.monoid.type, count, expr_of(s.columns))
+
+        self._tails = pieces("tails", self.count)
+        self._levels = [pieces("heads", ceildiv(self.count, _GROUP**k)) for k in range(levels(s) + 1)]
+        self._spans = s.job.names.buffer("spans", s.counter, s.rows, 2) if notes_spans else None
+        self._written = ir.Constant(s.counter, s.counter.limits[1])
+
+    def kernels(self) -> list[ir.Kernel]:
+        """After these, the rows that are left in pieces can be totalled."""
+        clearing = [self._clear(self._spans)] if self._spans else []
+        return [*clearing, self._walk(), *map(self._total_groups, range(1, len(self._levels)))]
+
+    def span(self, b: KernelBuilder, row: Expr) -> tuple[ir.Operand, ir.Operand, ir.Operand]:
+        """The two words of a row's span, and whether the row is yet to be written."""
+        assert self._spans is not None
+        first, stop = split(memory.read(b, self._spans, [(row, _FIRST), (row, _STOP)]), 2)
+        return first, stop, b.compare("NE", stop, self._written)
+
+    def row_before(self, e: Elements, stretch: Expr) -> ir.Operand:
+        """The key just before a stretch, which is the row that its head belongs to."""
+        s, b = self.s, e.b
+        position = b.step(maximum(stretch * self.length - 1, 0), "position", s.entries - 1)
+        return b.select(b.holds(at_most(1, stretch)), self.order.key(e, position), s.rows)
+
+    def total(
+        self, b: KernelBuilder, first: ir.Operand, stop: ir.Operand, columns: Sequence[Expr]
+    ) -> ir.Operand:
+        """Of the pieces of a row with this span."""
+        tail = self._piece(b, self._tails, first, columns)
+        begin = b.compute("minimum", b.arithmetic("add", first, 1), stop, name="begin")
+        return self._add_heads(b, 0, begin, stop, tail, columns)
+
+    # The walk
+
+    def _clear(self, spans: ir.Buffer) -> ir.Kernel:
+        b, _ = start_flat(self.s.job, self.s.rows)
+        with each_item(b, self.s.rows, "row") as row:
+            memory.write(b, spans, [(row, _FIRST), (row, _STOP)], ir.Constant(spans.type, 0))
+        return b.finish("scatter_clear", fills=(spans,), schedule="grouped", reason="no row has a span yet")
+
+    def _walk(self) -> ir.Kernel:
+        s, count = self.s, strips(self.s)
+        shape = TeamShape(s.lanes, 1, s.columns // (s.lanes * count), count)
+        teams = Teams(s, shape, self.count)
+        with teams.each_unit() as (stretch, columns):
+            self._walk_one(teams, teams.b.step(stretch, "stretch", self.count - 1), columns)
+        reason = f"{shape.threads} threads walk each {self.length} entries" + f", in {count} strips" * (
+            count > 1
+        )
+        return teams.b.finish("scatter_walk", schedule="grouped", reason=reason)
+
+    def _walk_one(self, teams: Teams, stretch: Expr, columns: Sequence[Expr]) -> None:
+        s, b, e, monoid, lanes = self.s, teams.b, teams.e, self.monoid, len(columns)
+        batch, number = _in_flight(lanes), b.from_index(stretch, s.counter)
+        keys, updates = b.local("keys", s.counter, batch), b.local("updates", monoid.type, batch, lanes)
+        own = [(stretch, column) for column in columns]
+
+        def note(row: Expr, word: Expr, value: ir.Operand) -> None:
+            if self._spans:
+                with b.when(teams.is_leader):
+                    memory.write(b, self._spans, [(row, word)], value, relaxed=True)
+
+        def end_run(position: Expr, key: ir.Operand, total: ir.Operand, is_head: ir.Operand) -> None:
+            def write_row() -> None:
+                self.order.assume_one_run(b, row, position)
+                self.writer.update(e, row, columns, partial(monoid.combine, b, right=(total,)))
+
+            with s.row_of(b, key) as row:
+                b.choose(is_head, lambda: memory.write(b, self._levels[0], own, total), write_row)
+                note(row, _STOP, b.select(is_head, b.arithmetic("add", number, 1), self._written))
+
+        def add_entry(first: Expr, k: Expr, state: Operands) -> Operands:
+            current, total, is_head = state
+            key = memory.read(b, keys, [(k,)])
+            changed = b.compare("NE", key, current)
+            with b.when_set(changed):
+                end_run(first + k, current, total, is_head)
+            update = memory.read(b, updates, [(k, as_expr(lane)) for lane in range(lanes)])
+            (total,) = monoid.combine(b, (b.select(changed, monoid.identity, total),), (update,))
+            return key, total, b.select(changed, _FALSE, is_head)
+
+        def add_batch(iteration: Expr, state: Operands) -> Operands:
+            first = b.step(stretch * (self.length // batch) + iteration, "batch") * batch
+            for k, (key, (update,)) in enumerate(
+                zip(*self.order.batch(e, first, batch, columns), strict=True)
+            ):
+                memory.write(b, keys, [(as_expr(k),)], key)
+                memory.write(b, updates, [(as_expr(k), as_expr(lane)) for lane in range(lanes)], update)
+            return b.fold(batch, "k", state, partial(add_entry, first), (1, lanes, 1), unroll=batch)
+
+        def write_tail() -> None:
+            memory.write(b, self._tails, own, total)
+            note(row, _FIRST, number)
+
+        start = self.row_before(e, stretch), monoid.identity, _TRUE
+        with b.when_set(self._has_rows(b, stretch, start[0])):
+            key, total, is_head = b.fold(self.length // batch, "iteration", start, add_batch, (1, lanes, 1))
+            with s.row_of(b, key) as row:
+                b.choose(is_head, lambda: memory.write(b, self._levels[0], own, total), write_tail)
+
+    def _has_rows(self, b: KernelBuilder, stretch: Expr, key_before: ir.Operand) -> ir.Operand:
+        """Our sort puts the dropped entries last, so that stretches of them need not be read."""
+        if not self.order.pairs:
+            return _TRUE
+        return b.compute("or", b.holds(below(stretch, 1)), b.compare("NE", key_before, self.s.rows))
+
+    # The pieces
+
+    def _total_groups(self, level: int) -> ir.Kernel:
+        s, target, heads = self.s, self._levels[level], _GROUP**level
+        teams = Teams(s, TeamShape(s.lanes, 1, s.columns // s.lanes), target.shape[0])
+        b = teams.b
+        with teams.each_unit() as (group, columns), b.when(at_most((group + 1) * heads, self.count)):
+            first, last = (self.row_before(teams.e, group * heads + k) for k in (0, heads - 1))
+            with b.when_set(b.compute("and", b.compare("EQ", first, last), b.compare("NE", last, s.rows))):
+                start, count = b.from_index(group * _GROUP, s.counter), ir.Constant(s.counter, _GROUP)
+                place = partial(b.compute, "add", start)
+                total = self._add(b, self._levels[level - 1], count, place, self.monoid.identity, columns)
+                memory.write(b, target, [(group, column) for column in columns], total)
+        return b.finish(
+            "scatter_groups", schedule="grouped", reason=f"it totals each {heads} heads of one row"
+        )
+
+    def _add_heads(
+        self, b: KernelBuilder, level: int, begin: ir.Operand, end: ir.Operand, total: ir.Operand,
+        columns: Sequence[Expr],
+    ) -> ir.Operand:  # fmt: skip
+        """Adds the items of a level from `begin` to `end`, and takes whole groups from the level above."""
+        items, count = self._levels[level], b.compute("subtract", end, begin, name="count")
+        if items is self._levels[-1]:
+            return self._add(b, items, count, partial(b.compute, "add", begin), total, columns)
+        first = b.arithmetic(
+            "shift-right-logical", b.arithmetic("add", begin, _GROUP - 1), _GROUP_BITS, "first"
+        )
+        stop = b.compute("maximum", first, b.arithmetic("shift-right-logical", end, _GROUP_BITS), name="stop")
+        skipped = b.arithmetic("shift-left", b.compute("subtract", stop, first), _GROUP_BITS, "skipped")
+        gap = b.arithmetic("shift-left", first, _GROUP_BITS, "gap")
+
+        def place(k: ir.Operand) -> ir.Operand:
+            at = b.compute("add", begin, k)
+            return b.compute("add", at, b.select(b.compare("GE", at, gap), skipped, 0))
+
+        total = self._add(b, items, b.compute("subtract", count, skipped), place, total, columns)
+        above = partial(self._add_heads, b, level + 1, first, stop, total, columns)
+        return b.choose(b.compare("NE", first, stop), lambda: [above()], lambda: [total])[0]
+
+    def _add(
+        self, b: KernelBuilder, items: ir.Buffer, count: ir.Operand,
+        place: Callable[[ir.Operand], ir.Operand], total: ir.Operand, columns: Sequence[Expr],
+    ) -> ir.Operand:  # fmt: skip
+        """Adds the items at `count` places. A batch is loaded whole, and its excess is masked."""
+        batch, last = _in_flight(2 * len(columns)), b.arithmetic("subtract", count, 1)
+
+        def add_batch(iteration: Expr, totals: Operands) -> Operands:
+            numbers = [b.from_index(iteration * batch + k, count.type) for k in range(batch)]
+            loaded = [self._piece(b, items, place(b.compute("minimum", k, last)), columns) for k in numbers]
+            for number, item in zip(numbers, loaded, strict=True):
+                (more,) = self.monoid.combine(b, totals, (item,))
+                totals = (b.select(b.compare("LT", number, count), more, *totals),)
+            return totals
+
+        iterations = ceildiv(b.clamped(count, items.shape[0], "count"), batch)
+        return b.fold(iterations, "iteration", [total], add_batch, len(columns))[0]
+
+    @staticmethod
+    def _piece(b: KernelBuilder, pieces: ir.Buffer, place: ir.Operand, columns: Sequence[Expr]) -> ir.Operand:
+        at = b.clamped(place, pieces.shape[0] - 1, "piece")
+        return memory.read(b, pieces, [(at, column) for column in columns])
+
+
+def _in_flight(lanes: int) -> int:
+    return max(1, min(_MOST_IN_FLIGHT, _LANES_IN_FLIGHT // lanes))
