@@ -35,6 +35,10 @@ _LONGEST_NAME = 32
 _ATOM_NAMES: dict[type, str] = {Quotient: "quotient", Remainder: "remainder"}
 
 
+class UnknownIndex(LookupError):
+    """A kernel needs the value of a variable that it never computes."""
+
+
 @dataclass(frozen=True, slots=True)
 class Condition:
     """Holds where `slack >= 0`."""
@@ -177,6 +181,12 @@ class KernelBuilder:
 
         return last if last.as_int == 0 else self.once(("clamped", operand, last), clamp)
 
+    def unknown(self, name: str, last: Expr) -> Expr:
+        """An index from 0 to `last` that the kernel does not have. To need it raises `UnknownIndex`."""
+        named = self._fresh(name)
+        self._scope.domain = self.domain.with_variable(named, 0, last)
+        return variable(named)
+
     def from_index(self, expr: ExprLike, element: ElementType) -> ir.Operand:
         """An index as data of an integer type."""
         expr = self.simplify(expr)
@@ -212,6 +222,8 @@ class KernelBuilder:
 
     def _named(self, atom: Atom) -> ir.Index:
         def define() -> ir.Index:
+            if isinstance(atom, Variable):
+                raise UnknownIndex(atom.name)
             value = self._lowering.definition(atom)
             kind = _ATOM_NAMES.get(type(atom), "index")
             name = self._fresh(self._labels.get(atom.expr, kind))

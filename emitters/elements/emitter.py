@@ -17,6 +17,7 @@ from inbounds.emitters.elements import arithmetic, folds, movement
 from inbounds.emitters.elements.producers import Producers
 from inbounds.emitters.fusion.flatten import flatten
 from inbounds.indexing.errors import UnsupportedError
+from inbounds.indexing.expr import Expr, linearize
 
 Points = tuple[Point, ...]
 
@@ -51,6 +52,7 @@ class Elements:
     def __init__(self, b: KernelBuilder, buffers: Mapping[Instruction, ir.Buffer]) -> None:
         self.b = b
         self.buffers = buffers
+        self._held: set[Instruction] = set()
 
     def at(self, op: Instruction, points: Sequence[Point]) -> ir.Operand:
         """An array's elements at these points. An f16 or bf16 that was computed may come as f32."""
@@ -65,6 +67,11 @@ class Elements:
     def provide(self, op: Instruction, values: Operands, points: Sequence[Point] | None = None) -> None:
         """Gives elements computed by other means: at `points`, or at the only place that is asked for."""
         self.b.remember((self, op, points and tuple(points)), values)
+
+    def hold(self, op: Instruction, offset: Expr, element: ir.Operand) -> None:
+        """Gives one element computed by other means, by its offset in the row-major array."""
+        self._held.add(op)
+        self.b.remember((self, op, self.b.simplify(offset)), element)
 
     def apply(self, computation: Computation, arguments: Sequence[ir.Operand]) -> Operands:
         """Calls a computation of scalars, such as a combiner, on each lane."""
@@ -90,6 +97,10 @@ class Elements:
                 return distinct
             parts = [split(result, len(lane_of)) for result in distinct]
             return tuple(self.b.pack([lanes[lane_of[point]] for point in points]) for lanes in parts)
+        if op in self._held:
+            offsets = (self.b.simplify(linearize(point, op.array.exprs)) for point in points)
+            if all(held := [self.b.recall((self, op, offset)) for offset in offsets]):
+                return (self.b.pack(held),)
         if op in self.buffers:
             return (memory.read_input(self.b, self.buffers[op], points),)
         if op.opcode in folds.FOLDS:
@@ -101,7 +112,7 @@ class Elements:
         return (_ONE_RESULT[op.opcode](self, op, points),)
 
     def _pending(self, op: Instruction, points: Points) -> list[Instruction]:
-        if op.opcode not in ELEMENTWISE or op in self.buffers:
+        if op.opcode not in ELEMENTWISE or op in self.buffers or op in self._held:
             return []
         aligned = (operand for operand in op.operands if operand.array.rank == op.array.rank)
         return [operand for operand in aligned if not self.b.recall((self, operand, points))]

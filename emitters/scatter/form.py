@@ -230,6 +230,16 @@ class Scatter:
         """Whether the table is the whole output. Windows may leave out the end of an axis."""
         return self._rows * self.columns == self.operands[0].array.count
 
+    @property
+    def has_contiguous_rows(self) -> bool:
+        return self.is_covered and all(
+            self.shape[axis] == 1 for axis in self.column_axes if axis < max(self.row_axes, default=0)
+        )
+
+    @property
+    def has_reshaped_users(self) -> bool:
+        return any(each.shape != self.outputs[0].shape for each in self.epilogue.values())
+
     def last_start(self, axis: int) -> Expr:
         """The furthest along an axis that a window can start."""
         return expr_of(self.shape[axis] - self.window[axis])

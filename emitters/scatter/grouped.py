@@ -7,51 +7,72 @@ An associative combiner's entries are totalled by `stretches`. Any other's are f
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
+from inbounds.analysis.hlo.sizes import expected
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import blocks, memory
-from inbounds.emitters.builder import Operands, at_most
+from inbounds.emitters.builder import Operands, at_most, below
 from inbounds.emitters.elements.arithmetic import widened
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter.form import Scatter
-from inbounds.emitters.scatter.in_order import InOrder
+from inbounds.emitters.scatter.in_order import InOrder, with_order
 from inbounds.emitters.scatter.stretches import Stretches
 from inbounds.emitters.scatter.target import RowWriter
 from inbounds.emitters.scatter.teams import Teams, TeamShape
 from inbounds.emitters.schedules.grid import each_item, start_flat
-from inbounds.indexing.expr import Expr, maximum
+from inbounds.emitters.schedules.job import floor_power_of_two
+from inbounds.indexing.expr import Expr, ceildiv, maximum
 
+_MOST_ROWS_PER_TEAM = 8  # most rows need only a look at their span, and one load brings several spans
+_WAVES = 1
 _NOTED = "the walk has written each row that it noted as written"
 
 
 def kernels(s: Scatter) -> list[ir.Kernel]:
-    writer, order = RowWriter(s), InOrder.of(s)
-    if s.monoid:
-        stretches = Stretches(order, writer, notes_spans=True)
-        return [*writer.before, *order.sorting, *stretches.kernels(), _remaining_rows(stretches)]
-    if s.offsets:
-        return [*writer.before, _fold_rows(order, None, writer)]
-    offsets = s.job.names.buffer("offsets", s.counter, s.rows + 1)
-    return [*writer.before, *order.sorting, _find_offsets(order, offsets), _fold_rows(order, offsets, writer)]
+    if s.has_reshaped_users and not s.has_contiguous_rows:
+        s = replace(s, epilogue={})  # a row would be no box in their arrays, so races could not be ruled out
+    writer = RowWriter(s)
+
+    def from_order(order: InOrder) -> list[ir.Kernel]:
+        if s.monoid:
+            stretches = Stretches(order, writer, notes_spans=True)
+            return [*stretches.kernels(), _remaining_rows(stretches)]
+        if s.offsets:
+            return [_fold_rows(order, None, writer)]
+        offsets = s.job.names.buffer("offsets", s.counter, s.rows + 1)
+        return [_find_offsets(order, offsets), _fold_rows(order, offsets, writer)]
+
+    return [*writer.before, *with_order(s, from_order)]
 
 
 def run_kernels(s: Scatter) -> list[ir.Kernel]:
     """Like `kernels`, but only the rows that have entries are read and written."""
-    writer, order = RowWriter(s, every_row=False), InOrder.of(s)
-    if s.monoid:
+    writer = RowWriter(s, every_row=False)
+
+    def from_order(order: InOrder) -> list[ir.Kernel]:
+        if not s.monoid:
+            return [_fold_runs(order, writer)]
         stretches = Stretches(order, writer, notes_spans=False)
-        return [*writer.before, *order.sorting, *stretches.kernels(), _rows_in_pieces(stretches)]
-    return [*writer.before, *order.sorting, _fold_runs(order, writer)]
+        return [*stretches.kernels(), _rows_in_pieces(stretches)]
+
+    return [*writer.before, *with_order(s, from_order)]
 
 
 def _remaining_rows(stretches: Stretches) -> ir.Kernel:
-    """A team for each row. It skips a row only if the walk noted that it wrote it, so all are written even if
-    a promise is broken."""
+    """A team for each few rows. It skips a row only if the walk noted that it wrote it, so all are written
+    even if a promise is broken."""
     s, monoid = stretches.s, stretches.monoid
-    teams = Teams(s, TeamShape.of(s), s.rows)
+    threads = s.expected_rows * expected(s.columns // s.lanes)
+    count = min(_MOST_ROWS_PER_TEAM, floor_power_of_two(threads // (_WAVES * s.job.device.resident_threads)))
+    teams = Teams(s, TeamShape.narrow(s), ceildiv(s.rows, count))
     b = teams.b
-    with teams.each_unit() as (row, columns):
+    with (
+        teams.each_unit() as (unit, columns),
+        b.loop(count, "k") as k,
+        b.when(below(row := unit * count + k, s.rows)),
+    ):
         first, stop, is_left = stretches.span(b, row)
         with b.when_set(is_left, stored_before=_NOTED):
             total = b.choose(
@@ -68,7 +89,7 @@ def _remaining_rows(stretches: Stretches) -> ir.Kernel:
 def _rows_in_pieces(stretches: Stretches) -> ir.Kernel:
     """A team for each stretch but the last. If the stretch has a tail, the team writes that row."""
     s, order, length = stretches.s, stretches.order, stretches.length
-    teams = Teams(s, TeamShape.of(s), stretches.count)
+    teams = Teams(s, TeamShape.narrow(s), stretches.count)
     b, e = teams.b, teams.e
     with teams.each_unit() as (stretch, columns), b.when(at_most(stretch + 2, stretches.count)):
         before, key = (stretches.row_before(e, at) for at in (stretch, stretch + 1))

@@ -2,25 +2,32 @@
 
 A *position* is a place in that order. What comes from memory is clamped before it is used as an index, so a
 broken promise of sorted indices gives wrong results, and no stray access.
+
+An array is *per entry* if it has one element for each, as the indices and weights of gathered rows do.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
-from inbounds.analysis.hlo.types import ElementType
+from inbounds.analysis.hlo.module import Instruction
+from inbounds.analysis.hlo.sizes import expr_of
+from inbounds.analysis.hlo.types import ArrayShape, ElementType
 from inbounds.analysis.kernel import ir
-from inbounds.emitters import memory
-from inbounds.emitters.builder import KernelBuilder, Operands, at_most, split
+from inbounds.emitters import memory, words
+from inbounds.emitters.builder import KernelBuilder, Operands, UnknownIndex, at_most, split
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter import sort
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum
 
-ONE_RUN = "the keys are sorted, so the entries of a row are one run"
-_MOST_PER_ENTRY_INPUTS = 3  # each takes registers for a whole batch, and shared memory in the sort
+_ONE_RUN = "the keys are sorted, so the entries of a row are one run"
+_MOST_SHARED = 4  # per-entry arrays; each takes registers for a whole batch
 
 
 class Batch(NamedTuple):
@@ -30,75 +37,161 @@ class Batch(NamedTuple):
     updates: list[Operands]
 
 
+def with_order(s: Scatter, make_kernels: Callable[[InOrder], list[ir.Kernel]]) -> list[ir.Kernel]:
+    """The kernels that sort the entries, if any must, and then those that are made for that order.
+
+    Where the updates are gathered rows, per-entry inputs are sorted along: through the sorted order, each
+    would be one more scattered load to wait for. If nothing else needs an entry's number, it stays behind.
+    """
+    if s.is_sorted:
+        return make_kernels(InOrder(s))
+
+    def sorted_with(carried: Sequence[Instruction], has_numbers: bool) -> list[ir.Kernel]:
+        order = InOrder(s, None, carried, has_numbers)
+        kernels, records = sort.sort(order.items)
+        return [*kernels, *make_kernels(replace(order, records=records))]
+
+    if carried := list(_carriable(s, sort.MOST_WORDS - 1)):
+        with suppress(UnknownIndex):
+            return sorted_with(carried, has_numbers=False)
+    return sorted_with(list(_carriable(s, sort.MOST_WORDS - 2)), has_numbers=True)
+
+
+def _carriable(s: Scatter, room: int) -> Iterator[Instruction]:
+    """Per-entry inputs that fit in so many words."""
+    for node in s.producers if s.tables and s.columns != 1 and s.counter is ElementType.U32 else ():
+        count = words.count(node.array.element) if node in s.job.inputs and _is_per_entry(s, node) else None
+        if count and count <= room:
+            room -= count
+            yield node
+
+
+def _is_per_entry(s: Scatter, node: Instruction) -> bool:
+    return s.taps == 1 and isinstance(node.shape, ArrayShape) and expr_of(node.array.count) is s.entries
+
+
 @dataclass(frozen=True)
 class InOrder:
-    s: Scatter
-    sorting: Sequence[ir.Kernel]
-    pairs: ir.Buffer | None  # None if the indices are promised to be sorted
-    per_entry: Mapping[ir.Buffer, ir.Buffer]  # inputs with an element for each entry, and each in this order
+    """A sorted record holds a key, then the entry's number if it `has_numbers`, then what is `carried`."""
 
-    @classmethod
-    def of(cls, s: Scatter) -> InOrder:
-        inputs = [s.job.inputs[node] for node in s.producers if node in s.job.inputs] if s.taps == 1 else []
-        per_entry = [each for each in dict.fromkeys(inputs) if each.size is s.entries]
-        del per_entry[_MOST_PER_ENTRY_INPUTS:]
-        if s.is_sorted:
-            return cls(s, [], None, {each: each for each in per_entry})
-        # Through the sorted order, the index of a gathered row would be one more scattered load to wait for.
-        return cls(s, *sort.sort(sort.Items.entries_of(s), per_entry if s.tables and s.columns != 1 else ()))
+    s: Scatter
+    records: ir.Buffer | None = None  # None if the indices are promised to be sorted
+    carried: Sequence[Instruction] = ()
+    has_numbers: bool = False
+
+    @property
+    def items(self) -> sort.Items:
+        def payload(e: Elements, entry: Expr) -> list[ir.Operand]:
+            number = [e.b.from_index(entry, self.s.counter)] if self.has_numbers else []
+            elements = (_elements(e, node, [entry]) for node in self.carried)
+            return [*number, *(word for each in elements for word in words.to_words(e.b, each))]
+
+        count = self.has_numbers + sum(words.count(node.array.element) or 0 for node in self.carried)
+        return replace(sort.Items.entries_of(self.s), payload=payload, payload_words=count)
 
     def key(self, e: Elements, position: Expr) -> ir.Operand:
         """The row at a position, or the number of rows if that entry is dropped."""
-        if self.pairs:
-            return memory.read(e.b, self.pairs, [(position, sort.KEY)])
+        if self.records:
+            return memory.read(e.b, self.records, [(position, sort.KEY)])
         return self.s.keys(e, [position])
 
     def precedes(self, e: Elements, position: Expr, row: ir.Operand) -> ir.Operand:
         """Whether a position comes before a row's entries. Sorted indices may be outside on either side."""
         b = e.b
-        if self.pairs:
+        if self.records:
             return b.compare("LT", self.key(e, position), row)
         (start,) = self.s.starts(e, [position]).values()
         index = start if self.s.most_rows <= start.type.limits[1] else b.convert(start, ElementType.S64)
         return b.compare("LT", index, b.convert(row, index.type))
 
-    def batch(self, e: Elements, first: Expr, length: int, columns: Sequence[Expr]) -> Batch:
-        """The entries from a position on. Away from the end, their keys and indices load as vectors."""
-        s, b = self.s, e.b
-        inside = [minimum(first + k, s.entries - 1) for k in range(length)]
-
-        def at_the_end() -> Operands:
-            keys, *others = self._read(e, list(map(b.simplify, inside)))
-            positions = b.pack([b.from_index(first + k, s.counter) for k in range(length)])
-            return b.select(b.compare("LT", positions, s.entries), keys, s.rows), *others
-
-        whole = [first + k for k in range(length)]
-        found = b.choose([at_most(first + length, s.entries)], lambda: self._read(e, whole), at_the_end)
-        keys, *others = (split(each, length) for each in found)
-        if self.pairs:
-            entries = [b.clamped(each, s.entries - 1, "entry") for each in others.pop()]
-        else:
-            entries = [b.step(each, "entry", s.entries - 1) for each in inside]
-        for source, elements in zip(self.per_entry, others, strict=True):
-            for entry, element in zip(entries, elements, strict=True):
-                memory.hold(b, source, [entry], element)
-        return Batch(keys, [s.update_values(e, [(at, column) for column in columns]) for at in entries])
-
     def assume_one_run(self, b: KernelBuilder, row: Expr, run: Expr) -> None:
         """Says that no other run has this row. `run` is a number that tells runs apart."""
-        s = self.s
-        (corner,) = s.output_points(b, row, [as_expr(0)])
-        b.add(ir.Assume(ONE_RUN, (run,), corner, s.row_extents))
+        s, columns = self.s, expr_of(self.s.columns)
+        if s.has_reshaped_users and s.has_contiguous_rows:
+            b.add(ir.Assume(_ONE_RUN, (run,), (b.simplify(row * columns),), (columns,)))
+        else:
+            b.add(ir.Assume(_ONE_RUN, (run,), *s.output_points(b, row, [as_expr(0)]), s.row_extents))
 
-    def _read(self, e: Elements, positions: Sequence[Expr]) -> Operands:
-        """The keys at some positions, the elements of each input that is in order, and any entries."""
-        b = e.b
-        elements = [
-            memory.read_input(b, each, [delinearize(at, each.shape) for at in positions])
-            for each in self.per_entry.values()
-        ]
-        if not self.pairs:
-            return self.s.keys(e, positions), *elements
-        points = [point for at in positions for point in sort.pair_at(at)]
-        words = split(memory.read_input(b, self.pairs, points), len(points))
-        return b.pack(words[::2]), *elements, b.pack(words[1::2])
+    def batch(
+        self, e: Elements, first: Expr, length: int, columns: Sequence[Expr], sharers: int = 1
+    ) -> Batch:
+        """The entries from a position on. Each of `sharers` consecutive threads, which must all ask for the
+        same entries, finds the per-entry values of some and passes them on. Whole warps must then call it."""
+        s, b, share = self.s, e.b, length // sharers
+        found = self._read(e, b.simplify(first + b.thread % sharers * share), share)
+        leader = b.thread % ir.WARP // sharers * sharers
+
+        def passed_on(own: ir.Operand) -> list[ir.Operand]:
+            if sharers == 1 or isinstance(own, ir.Constant):
+                return split(own, length)
+            return [
+                part for k in range(sharers) for part in split(b.shuffle("index", own, leader + k), share)
+            ]
+
+        keys, *values = map(passed_on, found)
+        entries = self._entries(
+            b, [first + k for k in range(length)], values.pop() if self.has_numbers else []
+        )
+        for node, elements in zip(self._shared, values, strict=True):
+            for entry, element in zip(entries, elements, strict=True):
+                e.hold(node, entry, element)
+        return Batch(keys, [s.update_values(e, [(at, column) for column in columns]) for at in entries])
+
+    @cached_property
+    def _shared(self) -> list[Instruction]:
+        """The per-entry arrays that are the updates, or that an op on whole rows reads."""
+        s = self.s
+        on_rows = (node for node in s.producers if node not in s.job.inputs and not _is_per_entry(s, node))
+        read = dict.fromkeys([*s.updates, *(operand for node in on_rows for operand in node.operands)])
+        return [node for node in read if _is_per_entry(s, node)][:_MOST_SHARED]
+
+    def _read(self, e: Elements, first: Expr, length: int) -> Operands:
+        """The keys from a position on, the elements of each shared array, and any numbers of the entries."""
+        s, b, positions = self.s, e.b, [first + k for k in range(length)]
+
+        def near_the_end() -> Operands:
+            keys, *others = self._read_at(
+                e, [b.step(minimum(at, s.entries - 1), "position", s.entries - 1) for at in positions]
+            )
+            wanted = b.pack([b.from_index(at, s.counter) for at in positions])
+            return b.select(b.compare("LT", wanted, s.entries), keys, s.rows), *others
+
+        if length == 1:
+            return near_the_end()
+        return b.choose(
+            [at_most(first + length, s.entries)], lambda: self._read_at(e, positions), near_the_end
+        )
+
+    def _read_at(self, e: Elements, positions: Sequence[Expr]) -> Operands:
+        s, b = self.s, e.b
+        if not self.records:
+            return s.keys(e, positions), *(_elements(e, node, positions) for node in self._shared)
+        points = [sort.record_at(self.records, at) for at in positions]
+        loaded = memory.read_input(b, self.records, [point for record in points for point in record])
+        width = len(points[0])
+        parts = split(loaded, len(points) * width)
+        records = [iter(parts[k * width : (k + 1) * width]) for k in range(len(points))]
+        keys = [next(each) for each in records]
+        numbers = [next(each) for each in records if self.has_numbers]
+        entries = self._entries(b, positions, numbers)
+        for node in self.carried:
+            element = node.array.element
+            for entry, record in zip(entries, records, strict=True):
+                e.hold(node, entry, words.from_words(b, list(islice(record, words.count(element))), element))
+        shared = [_elements(e, node, entries) for node in self._shared]
+        return b.pack(keys), *shared, *([b.pack(numbers)] if numbers else [])
+
+    def _entries(
+        self, b: KernelBuilder, positions: Sequence[Expr], numbers: Sequence[ir.Operand]
+    ) -> list[Expr]:
+        """Which entry is at each position. Past the end it is the last."""
+        last = self.s.entries - 1
+        if self.has_numbers:
+            return [b.clamped(each, last, "entry") for each in numbers]
+        if self.records:
+            return [b.unknown("entry", last) for _ in positions]
+        return [b.step(minimum(at, last), "entry", last) for at in positions]
+
+
+def _elements(e: Elements, node: Instruction, entries: Sequence[Expr]) -> ir.Operand:
+    return e.at(node, [tuple(map(e.b.simplify, delinearize(at, node.array.exprs))) for at in entries])

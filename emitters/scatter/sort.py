@@ -5,11 +5,10 @@ Each pass counts digits per tile, scans the counts, and moves every item to its 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from typing import NamedTuple
 
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
@@ -18,12 +17,13 @@ from inbounds.emitters import blocks, memory
 from inbounds.emitters.builder import KernelBuilder, Operands, Point, at_most, below, split
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter.form import Scatter
-from inbounds.emitters.schedules.job import THREADS, Job, ceil_power_of_two, floor_power_of_two
-from inbounds.indexing.expr import Expr, ExprLike, as_expr, ceildiv, delinearize, minimum
+from inbounds.emitters.schedules.job import THREADS, Job, ceil_power_of_two
+from inbounds.indexing.expr import Expr, ExprLike, as_expr, ceildiv, minimum
 
-KEY, ITEM = as_expr(0), as_expr(1)  # the two words of a sorted pair
+KEY, ITEM = as_expr(0), as_expr(1)  # the first word of a record, and by default its only other one
+MOST_WORDS = 4  # of a record, which moves as one vector
 _MOST_DIGIT_BITS = 9
-_PAIR_BYTES_PER_THREAD = 64  # more would cost registers, and fewer would write shorter runs
+_RECORD_BYTES_PER_THREAD = 64  # more would cost registers, and fewer would write shorter runs
 _RESIDENT_THREADS = 1024  # so that one block loads while another ranks, even if a few registers spill
 _SCANNING_BYTES = 2  # of shared memory for a thread, which is more than the scans of a block need
 _PERMUTATION = "the places that a pass of the sort computes are a permutation"
@@ -32,14 +32,16 @@ _U16, _U32 = ElementType.U16, ElementType.U32
 
 @dataclass(frozen=True)
 class Items:
-    """What is sorted: the numbers below `count`."""
+    """What is sorted: the numbers below `count`. Each has a record, of its key and a payload."""
 
     job: Job
     count: Expr
     expected_count: int
-    counter: ElementType  # the type of keys and of items
+    counter: ElementType  # the type of a record's words
     key: Callable[[Elements, Expr], ir.Operand]
     key_bits: range  # those that decide the order
+    payload: Callable[[Elements, Expr], list[ir.Operand]] | None = None  # by default, the item's number
+    payload_words: int = 1
 
     @classmethod
     def entries_of(cls, s: Scatter) -> Items:
@@ -50,35 +52,36 @@ class Items:
     def passes(self) -> int:
         return -(-len(self.key_bits) // _MOST_DIGIT_BITS)
 
+    @property
+    def words(self) -> int:
+        return ceil_power_of_two(1 + self.payload_words)
 
-class Sorted(NamedTuple):
-    kernels: list[ir.Kernel]
-    pairs: ir.Buffer  # of a key and an item
-    carried: dict[ir.Buffer, ir.Buffer]  # each array that was carried along, in the sorted order
+    def record(self, e: Elements, item: Expr) -> list[ir.Operand]:
+        payload = self.payload(e, item) if self.payload else [e.b.from_index(item, self.counter)]
+        padding = [ir.Constant(self.counter, 0)] * (self.words - 1 - len(payload))
+        return [self.key(e, item), *payload, *padding]
 
 
-def sort(items: Items, carried: Sequence[ir.Buffer] = ()) -> Sorted:
-    """`carried` arrays have an element for each item. A pass moves those only within a tile and then in
-    runs, which costs much less than fetching them at random afterwards."""
-    digit_bits = -(-len(items.key_bits) // items.passes)
-    tiling = _Tiling(items, digit_bits, sum(each.type.bytes for each in carried))
+def sort(items: Items) -> tuple[list[ir.Kernel], ir.Buffer]:
+    """The kernels, and the records that they leave in order."""
+    tiling = _Tiling(items, -(-len(items.key_bits) // items.passes))
     new, counter = items.job.names.buffer, items.counter
     counts, earlier = (new(name, counter, tiling.tiles, tiling.digits) for name in ("counts", "earlier"))
     totals = new("totals", counter, tiling.digits)
     kernels: list[ir.Kernel] = []
-    pairs, copies = None, list(carried)
-    for shift in items.key_bits[::digit_bits]:
-        step, pairs = _Pass(items, tiling, pairs, shift), new("pairs", counter, items.count, 2)
-        moves = {each: new("in_order", each.type, items.count) for each in copies}
-        kernels += [step.count(counts), step.scan(counts, earlier, totals)]
-        kernels.append(step.move(earlier, totals, pairs, moves))
-        copies = list(moves.values())
-    assert pairs is not None
-    return Sorted(kernels, pairs, dict(zip(carried, copies, strict=True)))
+    records = None
+    for shift in items.key_bits[:: tiling.digit_bits]:
+        step, records = (
+            _Pass(items, tiling, records, shift),
+            new("records", counter, items.count, items.words),
+        )
+        kernels += step.count(counts), step.scan(counts, earlier, totals), step.move(earlier, totals, records)
+    assert records is not None
+    return kernels, records
 
 
-def pair_at(position: Expr) -> list[Point]:
-    return [(position, KEY), (position, ITEM)]
+def record_at(records: ir.Buffer, position: Expr) -> list[Point]:
+    return [(position, as_expr(word)) for word in range(records.shape[1].constant)]
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,6 @@ class _Tiling:
 
     items: Items
     digit_bits: int
-    carried_bytes: int  # of an item, beside its pair
 
     @property
     def digits(self) -> int:
@@ -95,11 +97,13 @@ class _Tiling:
 
     @cached_property
     def items_per_thread(self) -> int:
-        device, pair_bytes = self.items.job.device, 2 * self.items.counter.bytes
-        filling_the_gpu = self.items.expected_count // (self.digits * device.multiprocessors)
-        counter_bytes = self.digits // ir.WARP * _U16.bytes + self.items.counter.bytes + _SCANNING_BYTES
-        fitting = (device.shared_bytes // self.digits - counter_bytes) // (pair_bytes + self.carried_bytes)
-        return min(_PAIR_BYTES_PER_THREAD // pair_bytes, floor_power_of_two(min(filling_the_gpu, fitting)))
+        """As many as fit, or fewer if the tiles still take as many waves."""
+        items, device = self.items, self.items.job.device
+        counter_bytes = self.digits // ir.WARP * _U16.bytes + items.counter.bytes + _SCANNING_BYTES
+        room = min(_RECORD_BYTES_PER_THREAD, device.shared_bytes // self.digits - counter_bytes)
+        in_one_wave = max(1, -(-items.expected_count // (_RESIDENT_THREADS * device.multiprocessors)))
+        waves = -(-in_one_wave // (room // (items.words * items.counter.bytes)))
+        return -(-in_one_wave // waves)
 
     @property
     def length(self) -> int:
@@ -121,10 +125,10 @@ class _Pass:
         b, e = self.items.job.start(self.tiling.tiles, self.tiling.digits)
         tally, own = b.shared("tally", _U32, self.tiling.digits), [(b.thread,)]
         memory.write(b, tally, own, ir.Constant(_U32, 0))
-        pairs = self._load_pairs(e)
+        records = self._load(e)
         b.barrier()
         with self._each_item(b) as (k, position), b.when(below(position, self.items.count)):
-            digit = self._digit(b, memory.read(b, pairs, [(k, KEY)]))
+            digit = self._digit(b, memory.read(b, records, [(k, KEY)]))
             b.add(ir.Atomic(None, "add", b.access(tally, (digit,)), ir.Constant(_U32, 1)))
         b.barrier()
         memory.write(b, counts, [(b.block, b.thread)], memory.read(b, tally, own))
@@ -152,23 +156,20 @@ class _Pass:
             memory.write(b, totals, [(digit,) for digit in digits], total)
         return self._finish(b, "sort_scan", earlier, totals)
 
-    def move(
-        self, earlier: ir.Buffer, totals: ir.Buffer, target: ir.Buffer, carried: Mapping[ir.Buffer, ir.Buffer]
-    ) -> ir.Kernel:
+    def move(self, earlier: ir.Buffer, totals: ir.Buffer, target: ir.Buffer) -> ir.Kernel:
         """Sorts the tile in shared memory first, so that the items with one digit leave side by side."""
         items, tiling = self.items, self.tiling
         b, e = items.job.start(tiling.tiles, tiling.digits)
         warps, own = tiling.digits // ir.WARP, [(b.thread,)]
         starts = b.shared("starts", _U16, warps, tiling.digits)  # of each warp's items with each digit
         displacements = b.shared("displacements", items.counter, tiling.digits)  # from tile to whole
-        staged_pairs = b.shared("staged_pairs", items.counter, tiling.length, 2)
-        staged = {each: b.shared("staged", each.type, tiling.length) for each in carried}
-        pairs, loaded = self._load_pairs(e), {each: self._load_carried(b, each) for each in carried}
+        staged = b.shared("staged", items.counter, tiling.length, items.words)
+        records = self._load(e)
         in_earlier_tiles = memory.read(b, earlier, [(b.block, b.thread)])
         with b.loop(warps, "warp", unroll=warps) as warp:
             memory.write(b, starts, [(warp, b.thread)], ir.Constant(_U16, 0))
         with_smaller_digits, _ = blocks.scan_block(b, memory.read(b, totals, own))
-        ranks = self._rank(b, pairs, starts)
+        ranks = self._rank(b, records, starts)
         b.barrier()
 
         b.comment("Turn the warps' counts into the places in the tile at which their items start.")
@@ -181,31 +182,27 @@ class _Pass:
             first = b.compute("add", first, count) if number + 1 < warps else first
         b.barrier()
         with self._each_item(b) as (k, position):
-            pair = memory.read(b, pairs, pair_at(k))
-            start = memory.read(b, starts, [(b.thread // ir.WARP, self._digit(b, split(pair, 2)[0]))])
+            digit = self._digit(b, memory.read(b, records, [(k, KEY)]))
+            start = memory.read(b, starts, [(b.thread // ir.WARP, digit)])
             place = b.compute("add", b.convert(start, _U32), memory.read(b, ranks, [(k,)]))
             with _placed(b, place, tiling.length, position) as at:
-                memory.write(b, staged_pairs, pair_at(at), pair)
-                for each in carried:
-                    memory.write(b, staged[each], [(at,)], memory.read(b, loaded[each], [(k,)]))
+                memory.write(b, staged, record_at(staged, at), memory.read(b, records, record_at(records, k)))
         b.barrier()
         with b.loop(tiling.items_per_thread, "k", unroll=tiling.items_per_thread) as k:
             slot = b.step(k * tiling.digits + b.thread, "slot")
             position = b.block * tiling.length + slot
-            pair = memory.read(b, staged_pairs, pair_at(slot))
-            displacement = memory.read(b, displacements, [(self._digit(b, split(pair, 2)[0]),)])
+            record = memory.read(b, staged, record_at(staged, slot))
+            displacement = memory.read(b, displacements, [(self._digit(b, split(record, items.words)[0]),)])
             place = b.compute("add", displacement, b.from_index(slot, items.counter))
             with b.when(below(position, items.count)), _placed(b, place, items.count, position) as at:
-                memory.write(b, target, pair_at(at), pair)
-                for each, copy in carried.items():
-                    memory.write(b, copy, [(at,)], memory.read(b, staged[each], [(slot,)]))
+                memory.write(b, target, record_at(target, at), record)
         return replace(self._finish(b, "sort_move"), resident_blocks=_RESIDENT_THREADS // tiling.digits)
 
-    def _rank(self, b: KernelBuilder, pairs: ir.Buffer, counts: ir.Buffer) -> ir.Buffer:
+    def _rank(self, b: KernelBuilder, records: ir.Buffer, counts: ir.Buffer) -> ir.Buffer:
         b.comment("Rank each item among those of its warp that have its digit.")
         ranks = b.local("ranks", _U32, self.tiling.items_per_thread)
         with self._each_item(b) as (k, _):
-            key = memory.read(b, pairs, [(k, KEY)])
+            key = memory.read(b, records, [(k, KEY)])
             equal, rank = blocks.peers(b, self._shifted(b, key), self.tiling.digit_bits)
             counter = b.access(counts, (b.thread // ir.WARP, self._digit(b, key)))
             seen = b.convert(b.load(counter, "seen", relaxed=True), _U32)
@@ -216,27 +213,20 @@ class _Pass:
             b.barrier("warp")
         return ranks
 
-    def _load_pairs(self, e: Elements) -> ir.Buffer:
-        """The thread's pairs, in registers. Those past the end have the largest key, and so stay last."""
+    def _load(self, e: Elements) -> ir.Buffer:
+        """The thread's records, in registers. Those past the end have the largest key, and so stay last."""
         items, b = self.items, e.b
-        pairs = b.local("pairs", items.counter, self.tiling.items_per_thread, 2)
+        records = b.local("records", items.counter, self.tiling.items_per_thread, items.words)
         with self._each_item(b) as (k, position):
             at = b.simplify(minimum(position, items.count - 1))
             if self.source:
-                key, item = split(memory.read(b, self.source, pair_at(at)), 2)
+                key, *payload = split(memory.read(b, self.source, record_at(self.source, at)), items.words)
             else:
-                key, item = items.key(e, at), b.from_index(at, items.counter)
+                key, *payload = items.record(e, at)
             largest = ir.Constant(items.counter, items.counter.limits[1])
             (key,) = b.choose([below(position, items.count)], lambda: [key], lambda: [largest])
-            memory.write(b, pairs, pair_at(k), b.pack([key, item]))
-        return pairs
-
-    def _load_carried(self, b: KernelBuilder, array: ir.Buffer) -> ir.Buffer:
-        loaded = b.local("carried", array.type, self.tiling.items_per_thread)
-        with self._each_item(b) as (k, position):
-            at = b.simplify(minimum(position, self.items.count - 1))
-            memory.write(b, loaded, [(k,)], memory.read(b, array, [delinearize(at, array.shape)]))
-        return loaded
+            memory.write(b, records, record_at(records, k), b.pack([key, *payload]))
+        return records
 
     @contextmanager
     def _each_item(self, b: KernelBuilder) -> Iterator[tuple[Expr, Expr]]:

@@ -19,10 +19,10 @@ def schedule(job: Job) -> Scheduled:
     scatter = _scatter_by(job.group.head)
     s = Scatter(replace(job, group=replace(job.group, head=scatter, roots=[scatter])))
     items = sort.Items.entries_of(s)
-    kernels, pairs, _ = sort.sort(items)
+    kernels, pairs = sort.sort(items)
     b, _ = start_flat(job, s.entries)
     with each_item(b, s.entries, "position") as position:
-        pair = split(memory.read(b, pairs, sort.pair_at(position)), 2)
+        pair = split(memory.read(b, pairs, sort.record_at(pairs, position)), 2)
         for root, buffer in job.outputs.items():
             memory.write(b, buffer, [(position,)], pair[root.attributes["index"]])
     fills = tuple(job.outputs.values())

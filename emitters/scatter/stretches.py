@@ -13,11 +13,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from inbounds.analysis.access_cost import SECTOR_BYTES
 from inbounds.analysis.hlo.sizes import expected, expr_of, largest
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import memory
-from inbounds.emitters.builder import KernelBuilder, Operands, at_most, below, split
+from inbounds.emitters.builder import KernelBuilder, Operands, at_most, below, between, split
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.scatter.in_order import InOrder
@@ -25,11 +26,12 @@ from inbounds.emitters.scatter.target import RowWriter
 from inbounds.emitters.scatter.teams import Teams, TeamShape
 from inbounds.emitters.schedules.grid import each_item, start_flat
 from inbounds.emitters.schedules.job import floor_power_of_two
-from inbounds.indexing.expr import Expr, as_expr, ceildiv, maximum
+from inbounds.indexing.expr import Expr, as_expr, ceildiv, maximum, minimum
 
 # A longer stretch leaves fewer pieces, but fewer teams to fill the GPU.
-_SHORTEST_STRETCH, _LONGEST_STRETCH = 16, 128
-_WAVES = 2  # of resident threads
+_SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 128
+_WAVES = 0.7  # of resident threads
+_STRETCH_OF_SHORT_ROWS = 16  # so that the loads of a warp lie close together
 _GROUP_BITS = 4  # a level has one total for each 2**4 items of the level below
 _GROUP = 1 << _GROUP_BITS
 _LONGEST_TOP_LEVEL = 64
@@ -45,8 +47,11 @@ _TRUE, _FALSE = (ir.Constant(ElementType.PRED, value) for value in (True, False)
 
 def length(s: Scatter) -> int:
     """Of a stretch."""
-    filling_the_gpu = s.expected_entries * expected(s.columns // s.lanes) // s.job.device.resident_threads
-    return max(_SHORTEST_STRETCH, min(_LONGEST_STRETCH, floor_power_of_two(filling_the_gpu // _WAVES)))
+    if s.expected_columns * s.outputs[0].type.bytes < SECTOR_BYTES:
+        return _STRETCH_OF_SHORT_ROWS
+    threads = int(s.job.device.resident_threads * _WAVES)
+    filling_the_gpu = floor_power_of_two(s.expected_entries * expected(s.columns // s.lanes) // threads)
+    return max(_SHORTEST_STRETCH, min(_LONGEST_STRETCH, filling_the_gpu))
 
 
 def levels(s: Scatter) -> int:
@@ -107,8 +112,13 @@ class Stretches:
     def row_before(self, e: Elements, stretch: Expr) -> ir.Operand:
         """The key just before a stretch, which is the row that its head belongs to."""
         s, b = self.s, e.b
-        position = b.step(maximum(stretch * self.length - 1, 0), "position", s.entries - 1)
-        return b.select(b.holds(at_most(1, stretch)), self.order.key(e, position), s.rows)
+        position = stretch * self.length - 1
+        key = self.order.key(
+            e, b.step(minimum(maximum(position, 0), s.entries - 1), "position", s.entries - 1)
+        )
+        return b.choose(
+            between(0, position, s.entries - 1), lambda: [key], lambda: [b.from_index(s.rows, s.counter)]
+        )[0]
 
     def total(
         self, b: KernelBuilder, first: ir.Operand, stop: ir.Operand, columns: Sequence[Expr]
@@ -128,17 +138,19 @@ class Stretches:
 
     def _walk(self) -> ir.Kernel:
         s, count = self.s, strips(self.s)
-        shape = TeamShape(s.lanes, 1, s.columns // (s.lanes * count), count)
+        shape = TeamShape.narrow(s, count)
         teams = Teams(s, shape, self.count)
-        with teams.each_unit() as (stretch, columns):
-            self._walk_one(teams, teams.b.step(stretch, "stretch", self.count - 1), columns)
+        self._walk_one(teams, memory.dividing_lanes(shape.threads, _in_flight(s.lanes)))
         reason = f"{shape.threads} threads walk each {self.length} entries" + f", in {count} strips" * (
             count > 1
         )
         return teams.b.finish("scatter_walk", schedule="grouped", reason=reason)
 
-    def _walk_one(self, teams: Teams, stretch: Expr, columns: Sequence[Expr]) -> None:
-        s, b, e, monoid, lanes = self.s, teams.b, teams.e, self.monoid, len(columns)
+    def _walk_one(self, teams: Teams, sharers: int) -> None:
+        """Spare teams walk too, past the last entry, so that whole warps reach each shuffle."""
+        s, b, e, monoid, columns = self.s, teams.b, teams.e, self.monoid, teams.columns
+        stretch, lanes = b.step(teams.unit, "stretch"), len(columns)
+        exists = below(stretch, self.count)
         batch, number = _in_flight(lanes), b.from_index(stretch, s.counter)
         keys, updates = b.local("keys", s.counter, batch), b.local("updates", monoid.type, batch, lanes)
         own = [(stretch, column) for column in columns]
@@ -153,7 +165,7 @@ class Stretches:
                 self.order.assume_one_run(b, row, position)
                 self.writer.update(e, row, columns, partial(monoid.combine, b, right=(total,)))
 
-            with s.row_of(b, key) as row:
+            with b.when(exists), s.row_of(b, key) as row:
                 b.choose(is_head, lambda: memory.write(b, self._levels[0], own, total), write_row)
                 note(row, _STOP, b.select(is_head, b.arithmetic("add", number, 1), self._written))
 
@@ -169,9 +181,8 @@ class Stretches:
 
         def add_batch(iteration: Expr, state: Operands) -> Operands:
             first = b.step(stretch * (self.length // batch) + iteration, "batch") * batch
-            for k, (key, (update,)) in enumerate(
-                zip(*self.order.batch(e, first, batch, columns), strict=True)
-            ):
+            found = self.order.batch(e, first, batch, columns, sharers)
+            for k, (key, (update,)) in enumerate(zip(*found, strict=True)):
                 memory.write(b, keys, [(as_expr(k),)], key)
                 memory.write(b, updates, [(as_expr(k), as_expr(lane)) for lane in range(lanes)], update)
             return b.fold(batch, "k", state, partial(add_entry, first), (1, lanes, 1), unroll=batch)
@@ -183,20 +194,21 @@ class Stretches:
         start = self.row_before(e, stretch), monoid.identity, _TRUE
         with b.when_set(self._has_rows(b, stretch, start[0])):
             key, total, is_head = b.fold(self.length // batch, "iteration", start, add_batch, (1, lanes, 1))
-            with s.row_of(b, key) as row:
+            with b.when(exists), s.row_of(b, key) as row:
                 b.choose(is_head, lambda: memory.write(b, self._levels[0], own, total), write_tail)
 
     def _has_rows(self, b: KernelBuilder, stretch: Expr, key_before: ir.Operand) -> ir.Operand:
-        """Our sort puts the dropped entries last, so that stretches of them need not be read."""
-        if not self.order.pairs:
+        """Whether any thread of the warp may meet a row. Our sort puts the dropped entries last."""
+        if not self.order.records:
             return _TRUE
-        return b.compute("or", b.holds(below(stretch, 1)), b.compare("NE", key_before, self.s.rows))
+        own = b.compute("or", b.holds(below(stretch, 1)), b.compare("NE", key_before, self.s.rows))
+        return b.compare("NE", b.vote("ballot", own), 0)
 
     # The pieces
 
     def _total_groups(self, level: int) -> ir.Kernel:
         s, target, heads = self.s, self._levels[level], _GROUP**level
-        teams = Teams(s, TeamShape(s.lanes, 1, s.columns // s.lanes), target.shape[0])
+        teams = Teams(s, TeamShape.narrow(s), target.shape[0])
         b = teams.b
         with teams.each_unit() as (group, columns), b.when(at_most((group + 1) * heads, self.count)):
             first, last = (self.row_before(teams.e, group * heads + k) for k in (0, heads - 1))

@@ -11,7 +11,7 @@ from inbounds.analysis.kernel import ir
 from inbounds.emitters.builder import at_most, below
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules.job import THREADS
-from inbounds.indexing.expr import ZERO, Expr, ExprLike, as_expr, ceildiv, delinearize, minimum
+from inbounds.indexing.expr import ZERO, Expr, ExprLike, ceildiv, delinearize, minimum
 
 
 @dataclass(frozen=True)
@@ -27,26 +27,32 @@ class TeamShape:
         vectors = 2 if isinstance(total, int) and total % 2 == 0 and total >= ir.WARP else 1
         return cls(s.lanes, vectors, total // vectors)
 
+    @classmethod
+    def narrow(cls, s: Scatter, strips: int = 1) -> TeamShape:
+        """With one vector per thread, for a thread that has many entries in flight."""
+        return cls(s.lanes, 1, s.columns // (s.lanes * strips), strips)
+
 
 class Teams:
     """A kernel with a team for each of some units, such as rows."""
 
     def __init__(self, s: Scatter, shape: TeamShape, units: ExprLike) -> None:
-        self._shape, self._units, self._threads = shape, as_expr(units), expr_of(shape.threads)
+        self._threads = expr_of(shape.threads)
         blocks = ceildiv(units * self._threads, THREADS)
         self.b, self.e = b, _ = s.job.start(blocks * shape.strips)
         strip, block = delinearize(b.block, [shape.strips, blocks]) if shape.strips > 1 else (ZERO, b.block)
         # The clamp never acts. It lets intervals bound the strip, whose divisor may be a named size.
         strip = b.step(minimum(b.step(strip, "quotient"), shape.strips - 1), "strip")
         item = b.step(block * THREADS + b.thread, "i")
-        self._unit = b.label(item // self._threads, "unit")
-        self._first_vector = strip * self._threads * shape.vectors + b.label(item % self._threads, "x")
-        self.is_leader = at_most(self._first_vector, 0)  # holds in one thread for each unit
+        self.unit = b.label(item // self._threads, "unit")
+        self.exists = below(self.unit, units)  # the last block may have spare threads
+        first = strip * self._threads * shape.vectors + b.label(item % self._threads, "x")
+        self.is_leader = at_most(first, 0)  # holds in one thread for each unit
+        vectors = (b.simplify(first + k * self._threads) for k in range(shape.vectors))
+        self.columns = [each * shape.lanes + lane for each in vectors for lane in range(shape.lanes)]
 
     @contextmanager
     def each_unit(self) -> Iterator[tuple[Expr, list[Expr]]]:
-        """Enters with the thread's unit and columns. Threads past the last unit do nothing."""
-        b, shape = self.b, self._shape
-        with b.when(below(self._unit, self._units)):
-            vectors = (b.simplify(self._first_vector + k * self._threads) for k in range(shape.vectors))
-            yield self._unit, [each * shape.lanes + lane for each in vectors for lane in range(shape.lanes)]
+        """Enters with the thread's unit and columns, unless it is spare."""
+        with self.b.when(self.exists):
+            yield self.unit, self.columns

@@ -27,7 +27,7 @@ from inbounds.emitters.schedules.job import ceil_power_of_two
 from inbounds.indexing.expr import ZERO, Expr, delinearize, linearize, minimum
 
 _THREADS = 512
-_TILE_BYTES = 32 * KIB  # small enough for several blocks to share a multiprocessor
+_TILE_BYTES = 16 * KIB  # small enough for several blocks to share a multiprocessor
 _MOST_CANDIDATES = 4096  # updates that a block may have to list
 _ROOM = 3  # a tile takes this many times the mean number of updates
 _IN_FLIGHT = 8  # elements of a window, for each thread
@@ -131,7 +131,7 @@ class Tiling:
 
 def kernels(s: Scatter) -> list[ir.Kernel]:
     tiling = Tiling(s)
-    sorting, pairs, _ = sort.sort(tiling.items)
+    sorting, pairs = sort.sort(tiling.items)
     offsets = s.job.names.buffer("offsets", _U32, tiling.count + 1)
     return [
         *sorting,

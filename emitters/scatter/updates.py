@@ -57,7 +57,7 @@ def banded_kernels(s: Scatter) -> list[ir.Kernel]:
     items = sort.Items(
         s.job, s.count, s.expected_count, s.counter, lambda e, k: s.keys(e, [k * s.taps]), bits
     )
-    sorting, order, _ = sort.sort(items)
+    sorting, order = sort.sort(items)
     return [*sorting, *target.accumulating(s, partial(_kernel, s, order), padding(s))]
 
 

@@ -145,12 +145,17 @@ ENTRY main {{
         ("3001", "pred", "reverse(weights), dimensions={0}"),
         ("50,50", "s8", "transpose(weights), dimensions={1,0}"),
         ("50,50", "bf16", "copy(weights)"),
+        ("3001", "f64", "copy(weights)"),
+        ("3001", "s64", "copy(weights)"),
+        ("3001", "s4", "copy(weights)"),
     ],
 )
 def test_indices_and_weights_of_gathered_rows_are_sorted_along(batch, weight, reading, target):
     axes = "0,1" if "," in batch else "0"
     text = MESSAGES.format(batch=batch, weight=weight, reading=reading, axes=axes, rank=len(axes.split(",")))
     program = inbounds.compile(text, schedule="grouped", **settings(target))
-    assert any("in_order" in each.name for kernel in program.plan.kernels for each in kernel.parameters)
+    (walk,) = (each for each in program.plan.kernels if each.name.startswith("scatter_walk"))
+    read = {each.name.partition("_")[0] for each in walk.parameters}
+    assert "sources" not in read and ("weights" in read) == ("copy" not in reading)
     hlo.assert_like_reference(program, text, hlo.whole_inputs(text, high=45))
     assert prove_plan(program.plan)

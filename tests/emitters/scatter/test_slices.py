@@ -55,7 +55,7 @@ def test_large_scatters_along_a_minor_axis_take_one_kernel():
 def test_gathered_rows_are_taken_in_strips_that_fit_the_cache(target):
     text = aggregation().replace("n+1", "61").replace("[n", "[60").replace("[m", "[700").replace("8", "128")
     plan = hlo.planned(text, device=SMALL, schedule="grouped")
-    assert any("8 threads walk each 16 entries, in 4 strips" in each.reason for each in plan.kernels)
+    assert any("8 threads walk each 32 entries, in 4 strips" in each.reason for each in plan.kernels)
     check(plan, text, target, high=9)
 
 
@@ -75,6 +75,14 @@ def test_users_are_fused_where_each_row_is_written_once(schedule, target):
     assert len(plan.fusions) == 1
     assert (plan.kernels[-1].schedule != "loop") == SCHEDULES[schedule].writes_rows
     check(plan, text, target)
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_a_reshaped_user_of_a_scatter_into_columns_is_proved(target):
+    text = hlo.scatter("f32[8,30]", "s32[400]", "f32[8,400]", "add", 0, 1, 1).replace("ROOT out", "out")
+    text = text.replace("parameter(0)\np1", "broadcast(f32[] parameter(0))\np1")[:-1]
+    text += "ROOT y = f32[240] negate(f32[240] reshape(out)) }"
+    check(hlo.planned(text, schedule="grouped"), text, target)
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
