@@ -18,10 +18,10 @@ from inbounds.analysis.kernel.device import H100, Device
 from inbounds.analysis.progress import tracked
 from inbounds.emitters import allocation, bundles
 from inbounds.emitters.builder import identifier
-from inbounds.emitters.fusion import dots, rewrites
+from inbounds.emitters.fusion import crossing, dots, rewrites
 from inbounds.emitters.fusion.flatten import Graph, flatten, invariants
 from inbounds.emitters.fusion.group import Group, Kind
-from inbounds.emitters.fusion.partition import is_given, partition
+from inbounds.emitters.fusion.partition import is_given
 from inbounds.emitters.schedules.job import BufferNames, Job, Options, Scheduled
 from inbounds.indexing.errors import ArgumentError
 from inbounds.indexing.expr import Expr, as_expr
@@ -181,7 +181,9 @@ class _Planner:
         """The steps that compute a graph, and its results' buffers. Only `writable` arguments change."""
         buffers = dict(zip(graph.parameters, arguments, strict=True))
         borrowed = {node for node, buffer in buffers.items() if buffer not in writable}
-        groups = partition(graph, dots.fusions(graph, self.options.device) if self.options.triton else [])
+        groups = crossing.groups_of(
+            graph, dots.fusions(graph, self.options.device) if self.options.triton else []
+        )
         viewed: dict[Instruction, Instruction] = {}
         last_reader: dict[Instruction, Group | None] = {}
         for group in groups:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from inbounds.analysis.hlo import scans
+from inbounds.analysis.hlo import algebra, scans
 from inbounds.analysis.hlo.build import make
 from inbounds.analysis.hlo.module import Computation, Instruction, post_order
 from inbounds.analysis.hlo.opcodes import obstacle
@@ -76,6 +76,12 @@ def flatten(computation: Computation, is_entry: bool = False) -> Graph:
         if replacements and graph.opaque.keys().isdisjoint(replacements):
             graph = _replaced(graph, replacements)
     return graph
+
+
+@lru_cache(maxsize=256)
+def commutes(combiner: Computation) -> bool:
+    graph = flatten(combiner)
+    return algebra.commutes(graph.parameters, graph.nodes, graph.results)
 
 
 def _graph(

@@ -71,9 +71,9 @@ class _Demand:
     depth: int = 0
 
 
-def partition(graph: Graph, dots: Sequence[TiledDot] = ()) -> list[Group]:
-    """The groups, in an order in which they can run."""
-    return _Partitioner(graph, dots).run()
+def partition(graph: Graph, dots: Sequence[TiledDot] = (), stored: Sequence[Instruction] = ()) -> list[Group]:
+    """The groups, in an order in which they can run. The `stored` nodes are among their roots."""
+    return _Partitioner(graph, dots, stored).run()
 
 
 def is_given(node: Instruction) -> bool:
@@ -89,14 +89,15 @@ def _is_reshaped_parameter(node: Instruction) -> bool:
 
 
 class _Partitioner:
-    def __init__(self, graph: Graph, dots: Sequence[TiledDot]) -> None:
+    def __init__(self, graph: Graph, dots: Sequence[TiledDot], asked_for: Sequence[Instruction]) -> None:
         self.graph, self.dots = graph, {each.root: each for each in dots}
         self.opened: list[_Open] = []
         self.sizes = domain_of(
             each for node in graph.nodes for leaf in leaves(node.shape) for each in leaf.extents
         )
         self.uses: defaultdict[Instruction, dict[_Use, _Demand]] = defaultdict(dict)
-        self.required = dict.fromkeys(graph.given_roots, "it ends a fusion of the input")
+        self.required = dict.fromkeys(asked_for, "its columns are totalled in the same pass")
+        self.required |= dict.fromkeys(graph.given_roots, "it ends a fusion of the input")
         self.required |= dict.fromkeys(graph.results, "it is a result")
         for each in dots:
             self.required |= dict.fromkeys(each.reads, f"tiles of {each.dot.name} are not traced through it")

@@ -25,11 +25,18 @@ _ATOMICS_TO_ONE_SECTOR = 30  # if skewed indices are allowed for
 _FEWEST_ATOMICS = 500
 _SHARED_UPDATES = 700e3
 _SCATTERED_READS = 100e3  # from the cache
-_SORTED_ENTRIES = 70e3  # per pass
+_SORTED_ENTRIES = 95e3  # per pass
+_FILTER_LANES = 550  # blocks that clear and merge a lane of their tables
+_BLOCKS = 1.7e3  # that the GPU can start and end
+_PASS_LATENCY = 12.0  # of the sort's three kernels, with some of the host's time for them
+_WALKING = 1.05  # the time to read sorted entries by stretches, over that of a copy
+_BYTES_LOST_PER_JUMP = 40  # what it costs memory to go to a random place
 _BISECTION_STEPS = 300e3
 _COMPARISONS = 2e6
 _STEP_LATENCY = 0.07
 _SWAP_PENALTY = 4
+_EXTREME_PENALTY = 1.25  # a minimum or maximum reads first
+_FLAGS_SET = 0.25  # the share of atomics that is left when zeros are skipped
 _LOAD_LATENCY = 0.6
 _HOT_SHARE = 0.02  # of the entries, that one row is taken to have
 _SHORT_ROW = 64  # bytes
@@ -74,7 +81,8 @@ class Costs:
         finding = s.expected_count * len(tiling.steps_back) / self._scaled(_SCATTERED_READS)
         busy = min(1, tiling.count / (2 * s.job.device.multiprocessors))
         passes = tiling.items.passes
-        time = (max(adding, self._stream + self._rewrite) + finding) / busy + 3 * _LAUNCH
+        reading = self._moving(s.updates[0].array.size * self._bytes)
+        time = (max(adding, reading + self._rewrite) + finding) / busy + 3 * _LAUNCH
         return max(time + self._sorting(s.expected_count, passes), 3 * (passes + 1) * _QUEUEING)
 
     def indices(self) -> float:
@@ -106,7 +114,8 @@ class Costs:
         slots = layout.blocks * s.expected_rows * columns
         updating = (s.expected_entries * columns * cut.readings + slots * layout.copies) / rate
         merging = _LAUNCH + self._moving(2 * slots * 4) if layout.blocks > 1 else self._rewrite
-        return _LAUNCH + max(reading, updating) + merging
+        starting = layout.blocks * expected(cut.count) / self._scaled(_BLOCKS)
+        return _LAUNCH + max(reading, updating, starting) + merging
 
     def epilogue(self) -> float:
         """What a kernel of its own adds."""
@@ -115,16 +124,20 @@ class Costs:
 
     def grouped(self) -> float:
         s = self.s
-        if s.offsets:
-            return self._grouping(self._rewrite, kernels=1)
-        bisecting = s.expected_rows * s.expected_entries.bit_length() / self._scaled(_BISECTION_STEPS)
-        return self._grouping(bisecting + self._rewrite, kernels=2)
+        if s.monoid:
+            spans = self._moving(3 * 2 * s.counter.bytes * s.expected_rows)  # cleared, noted and read
+            return self._grouping(spans + self._rewrite, kernels=stretches.levels(s) + 3)
+        bisecting = 0 if s.offsets else self._bisecting(s.expected_rows)
+        return self._grouping(bisecting + self._rewrite, kernels=1 if s.offsets else 2)
 
     def runs(self) -> float:
         s, entries = self.s, self.s.expected_entries
-        bisecting = entries * entries.bit_length() / self._scaled(_BISECTION_STEPS)
-        touched = self._moving(2 * entries * max(s.expected_columns * self._bytes, _RANDOM_READ))
-        return self._copy + self._grouping(bisecting + touched, kernels=1)
+        rows = min(entries, s.expected_rows)
+        touched = self._moving(2 * rows * max(s.expected_columns * self._bytes, _RANDOM_READ))
+        if s.monoid:
+            bisecting = self._bisecting(entries // stretches.length(s) * s.expected_columns // s.lanes)
+            return self._copy + self._grouping(bisecting + touched, kernels=stretches.levels(s) + 2)
+        return self._copy + self._grouping(self._bisecting(entries) + touched, kernels=1)
 
     def inverse(self) -> float:
         s, entries = self.s, self.s.expected_entries
@@ -147,7 +160,8 @@ class Costs:
         turns = math.ceil(entries / THREADS / filtering.KEYS_IN_FLIGHT) + math.ceil(found)
         waiting = (turns + 1) * _LOAD_LATENCY
         waves = max(1, blocks * THREADS / s.job.device.resident_threads)
-        return _LAUNCH + max(looking + self._stream + self._rewrite, waiting * waves)
+        merging = blocks * (filtering.lanes(s) + 1) / self._scaled(_FILTER_LANES)
+        return _LAUNCH + max(looking + self._stream + self._rewrite, waiting * waves, merging)
 
     def search(self) -> float:
         s = self.s
@@ -155,25 +169,27 @@ class Costs:
             s.expected_entries * s.expected_rows * s.expected_columns / s.lanes / self._scaled(_COMPARISONS)
         )
         each = _STEP_LATENCY * s.expected_entries * (1 + 10 / s.expected_rows)
-        return _LAUNCH + max(comparisons, each) + self._rewrite
+        return _LAUNCH + max(comparisons, each, self._stream * self._scattering) + self._rewrite
 
     def _grouping(self, writing: float, kernels: int) -> float:
-        """The time to sort the entries and total them by row, and for some more kernels to write the rows."""
+        """The time to sort the entries, and for some more kernels to read them by row and write the rows."""
         s, entries = self.s, self.s.expected_entries
-        passes, launches = (
-            0 if s.is_sorted else sort.Items.entries_of(s).passes,
-            stretches.levels(s) + 1 + kernels,
-        )
+        passes = 0 if s.is_sorted else sort.Items.entries_of(s).passes
         row_bytes = s.expected_columns * self._bytes * self._scattering
-        gathering = (1 if s.offsets else 1.1) * self._moving(
-            entries * (row_bytes + 4 if s.is_sorted else max(row_bytes, _RANDOM_READ))
-        )
-        serial = 0 if s.monoid else entries / s.expected_rows * 10 * _STEP_LATENCY
-        time = self._sorting(entries, passes) + launches * _LAUNCH + gathering + writing + serial
-        return max(time, (3 * passes + launches) * _QUEUEING)
+        read = entries + stretches.length(s) if s.monoid else entries  # the last stretch is walked whole
+        if s.is_sorted:
+            gathering = _WALKING * self._moving(read * (row_bytes + 4))
+        else:
+            gathering = self._moving(read * (max(row_bytes, _SECTOR) + _BYTES_LOST_PER_JUMP))
+        serial = 0 if s.monoid else entries / s.expected_rows * _LOAD_LATENCY
+        time = self._sorting(entries, passes) + kernels * _LAUNCH + gathering + writing + serial
+        return max(time, (3 * passes + kernels) * _QUEUEING)
+
+    def _bisecting(self, searches: int) -> float:
+        return searches * self.s.expected_entries.bit_length() / self._scaled(_BISECTION_STEPS)
 
     def _sorting(self, items: int, passes: int) -> float:
-        return passes * (3 * _LAUNCH + items / self._scaled(_SORTED_ENTRIES))
+        return passes * (_PASS_LATENCY + items / self._scaled(_SORTED_ENTRIES))
 
     def _atomically(self, sectors: float, reading: float, misses: bool = True) -> float:
         """The time to copy the operand and update so many of its sectors, while the updates are read."""
@@ -183,7 +199,9 @@ class Costs:
         targets = s.expected_rows * s.expected_columns * width / _SECTOR
         if sectors > 2 * targets:
             rate = min(rate, max(_FEWEST_ATOMICS, targets * _ATOMICS_TO_ONE_SECTOR))
-        atomics = sectors / rate * (1 if native else _SWAP_PENALTY)
+        atomics = sectors / rate * (1 if native else _SWAP_PENALTY) * (_FLAGS_SET if s.skips_zeros else 1)
+        if s.monoid and s.monoid.opcode in ("minimum", "maximum"):
+            atomics *= _EXTREME_PENALTY
         widening = _LAUNCH + self._moving(8 * s.operands[0].array.expected_size) if width > self._bytes else 0
         time = self._copy + widening + _LAUNCH + max(atomics, reading + misses * self._misses(2 * sectors))
         return max(time, (1 + bool(self._copy) + bool(widening)) * _QUEUEING)

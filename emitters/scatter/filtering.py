@@ -28,7 +28,7 @@ def obstacle(s: Scatter) -> str | None:
 
 def strips(s: Scatter) -> Dimension:
     """How many blocks a row's columns take."""
-    return ceiling(s.columns, ir.WARP * _lanes(s))
+    return ceiling(s.columns, ir.WARP * lanes(s))
 
 
 def kernels(s: Scatter) -> list[ir.Kernel]:
@@ -37,14 +37,14 @@ def kernels(s: Scatter) -> list[ir.Kernel]:
     return [*writer.before, _Filter(s, s.monoid).kernel(writer)]
 
 
-def _lanes(s: Scatter) -> int:
+def lanes(s: Scatter) -> int:
     assert s.monoid is not None
     return min(s.lanes, ir.WIDEST_ACCESS // s.monoid.type.bytes)
 
 
 class _Filter:
     def __init__(self, s: Scatter, monoid: Monoid) -> None:
-        self.s, self.monoid, self.lanes, across = s, monoid, _lanes(s), expr_of(strips(s))
+        self.s, self.monoid, self.lanes, across = s, monoid, lanes(s), expr_of(strips(s))
         self.b, self.e = b, _ = s.job.start(ceildiv(s.rows, ROWS) * across)
         self.warp, self.lane = b.label(b.thread // ir.WARP, "warp"), b.label(b.thread % ir.WARP, "lane")
         self.first_row = b.simplify(b.block // across * ROWS)

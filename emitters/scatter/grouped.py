@@ -23,10 +23,9 @@ from inbounds.emitters.scatter.target import RowWriter
 from inbounds.emitters.scatter.teams import Teams, TeamShape
 from inbounds.emitters.schedules.grid import each_item, start_flat
 from inbounds.emitters.schedules.job import floor_power_of_two
-from inbounds.indexing.expr import Expr, ceildiv, maximum
+from inbounds.indexing.expr import ZERO, Expr, ceildiv, maximum
 
 _MOST_ROWS_PER_TEAM = 8  # most rows need only a look at their span, and one load brings several spans
-_WAVES = 1
 _NOTED = "the walk has written each row that it noted as written"
 
 
@@ -65,7 +64,7 @@ def _remaining_rows(stretches: Stretches) -> ir.Kernel:
     even if a promise is broken."""
     s, monoid = stretches.s, stretches.monoid
     threads = s.expected_rows * expected(s.columns // s.lanes)
-    count = min(_MOST_ROWS_PER_TEAM, floor_power_of_two(threads // (_WAVES * s.job.device.resident_threads)))
+    count = min(_MOST_ROWS_PER_TEAM, floor_power_of_two(threads // s.job.device.resident_threads))
     teams = Teams(s, TeamShape.narrow(s), ceildiv(s.rows, count))
     b = teams.b
     with (
@@ -154,7 +153,7 @@ def _fold(
 
     def apply(k: Expr, current: Operands) -> Operands:
         position = b.clamped(b.arithmetic("add", begin, k), s.entries - 1, "position")
-        return s.combine(e, current, *order.batch(e, position, 1, columns).updates)
+        return s.combine(e, current, *order.batch(e, order.read(e, position, 1), ZERO, 1, columns).updates)
 
     count = b.clamped(b.compute("subtract", b.compute("maximum", begin, end), begin), s.entries, "count")
     return b.fold(count, "k", [widened(b, each) for each in old], apply, len(columns))

@@ -30,6 +30,15 @@ _ONE_RUN = "the keys are sorted, so the entries of a row are one run"
 _MOST_SHARED = 4  # per-entry arrays; each takes registers for a whole batch
 
 
+class Reading(NamedTuple):
+    """What one thread has found of some consecutive entries."""
+
+    first: Expr  # the position of the first
+    found: Operands  # each has a lane for each entry of the thread's share
+    share: int
+    sharers: int
+
+
 class Batch(NamedTuple):
     """Some consecutive entries. One that is dropped, or past the end, has the number of rows as its key."""
 
@@ -110,32 +119,36 @@ class InOrder:
         if s.has_reshaped_users and s.has_contiguous_rows:
             b.add(ir.Assume(_ONE_RUN, (run,), (b.simplify(row * columns),), (columns,)))
         else:
-            b.add(ir.Assume(_ONE_RUN, (run,), *s.output_points(b, row, [as_expr(0)]), s.row_extents))
+            b.add(ir.Assume(_ONE_RUN, (run,), s.output_points(b, row, [as_expr(0)])[0], s.row_extents))
+
+    def read(self, e: Elements, first: Expr, length: int, sharers: int = 1) -> Reading:
+        """Finds the keys and the per-entry values from a position on. Each of `sharers` consecutive threads,
+        which must all ask for the same entries, finds an equal part of them."""
+        b, share = e.b, length // sharers
+        return Reading(
+            first, self._read(e, b.simplify(first + b.thread % sharers * share), share), share, sharers
+        )
 
     def batch(
-        self, e: Elements, first: Expr, length: int, columns: Sequence[Expr], sharers: int = 1
+        self, e: Elements, reading: Reading, number: Expr, length: int, columns: Sequence[Expr]
     ) -> Batch:
-        """The entries from a position on. Each of `sharers` consecutive threads, which must all ask for the
-        same entries, finds the per-entry values of some and passes them on. Whole warps must then call it."""
-        s, b, share = self.s, e.b, length // sharers
-        found = self._read(e, b.simplify(first + b.thread % sharers * share), share)
-        leader = b.thread % ir.WARP // sharers * sharers
+        """One of the equal batches of a reading. If threads share that, whole warps must call this."""
+        b, (first, found, share, sharers) = e.b, reading
+        source = b.thread % ir.WARP // sharers * sharers + number * (length // share)
 
         def passed_on(own: ir.Operand) -> list[ir.Operand]:
             if sharers == 1 or isinstance(own, ir.Constant):
                 return split(own, length)
-            return [
-                part for k in range(sharers) for part in split(b.shuffle("index", own, leader + k), share)
-            ]
+            shares = (b.shuffle("index", own, source + k) for k in range(length // share))
+            return [part for each in shares for part in split(each, share)]
 
         keys, *values = map(passed_on, found)
-        entries = self._entries(
-            b, [first + k for k in range(length)], values.pop() if self.has_numbers else []
-        )
+        positions = [first + number * length + k for k in range(length)]
+        entries = self._entries(b, positions, values.pop() if self.has_numbers else [])
         for node, elements in zip(self._shared, values, strict=True):
             for entry, element in zip(entries, elements, strict=True):
                 e.hold(node, entry, element)
-        return Batch(keys, [s.update_values(e, [(at, column) for column in columns]) for at in entries])
+        return Batch(keys, [self.s.update_values(e, [(at, column) for column in columns]) for at in entries])
 
     @cached_property
     def _shared(self) -> list[Instruction]:

@@ -23,7 +23,7 @@ from inbounds.indexing.expr import Expr, ExprLike, as_expr, ceildiv, minimum
 KEY, ITEM = as_expr(0), as_expr(1)  # the first word of a record, and by default its only other one
 MOST_WORDS = 4  # of a record, which moves as one vector
 _MOST_DIGIT_BITS = 9
-_RECORD_BYTES_PER_THREAD = 64  # more would cost registers, and fewer would write shorter runs
+_RECORD_BYTES_PER_THREAD = 96  # more would cost registers, and fewer would write shorter runs
 _RESIDENT_THREADS = 1024  # so that one block loads while another ranks, even if a few registers spill
 _SCANNING_BYTES = 2  # of shared memory for a thread, which is more than the scans of a block need
 _PERMUTATION = "the places that a pass of the sort computes are a permutation"

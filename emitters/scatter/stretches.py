@@ -21,7 +21,7 @@ from inbounds.emitters import memory
 from inbounds.emitters.builder import KernelBuilder, Operands, at_most, below, between, split
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter.form import Scatter
-from inbounds.emitters.scatter.in_order import InOrder
+from inbounds.emitters.scatter.in_order import InOrder, Reading
 from inbounds.emitters.scatter.target import RowWriter
 from inbounds.emitters.scatter.teams import Teams, TeamShape
 from inbounds.emitters.schedules.grid import each_item, start_flat
@@ -29,13 +29,16 @@ from inbounds.emitters.schedules.job import floor_power_of_two
 from inbounds.indexing.expr import Expr, as_expr, ceildiv, maximum, minimum
 
 # A longer stretch leaves fewer pieces, but fewer teams to fill the GPU.
-_SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 128
-_WAVES = 0.7  # of resident threads
+_SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 256
+_WAVES = 0.3  # of resident threads
 _STRETCH_OF_SHORT_ROWS = 16  # so that the loads of a warp lie close together
 _GROUP_BITS = 4  # a level has one total for each 2**4 items of the level below
 _GROUP = 1 << _GROUP_BITS
 _LONGEST_TOP_LEVEL = 64
 _MOST_IN_FLIGHT, _LANES_IN_FLIGHT = 8, 32  # entries or pieces whose loads a thread has issued, and their size
+# Threads of a team read the indices of several batches together, and so wait for indices less often.
+_MOST_SHARERS, _ENTRIES_PER_SHARER = 8, 4
+_RESIDENT_BLOCKS = 3
 _READINGS_FOR_STRIPS = 3
 _NARROWEST_STRIP = 128  # bytes; a narrower one would use only part of each cache line
 
@@ -140,11 +143,13 @@ class Stretches:
         s, count = self.s, strips(self.s)
         shape = TeamShape.narrow(s, count)
         teams = Teams(s, shape, self.count)
-        self._walk_one(teams, memory.dividing_lanes(shape.threads, _in_flight(s.lanes)))
+        self._walk_one(teams, memory.dividing_lanes(shape.threads, _MOST_SHARERS))
         reason = f"{shape.threads} threads walk each {self.length} entries" + f", in {count} strips" * (
             count > 1
         )
-        return teams.b.finish("scatter_walk", schedule="grouped", reason=reason)
+        return teams.b.finish(
+            "scatter_walk", resident_blocks=_RESIDENT_BLOCKS, schedule="grouped", reason=reason
+        )
 
     def _walk_one(self, teams: Teams, sharers: int) -> None:
         """Spare teams walk too, past the last entry, so that whole warps reach each shuffle."""
@@ -152,6 +157,8 @@ class Stretches:
         stretch, lanes = b.step(teams.unit, "stretch"), len(columns)
         exists = below(stretch, self.count)
         batch, number = _in_flight(lanes), b.from_index(stretch, s.counter)
+        at_once = max(batch, sharers * min(batch, _ENTRIES_PER_SHARER))
+        widths = 1, lanes, 1  # of the state: a key, its total, and whether that is the head
         keys, updates = b.local("keys", s.counter, batch), b.local("updates", monoid.type, batch, lanes)
         own = [(stretch, column) for column in columns]
 
@@ -179,13 +186,18 @@ class Stretches:
             (total,) = monoid.combine(b, (b.select(changed, monoid.identity, total),), (update,))
             return key, total, b.select(changed, _FALSE, is_head)
 
-        def add_batch(iteration: Expr, state: Operands) -> Operands:
-            first = b.step(stretch * (self.length // batch) + iteration, "batch") * batch
-            found = self.order.batch(e, first, batch, columns, sharers)
+        def add_batch(reading: Reading, number: Expr, state: Operands) -> Operands:
+            found = self.order.batch(e, reading, number, batch, columns)
             for k, (key, (update,)) in enumerate(zip(*found, strict=True)):
                 memory.write(b, keys, [(as_expr(k),)], key)
                 memory.write(b, updates, [(as_expr(k), as_expr(lane)) for lane in range(lanes)], update)
-            return b.fold(batch, "k", state, partial(add_entry, first), (1, lanes, 1), unroll=batch)
+            first = reading.first + number * batch
+            return b.fold(batch, "k", state, partial(add_entry, first), widths, unroll=batch)
+
+        def add_reading(iteration: Expr, state: Operands) -> Operands:
+            first = b.step(stretch * (self.length // at_once) + iteration, "reading") * at_once
+            reading = self.order.read(e, first, at_once, sharers)
+            return b.fold(at_once // batch, "batch", state, partial(add_batch, reading), widths)
 
         def write_tail() -> None:
             memory.write(b, self._tails, own, total)
@@ -193,7 +205,7 @@ class Stretches:
 
         start = self.row_before(e, stretch), monoid.identity, _TRUE
         with b.when_set(self._has_rows(b, stretch, start[0])):
-            key, total, is_head = b.fold(self.length // batch, "iteration", start, add_batch, (1, lanes, 1))
+            key, total, is_head = b.fold(self.length // at_once, "iteration", start, add_reading, widths)
             with b.when(exists), s.row_of(b, key) as row:
                 b.choose(is_head, lambda: memory.write(b, self._levels[0], own, total), write_tail)
 

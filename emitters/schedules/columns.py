@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from inbounds.analysis.hlo.sizes import Dimension, ceiling, expected, expr_of
@@ -23,23 +23,38 @@ _UNROLL = 8
 
 
 def kernels(job: Job, shape: FoldShape) -> list[ir.Kernel]:
-    op = job.group.folds[0]
+    op, crossing = job.group.folds[0], job.group.crossing
+    if crossing:
+        return _from_bands(job, shape, [job.inputs[each] for each in crossing.partials])
     minor = next((size for size in reversed(leaves(op.shape)[0].extents) if size != 1), 1)
     lanes = memory.dividing_lanes(minor, terms.widest_streamed(job, shape.rows * shape.columns))
-    across, down, strips = _block_shape(shape.rows // lanes, shape.columns)
+    return _in_parts(job, shape.rows, shape.columns, lanes, _ColumnKernel.fold_terms)
+
+
+def _from_bands(job: Job, shape: FoldShape, partials: Sequence[ir.Buffer]) -> list[ir.Kernel]:
+    """A kernel of rows has totalled each band of them."""
+    lanes = memory.dividing_lanes(shape.rows, memory.widest_lanes(*partials))
+    bands = partials[0].shape[0].constant
+    return _in_parts(job, shape.rows, bands, lanes, lambda kernel: kernel.fold_partials(partials))
+
+
+def _in_parts(
+    job: Job, results: Dimension, terms_each: Dimension, lanes: int, fold: Callable[[_ColumnKernel], Operands]
+) -> list[ir.Kernel]:
+    across, down, strips = _block_shape(results // lanes, terms_each)
     wanted = job.device.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // expected(strips)
-    parts = max(1, min(wanted, expected(shape.columns) // (down * _FEWEST_TURNS)))
+    parts = max(1, min(wanted, expected(terms_each) // (down * _FEWEST_TURNS)))
     reason = f"blocks of {across} by {down} threads, {lanes} results each"
-    first = _ColumnKernel(job, shape.rows, shape.columns, lanes, parts)
+    first = _ColumnKernel(job, results, terms_each, lanes, parts)
     if parts == 1:
-        return [first.finish(first.fold_terms(), reason)]
-    partials = first.totals.buffers(job, parts, shape.rows)
-    with first.block_totals(first.fold_terms()) as (results, totals):
+        return [first.finish(fold(first), reason)]
+    partials = first.totals.buffers(job, parts, results)
+    with first.block_totals(fold(first)) as (indices, totals):
         for buffer, total in zip(partials, totals, strict=True):
-            memory.write(first.b, buffer, [(first.part, result) for result in results], total)
+            memory.write(first.b, buffer, [(first.part, index) for index in indices], total)
     reason += f"; {parts} blocks share each strip"
     split = first.b.finish("split_columns", fills=tuple(partials), schedule="column reduction", reason=reason)
-    last = _ColumnKernel(job, shape.rows, parts, 1, 1)
+    last = _ColumnKernel(job, results, parts, 1, 1)
     return [split, last.finish(last.fold_partials(partials), "it folds the partial results")]
 
 

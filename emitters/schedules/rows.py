@@ -6,7 +6,8 @@ is long, in shared memory. Threads past the end repeat the last row or column, a
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from inbounds.analysis.hlo.module import Instruction
@@ -14,16 +15,18 @@ from inbounds.analysis.hlo.sizes import Dimension, ceiling, expected, expr_of, l
 from inbounds.analysis.kernel import ir
 from inbounds.analysis.kernel.device import KIB, MAX_THREADS
 from inbounds.emitters import blocks, memory
-from inbounds.emitters.builder import Operands, at_most, below
+from inbounds.emitters.builder import Operands, Point, at_most, below
 from inbounds.emitters.elements import folds
 from inbounds.emitters.fusion.fold_shape import FoldShape
+from inbounds.emitters.fusion.group import Crossing
 from inbounds.emitters.schedules import terms
 from inbounds.emitters.schedules.job import THREADS, Job, ceil_power_of_two, floor_power_of_two
 from inbounds.emitters.schedules.share import Share
 from inbounds.emitters.schedules.terms import Order, point_at
-from inbounds.indexing.expr import Expr, delinearize, minimum
+from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum
 
 _TURNS = 4  # per thread, where the row allows: enough loads in flight, and few shuffles per element
+_TURNS_FOR_BANDS, _WIDEST_TEAM_FOR_BANDS = 2, 512  # the columns' totals take registers too
 _SHARED_BYTES_FOR_TOTALS = 2 * KIB
 _WIDEST_TEAM_FOR_RUNS = 8  # such rows are so short that a warp reads the same lines in any order
 
@@ -49,41 +52,99 @@ def kernels(job: Job, shape: FoldShape) -> list[ir.Kernel]:
     last = _RowKernel(job, shape.rows, parts, 1, min(THREADS, floor_power_of_two(parts)))
     totals = terms.Totals(last.e, op, totals.order)
     last.provide(totals, last.fold_partials(totals, partials))
+    last.write_outputs()
     return [split, last.finish("one team folds each row's partial results")]
 
 
 def _whole_rows(job: Job, shape: FoldShape, lanes: int) -> ir.Kernel:
-    vectors = expected(shape.columns) // lanes
+    vectors, crossing = expected(shape.columns) // lanes, job.group.crossing
     passes = len(job.group.folds) + any(root.array.count != shape.rows for root in job.outputs)
     few_rows = expected(shape.rows) < job.device.resident_threads // THREADS
-    widest = MAX_THREADS if passes > 1 or few_rows else THREADS
-    team = min(widest, floor_power_of_two(vectors // _TURNS))
-    kernel = _RowKernel(job, shape.rows, shape.columns, lanes, team)
-    kept = "" if passes == 1 else kernel.keep_rows()
-    for op in reversed(job.group.folds):
-        totals = kernel.totals_of(op)
-        total = kernel.fold_terms(totals)
-        if passes > 1 and totals.order is Order.CONSECUTIVE:
-            total = blocks.from_first(kernel.b, total, team)
-        kernel.provide(totals, total)
-    return kernel.finish(f"{team} threads take each row, {lanes} elements at a time{kept}")
+    widest = _WIDEST_TEAM_FOR_BANDS if crossing else MAX_THREADS if passes > 1 or few_rows else THREADS
+    team = min(widest, floor_power_of_two(vectors // (_TURNS_FOR_BANDS if crossing else _TURNS)))
+    kernel = _RowKernel(
+        job, shape.rows, shape.columns, lanes, team, height=crossing.height if crossing else 1
+    )
+    with kernel.each_row(crossing):
+        kept = "" if passes == 1 else kernel.keep_rows()
+        for op in reversed(job.group.folds):
+            totals = kernel.totals_of(op)
+            total = kernel.fold_terms(totals)
+            if passes > 1 and totals.order is Order.CONSECUTIVE:
+                total = blocks.from_first(kernel.b, total, team)
+            kernel.provide(totals, total)
+        kernel.write_outputs()
+    bands = f"; they total the columns of each {crossing.height} rows" if crossing else ""
+    return kernel.finish(f"{team} threads take each row, {lanes} elements at a time{kept}{bands}")
 
 
 class _RowKernel:
     def __init__(
-        self, job: Job, rows: Dimension, columns: Dimension, lanes: int, team: int, parts: int = 1
-    ) -> None:
-        """`parts` blocks, each one team, share a row."""
+        self, job: Job, rows: Dimension, columns: Dimension, lanes: int, team: int, parts: int = 1,
+        height: int = 1,
+    ) -> None:  # fmt: skip
+        """`parts` blocks, each one team, share a row. Or else a team takes a band of `height` rows."""
         self.job, self.rows, self.length, self.lanes, self.team = job, rows, columns, lanes, team
-        threads = max(team, min(THREADS, max(ir.WARP, ceil_power_of_two(expected(rows)) * team)))
-        self.b, self.e = job.start(expr_of(ceiling(rows, threads // team) * parts), threads)
+        bands = ceiling(rows, height)
+        threads = max(team, min(THREADS, max(ir.WARP, ceil_power_of_two(expected(bands)) * team)))
+        self.b, self.e = job.start(expr_of(ceiling(bands, threads // team) * parts), threads)
         b = self.b
-        self.unclamped_row = b.step(b.block // parts * (threads // team) + b.thread // team, "row")
-        self.row = b.simplify(minimum(self.unclamped_row, expr_of(rows) - 1))
+        self.band = b.step(
+            b.block // parts * (threads // team) + b.thread // team, "band" if height > 1 else "row"
+        )
+        self.unclamped_row = self.band
         member = b.simplify(b.block % parts * team + b.thread % team)
         self.share = Share(columns // lanes, team * parts, member, unroll=16 if lanes == 1 else 8)
         self._copies: dict[ir.Buffer, ir.Buffer] = {}
         self._copies_are_filled = False
+
+    @property
+    def row(self) -> Expr:
+        return self.b.simplify(minimum(self.unclamped_row, expr_of(self.rows) - 1))
+
+    @contextmanager
+    def each_row(self, crossing: Crossing | None) -> Iterator[None]:
+        """Repeats the body for each row of the team's band, and totals the band's columns."""
+        if not crossing:
+            yield
+            return
+        b, fold = self.b, folds.Fold(self.e, crossing.op)
+        sums = [b.local("column_totals", each, largest(self.share.turns), self.lanes) for each in fold.types]
+
+        def slots(turn: Expr) -> list[Point]:
+            return [(turn, as_expr(lane)) for lane in range(self.lanes)]
+
+        def add_terms(turn: Expr) -> None:
+            def write(values: Operands) -> None:
+                for buffer, value in zip(sums, values, strict=True):
+                    memory.write(b, buffer, slots(turn), value)
+
+            def add() -> None:
+                with b.when(below(self.unclamped_row, expr_of(self.rows))):
+                    write(fold.combine(tuple(memory.read(b, each, slots(turn)) for each in sums), new))
+
+            new = terms.terms_at(
+                self.e, crossing.op, self._columns(self.share, turn), [self.row] * self.lanes
+            )
+            b.choose([at_most(k, 0)], lambda: write(new), add)
+
+        def write_partials(turn: Expr) -> None:
+            vector = self.share.item(turn)
+            points = [(self.band, vector * self.lanes + lane) for lane in range(self.lanes)]
+            with b.when(
+                below(self.band * crossing.height, expr_of(self.rows)),
+                below(vector, expr_of(self.share.count)),
+            ):
+                for node, buffer in zip(crossing.partials, sums, strict=True):
+                    memory.write(b, self.job.outputs[node], points, memory.read(b, buffer, slots(turn)))
+
+        with b.loop(crossing.height, "k") as k:
+            self.unclamped_row = b.step(self.band * crossing.height + k, "row")
+            yield
+            self.share.visit(b, add_terms)
+            if self.team > ir.WARP:
+                b.barrier()  # the next row's totals go to the same shared memory
+        self.share.visit(b, write_partials)
 
     def keep_rows(self) -> str:
         """Arranges that later passes do not read global memory again, and says how."""
@@ -135,8 +196,13 @@ class _RowKernel:
     def provide(self, totals: terms.Totals, total: Operands) -> None:
         self.e.provide(totals.op, totals.results(total))
 
-    def finish(self, reason: str) -> ir.Kernel:
-        b, outputs, length = self.b, self.job.outputs, expr_of(self.length)
+    def write_outputs(self) -> None:
+        b, length, crossing = self.b, expr_of(self.length), self.job.group.crossing
+        outputs = {
+            root: each
+            for root, each in self.job.outputs.items()
+            if not crossing or root not in crossing.partials
+        }
         per_row = [root for root in outputs if root.array.count == self.rows]
         per_element = [root for root in outputs if root not in per_row]
         exists = below(self.unclamped_row, expr_of(self.rows))
@@ -158,7 +224,11 @@ class _RowKernel:
                 for root in per_row:
                     points = self._points(root, [self.unclamped_row])
                     memory.write(b, outputs[root], points, self.e.at(root, points))
-        return b.finish("rows", fills=tuple(outputs.values()), schedule="row reduction", reason=reason)
+
+    def finish(self, reason: str) -> ir.Kernel:
+        return self.b.finish(
+            "rows", fills=tuple(self.job.outputs.values()), schedule="row reduction", reason=reason
+        )
 
     def _share_for(self, totals: terms.Totals) -> Share:
         return replace(self.share, is_consecutive=totals.order is Order.CONSECUTIVE)

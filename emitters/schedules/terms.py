@@ -15,7 +15,7 @@ from inbounds.emitters import memory
 from inbounds.emitters.builder import KernelBuilder, Operands, Point
 from inbounds.emitters.elements import folds
 from inbounds.emitters.elements.emitter import Elements
-from inbounds.emitters.fusion.flatten import flatten
+from inbounds.emitters.fusion.flatten import commutes, flatten
 from inbounds.emitters.schedules.job import Job
 from inbounds.emitters.schedules.share import Share
 from inbounds.indexing.expr import Expr, delinearize
@@ -39,12 +39,6 @@ def order_of(job: Job, op: Instruction) -> Order:
     used = {node.attributes["index"] for node in read if node.operands == (op,)}
     is_ordered = _is_ordered_by_position(op.attributes["to_apply"], position, 1 - position in used)
     return Order.BY_POSITION if is_ordered else Order.CONSECUTIVE
-
-
-@lru_cache(maxsize=256)
-def commutes(combiner: Computation) -> bool:
-    graph = flatten(combiner)
-    return algebra.commutes(graph.parameters, graph.nodes, graph.results)
 
 
 @lru_cache(maxsize=256)
