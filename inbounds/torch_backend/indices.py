@@ -22,7 +22,6 @@ _ENTRIES, _ROWS = Axis((0,), "entries"), Axis((0,), "rows")
 class Sorting(NamedTuple):
     ids: FxNode  # in rising order
     order: FxNode  # the position that each came from
-    offsets: FxNode  # where each row starts among them
 
 
 class _Key(NamedTuple):
@@ -82,10 +81,7 @@ class Indices:
     def sorted(self, ids: Ids) -> Sorting:
         def make() -> list[FxNode]:
             given = graph.parameter(0, [_ENTRIES], ElementType.S32)
-            rising, order = graph.sorted_ids(given, _ROWS)
-            return self._call(
-                {given: self.checked(ids)}, [rising, order, graph.offsets(rising, _ROWS)], ids.rows
-            )
+            return self._call({given: self.checked(ids)}, graph.sorted_ids(given, _ROWS), ids.rows)
 
         return Sorting(*self._once(("sorted", self.key(ids)), make))
 

@@ -64,11 +64,7 @@ class Translation:
         if self._sorting:
             (dim,) = frame.ids
             (rows,) = frame.table[dim]
-            offsets = self._parameter(self._sorting.offsets, (rows._replace(extra=1),))
-            ids, lookup = (
-                graph.prepared(self._parameter(self._sorting.ids, frame.entries), offsets),
-                Lookup((rows,)),
-            )
+            ids, lookup = self._parameter(self._sorting.ids, frame.entries), Lookup((rows,), is_sorted=True)
         else:
             ids, lookup = self._lookup(scatter.access, frame.table, frame.space, frame.ids)
         how = graph.Scatter(lookup, "add" if scatter.reduce == "mean" else scatter.reduce, frame.entries)

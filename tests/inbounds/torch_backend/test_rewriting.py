@@ -69,7 +69,7 @@ def test_each_index_is_sorted_once_and_no_messages_are_stored():
     )
     forward, backward = backend.graphs
     assert [call.graph for call in backend.calls("sorted")] == [forward, backward]
-    assert len(backend.calls("prepared")) == 6
+    assert len(backend.calls("scatter")) == 6
     saved = [node.meta["val"] for node in backward.find_nodes(op="placeholder")]
     assert max(each.numel() for each in saved if isinstance(each, torch.Tensor)) == NODES * WIDTH
 
