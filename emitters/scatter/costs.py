@@ -181,6 +181,8 @@ class Costs:
             gathering = _WALKING * self._moving(read * (row_bytes + 4))
         else:
             gathering = self._moving(read * (max(row_bytes, _SECTOR) + _BYTES_LOST_PER_JUMP))
+        if s.monoid and stretches.strips(s) > 1:
+            gathering /= _CACHE_SPEEDUP
         serial = 0 if s.monoid else entries / s.expected_rows * _LOAD_LATENCY
         time = self._sorting(entries, passes) + kernels * _LAUNCH + gathering + writing + serial
         return max(time, (3 * passes + kernels) * _QUEUEING)

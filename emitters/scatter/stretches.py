@@ -31,14 +31,15 @@ from inbounds.indexing.expr import Expr, as_expr, ceildiv, maximum, minimum
 # A longer stretch leaves fewer pieces, but fewer teams to fill the GPU.
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 256
 _WAVES = 0.3  # of resident threads
+_WAVES_PER_STRIP = 0.8  # more, since two strips share the cache while one ends and the next begins
 _STRETCH_OF_SHORT_ROWS = 16  # so that the loads of a warp lie close together
 _GROUP_BITS = 4  # a level has one total for each 2**4 items of the level below
 _GROUP = 1 << _GROUP_BITS
-_LONGEST_TOP_LEVEL = 64
+_LONGEST_TOP_LEVEL = 256  # a level costs a launch, and a longer top one makes a hot row wait
 _MOST_IN_FLIGHT, _LANES_IN_FLIGHT = 8, 32  # entries or pieces whose loads a thread has issued, and their size
 # Threads of a team read the indices of several batches together, and so wait for indices less often.
 _MOST_SHARERS, _ENTRIES_PER_SHARER = 8, 4
-_RESIDENT_BLOCKS = 3
+_RESIDENT_BLOCKS = 4  # or one fewer, if the most entries are in flight and need the registers
 _READINGS_FOR_STRIPS = 3
 _NARROWEST_STRIP = 128  # bytes; a narrower one would use only part of each cache line
 
@@ -52,8 +53,11 @@ def length(s: Scatter) -> int:
     """Of a stretch."""
     if s.expected_columns * s.outputs[0].type.bytes < SECTOR_BYTES:
         return _STRETCH_OF_SHORT_ROWS
-    threads = int(s.job.device.resident_threads * _WAVES)
-    filling_the_gpu = floor_power_of_two(s.expected_entries * expected(s.columns // s.lanes) // threads)
+    count = strips(s)
+    threads = int(s.job.device.resident_threads * (_WAVES if count == 1 else _WAVES_PER_STRIP))
+    filling_the_gpu = floor_power_of_two(
+        s.expected_entries * expected(s.columns // s.lanes) // count // threads
+    )
     return max(_SHORTEST_STRETCH, min(_LONGEST_STRETCH, filling_the_gpu))
 
 
@@ -68,10 +72,10 @@ def levels(s: Scatter) -> int:
 def strips(s: Scatter) -> int:
     """Where the updates are rows gathered from a table that the cache cannot hold, but that is read several
     times over, the number of strips of columns at which one strip of it fits."""
-    table = max(s.tables, key=lambda each: each.expected_size, default=None)
+    read = s.expected_entries * s.expected_columns
+    tables = (each for each in s.tables if read >= _READINGS_FOR_STRIPS * each.expected_size)
+    table = max(tables, key=lambda each: each.expected_size, default=None)
     if not table or not isinstance(s.columns, int) or table.extents[-1:] != s.window[-1:]:
-        return 1
-    if s.expected_entries * s.columns < _READINGS_FOR_STRIPS * table.expected_size:
         return 1
     count, table_bytes = 1, largest(table.count) * table.element.bytes
     while (
@@ -143,13 +147,13 @@ class Stretches:
         s, count = self.s, strips(self.s)
         shape = TeamShape.narrow(s, count)
         teams = Teams(s, shape, self.count)
-        self._walk_one(teams, memory.dividing_lanes(shape.threads, _MOST_SHARERS))
+        resident = _RESIDENT_BLOCKS - (_in_flight(s.lanes) == _MOST_IN_FLIGHT)
+        with teams.b.when(teams.block_has_units):
+            self._walk_one(teams, memory.dividing_lanes(shape.threads, _MOST_SHARERS))
         reason = f"{shape.threads} threads walk each {self.length} entries" + f", in {count} strips" * (
             count > 1
         )
-        return teams.b.finish(
-            "scatter_walk", resident_blocks=_RESIDENT_BLOCKS, schedule="grouped", reason=reason
-        )
+        return teams.b.finish("scatter_walk", resident_blocks=resident, schedule="grouped", reason=reason)
 
     def _walk_one(self, teams: Teams, sharers: int) -> None:
         """Spare teams walk too, past the last entry, so that whole warps reach each shuffle."""

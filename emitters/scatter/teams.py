@@ -11,7 +11,7 @@ from inbounds.analysis.kernel import ir
 from inbounds.emitters.builder import at_most, below
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules.job import THREADS
-from inbounds.indexing.expr import ZERO, Expr, ExprLike, ceildiv, delinearize, minimum
+from inbounds.indexing.expr import ZERO, Expr, ExprLike, as_expr, ceildiv, delinearize
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,16 @@ class Teams:
 
     def __init__(self, s: Scatter, shape: TeamShape, units: ExprLike) -> None:
         self._threads = expr_of(shape.threads)
-        blocks = ceildiv(units * self._threads, THREADS)
-        self.b, self.e = b, _ = s.job.start(blocks * shape.strips)
-        strip, block = delinearize(b.block, [shape.strips, blocks]) if shape.strips > 1 else (ZERO, b.block)
-        # The clamp never acts. It lets intervals bound the strip, whose divisor may be a named size.
-        strip = b.step(minimum(b.step(strip, "quotient"), shape.strips - 1), "strip")
+        blocks = per_strip = ceildiv(units * self._threads, THREADS)
+        if shape.strips > 1:  # a few spare blocks cost less than proofs about a named divisor
+            per_strip = as_expr(
+                blocks.evaluate({each.variable.name: each.high for each in s.job.options.sizes})
+            )
+        self.b, self.e = b, _ = s.job.start(per_strip * shape.strips)
+        strip, block = (
+            delinearize(b.block, [shape.strips, per_strip]) if shape.strips > 1 else (ZERO, b.block)
+        )
+        self.block_has_units = below(block, blocks)
         item = b.step(block * THREADS + b.thread, "i")
         self.unit = b.label(item // self._threads, "unit")
         self.exists = below(self.unit, units)  # the last block may have spare threads

@@ -1,6 +1,7 @@
 """One plan serves a whole class of sizes. The oracle is the reference on each call's static module."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from inbounds.analysis.hlo.module import Computation, Module
 from inbounds.analysis.hlo.size_classes import SizeClasses, with_sizes
 from inbounds.analysis.hlo.sizes import NamedSize, size
 from inbounds.analysis.hlo.types import ArrayShape, ElementType
+from inbounds.analysis.kernel.device import H100
 from inbounds.analysis.proofs.plans import prove_plan
 from inbounds.emitters.planner import plan_module
 from inbounds.program import load
@@ -198,3 +200,14 @@ def test_ids_are_sorted_once_for_many_scatters(target):
     np.testing.assert_array_equal(run(x, source[order], w[order], ordered, offsets), want)
     wild = rng.integers(-(2**31), 2**31, 31).astype(np.int32)
     assert run(x, source, w, ordered, wild).shape == want.shape  # checked mode finds no stray access
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_strips_of_a_named_table_are_proved_without_a_solver(target):
+    module, small = inbounds.parse_hlo(aggregation().replace("8", "128")), replace(H100, l2_bytes=8192)
+    sizes = NamedSize("m", 1, 4095, 1000), NamedSize("n", 1, 63, 30)
+    plan = plan_module(module, small, sizes=sizes, schedule="grouped")
+    assert any("4 strips" in kernel.reason for kernel in plan.kernels)
+    report = prove_plan(plan)
+    assert report and not {str(claim.tier) for claim in report.claims} & {"z3", "isl"}
+    check(module, sizes, [{"m": 700, "n": 21}], target, device=small, schedule="grouped")

@@ -1,6 +1,7 @@
 """Machines with unlike GPUs, through a stand-in for the driver; and the compilers, which need no GPU."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,8 @@ from inbounds.emitters.planner import plan_module
 from inbounds.runtime import compilers, triton
 
 pytest.importorskip("cuda.bindings")
+from tests import hlo
+
 ROOT = Path(__file__).parents[3]
 RELAXED = 2  # the mode in which a thread's calls spoil no capture
 PRELUDE = """
@@ -100,6 +103,29 @@ def test_a_captured_program_stays_loaded_and_another_goes_without_spoiling_a_cap
             inbounds.compile(NEGATE)(ndarray(8, "f4"))
             gc.collect()
     """) == ["load 0 90", "launch 0 0", "load 0 90", "launch 0 0", f"unload 0 {RELAXED}"]
+
+
+def test_later_kernels_of_a_scatter_start_early_only_on_hopper_and_outside_captures(run):
+    text = hlo.scatter("f32[8]", "s32[8]", "f32[8]")
+    events = run(f"""
+        program = inbounds.compile({text!r}, schedule="updates")
+        for gpu, stream.ptr in (0, 3), (0, 7), (1, 3):
+            program(ndarray(8, "f4", gpu), ndarray(8, "i4", gpu), ndarray(8, "f4", gpu))
+    """)
+    launches = [each.removeprefix("launch ") for each in events if each.startswith("launch")]
+    assert launches == ["0 0", "0 1", "0 0", "0 0", "1 0", "1 0"]
+
+
+def test_a_kernel_that_starts_early_waits_before_any_load_and_has_none_that_may_move():
+    plan = hlo.planned(
+        hlo.scatter("f32[900,64]", "s32[90000]", "f32[90000,64]", windows="1"), schedule="grouped"
+    )
+    code = compilers.Nvrtc().compile(print_cuda(plan.kernels[1:]), 190).decode()  # as PTX
+    kernels = code.split(".entry")[1:]
+    assert len(kernels) == len(plan.kernels) - 1 and "ld.global.nc" not in code
+    assert all(
+        each.index("griddepcontrol.wait") < re.search(r"(ld|st)\S*\.global", each).start() for each in kernels
+    )
 
 
 def test_a_driver_that_is_older_than_the_compiler_is_named(run):

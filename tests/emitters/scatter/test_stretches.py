@@ -1,0 +1,63 @@
+"""Rows of every length, wherever they fall among the stretches of the sorted entries."""
+
+import numpy as np
+import pytest
+
+import inbounds
+from inbounds.analysis.proofs.plans import prove_plan
+from tests import hlo
+from tests.plans import TARGETS, settings
+from tests.seeds import seeds
+
+ROWS = 60
+
+
+def rows_of(count, width, is_sorted):
+    promise = ", indices_are_sorted=true" * is_sorted
+    return hlo.scatter(
+        f"s32[{ROWS},{width}]", f"s32[{count}]", f"s32[{count},{width}]", windows="1", more=promise
+    )
+
+
+def run(text, schedule, target, operand, indices, updates):
+    program = inbounds.compile(text, schedule=schedule, **settings(target))
+    assert prove_plan(program.plan)
+    kept, want = (indices >= 0) & (indices < ROWS), operand.copy()
+    np.add.at(want, indices[kept], updates[kept])
+    np.testing.assert_array_equal(program(operand, indices, updates), want)
+    return program.plan
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("schedule", ["grouped", "runs"])
+@pytest.mark.parametrize("seed", seeds(4, 60))
+def test_rows_that_end_at_and_beside_the_ends_of_stretches(seed, schedule, target):
+    rng, is_sorted = np.random.default_rng(seed), seed % 2 == 0
+    lengths = rng.choice([0, 0, 1, 15, 16, 17, 31, 32, 33, 64], ROWS + 2)
+    lengths[-1] += -lengths.sum() % 32 * (seed % 3 == 0)
+    indices = np.repeat(np.arange(-1, ROWS + 1, dtype=np.int32), lengths)
+    text = rows_of(len(indices), [1, 32, 24, 5, 8][seed % 5], is_sorted)
+    operand, _, updates = hlo.whole_inputs(text, seed, -99, 99)
+    run(text, schedule, target, operand, indices if is_sorted else rng.permutation(indices), updates)
+
+
+@pytest.mark.parametrize("target", ["host", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("schedule", ["grouped", "runs"])
+def test_hot_rows_take_groups_from_every_level(schedule, target):
+    lengths = np.random.default_rng(0).choice([0, 3, 255, 256, 257, 4096, 4097, 20_000], ROWS)
+    indices = np.repeat(np.arange(ROWS, dtype=np.int32), lengths)
+    text = rows_of(len(indices), 2, is_sorted=True)
+    operand, _, updates = hlo.whole_inputs(text, 0, -99, 99)
+    plan = run(text, schedule, target, operand, indices, updates)
+    assert sum(each.name.startswith("scatter_groups") for each in plan.kernels) == 2
+
+
+@pytest.mark.parametrize("target", ["host", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_false_promise_of_sorted_indices_leaves_no_row_unwritten(target):
+    text = rows_of(900, 8, is_sorted=True)
+    program, rng = inbounds.compile(text, target, schedule="grouped"), np.random.default_rng(0)
+    for mark in range(1, 9):
+        operand, updates = np.full((ROWS, 8), mark, np.int32), np.zeros((900, 8), np.int32)
+        indices = np.repeat(rng.integers(0, ROWS, 180, np.int32), 5)
+        result = program(operand, indices, updates)
+        assert (result == mark).all()
