@@ -3,14 +3,16 @@ combine in memory when the key changes. It is right for any order, and pays off 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 from inbounds.analysis.hlo.sizes import expected, expr_of
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import blocks
 from inbounds.emitters.builder import Operands
-from inbounds.emitters.scatter import target, updates
+from inbounds.emitters.scatter import hot_rows, target, updates
 from inbounds.emitters.scatter.form import Scatter
+from inbounds.emitters.scatter.hot_rows import Combine
 from inbounds.emitters.schedules.job import THREADS, floor_power_of_two
 from inbounds.indexing.expr import Expr, ceildiv
 
@@ -51,32 +53,41 @@ def _kernel(s: Scatter, buffer: ir.Buffer) -> ir.Kernel:
     monoid, width, length = s.monoid, lanes(s), stretch(s)
     assert monoid is not None
     vectors, is_one_vector = expr_of(s.columns // width), s.columns == width
-    batch = length if is_one_vector else _BATCH
-    b, e = s.job.start(ceildiv(ceildiv(s.entries, length) * vectors, THREADS))
-    item = b.step(b.block * THREADS + b.thread, "i")
-    columns = [item % vectors * width + lane for lane in range(width)]
+    threads = hot_rows.THREADS if hot_rows.are_likely(s) else THREADS
+    b, e = s.job.start(ceildiv(ceildiv(s.entries, length) * vectors, threads), threads)
+    item = b.step(b.block * threads + b.thread, "i")
+    first, columns = item // vectors * length, [item % vectors * width + lane for lane in range(width)]
 
-    def flush(key: ir.Operand, total: ir.Operand) -> None:
+    def to_output(key: ir.Operand, total: ir.Operand) -> None:
         with s.row_of(b, key) as row:
             s.combine_atomically(b, buffer, s.output_points(b, row, columns), total)
 
-    def walk(turn: Expr, state: Operands) -> Operands:
+    def walk(batch: Sequence[tuple[ir.Operand, ir.Operand]], state: Operands, end_run: Combine) -> Operands:
         current, total = state
-        for key, value in s.batch(e, b.simplify(item // vectors * length + turn * batch), batch, columns):
+        for key, value in batch:
             changed = b.compare("NE", key, current)
             with b.when_set(changed):
-                flush(current, total)
+                end_run(current, total)
             (total,) = monoid.combine(b, (b.select(changed, monoid.identity, total),), (value,))
             current = key
         return current, total
 
-    key, total = b.fold(
-        length // batch, "turn", (b.from_index(s.rows, s.counter), monoid.identity), walk, (1, width)
-    )
-    if is_one_vector:  # neighbouring threads have neighbouring stretches, so a run goes on through the warp
+    def walk_batch(turn: Expr, state: Operands) -> Operands:
+        return walk(s.batch(e, b.simplify(first + turn * _BATCH), _BATCH, columns), state, to_output)
+
+    start = b.from_index(s.rows, s.counter), monoid.identity
+    if is_one_vector:
+        batch = s.batch(e, b.simplify(first), length, columns)
+        hot = hot_rows.HotRows(s, b, batch[0][0], to_output) if hot_rows.are_likely(s) else None
+        end_run = hot.combine if hot else to_output
+        key, total = walk(batch, start, end_run)
+        # Neighbouring threads have neighbouring stretches, so a run goes on through the warp.
         starts, (total,) = blocks.reduce_runs(b, key, (total,), partial(monoid.combine, b))
-        key = b.select(starts, key, s.rows)
-    flush(key, total)
+        end_run(b.select(starts, key, s.rows), total)
+        if hot:
+            hot.flush()
+    else:
+        to_output(*b.fold(length // _BATCH, "turn", start, walk_batch, (1, width)))
     return b.finish(
         "scatter_indices", schedule="indices", reason=f"{vectors} threads walk each {length} entries"
     )

@@ -159,3 +159,16 @@ def test_indices_and_weights_of_gathered_rows_are_sorted_along(batch, weight, re
     assert "sources" not in read and ("weights" in read) == ("copy" not in reading)
     hlo.assert_like_reference(program, text, hlo.whole_inputs(text, high=45))
     assert prove_plan(program.plan)
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize(("element", "opcode"), [("f32", "add"), ("s8", "xor"), ("f64", "minimum")])
+def test_common_scalar_keys_are_totalled_in_their_block(element, opcode, target):
+    text = hlo.scatter(f"{element}[5000]", "s32[66001]", f"{element}[66001]", opcode)
+    operand, _, updates = hlo.whole_inputs(text, low=-90, high=90)
+    # The commonest keys share slots with each other, and with that of the dropped entries.
+    ranks = np.random.default_rng(0).zipf(1.3, 66001) % 5200
+    indices = (ranks % 3 * 1024 + ranks // 3 + 903).astype(np.int32) * np.where(ranks % 7, 1, 3)
+    program = inbounds.compile(text, schedule="indices", **settings(target))
+    assert program.plan.kernels[-1].shared_bytes and prove_plan(program.plan)
+    hlo.assert_like_reference(program, text, [operand, indices.astype(np.int32), updates])
