@@ -24,6 +24,7 @@ _FULL_SECTOR_ATOMICS = 50e3
 _ATOMICS_TO_ONE_SECTOR = 30  # if skewed indices are allowed for
 _FEWEST_ATOMICS = 500
 _SHARED_UPDATES = 700e3
+_OWNED_UPDATES = 850e3  # in shared memory, with no atomic
 _SCATTERED_READS = 100e3  # from the cache
 _SORTED_ENTRIES = 95e3  # per pass
 _FILTER_LANES = 550  # blocks that clear and merge a lane of their tables
@@ -77,9 +78,9 @@ class Costs:
     def tiles(self) -> float:
         s, tiling = self.s, tiles.Tiling(self.s)
         visits = s.expected_count * tiling.tiles_per_window
-        adding = visits * math.prod(tiling.window) / self._scaled(_SHARED_UPDATES)
-        finding = s.expected_count * len(tiling.steps_back) / self._scaled(_SCATTERED_READS)
-        busy = min(1, tiling.count / (2 * s.job.device.multiprocessors))
+        adding = visits * -(-tiling.threads // ir.WARP) * ir.WARP / self._scaled(_OWNED_UPDATES)
+        finding = s.expected_count * math.prod(tiling.sources) / self._scaled(_SCATTERED_READS)
+        busy = min(1, tiling.count * tiling.threads / (s.job.device.resident_threads / 2))
         passes = tiling.items.passes
         reading = self._moving(s.updates[0].array.size * self._bytes)
         time = (max(adding, reading + self._rewrite) + finding) / busy + 3 * _LAUNCH

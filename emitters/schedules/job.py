@@ -60,9 +60,8 @@ class Job:
         return b, Elements(b, self.inputs)
 
     def chained(self, kernels: Sequence[ir.Kernel]) -> list[ir.Kernel]:
-        """Starts each kernel but the first early, which saves over a microsecond a kernel."""
-        is_early = self.device.has_early_launches
-        return [*kernels[:1], *(replace(each, starts_early=is_early) for each in kernels[1:])]
+        """Starts each kernel early, which saves over a microsecond a kernel."""
+        return [replace(each, starts_early=self.device.has_early_launches) for each in kernels]
 
 
 class Scheduled(NamedTuple):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 from inbounds.analysis.hlo import segments
 from inbounds.analysis.hlo.build import filled, make
 from inbounds.analysis.hlo.module import Computation, Instruction, Module, Slice
+from inbounds.analysis.hlo.opcodes import ELEMENTWISE
 from inbounds.analysis.hlo.sizes import Dimension, size
 from inbounds.analysis.hlo.types import ArrayShape, ElementType, Kind
 from inbounds.arrays import graph
@@ -140,8 +142,8 @@ class _Lowering:
         if self._use_prepared and _is_prepared_for(ids, how):
             _, offsets, *sorting = ids.operands
             indices, is_sorted = segments.with_offsets(self.of((sorting or [ids])[0]), self.of(offsets)), True
-            if sorting and how.over[0] in updates.axes:
-                updates = graph.take(updates, sorting[1], Lookup(how.over))
+            if sorting:
+                updates = _reordered(updates, sorting[1], how.over[0])
         return make(
             "scatter", [self.along(operand, node.axes), indices, self.along(updates, numbers.slice_axes)],
             update_window_dims=numbers.window, inserted_window_dims=numbers.collapsed,
@@ -215,6 +217,32 @@ def _is_prepared_for(ids: Node, how: Scatter) -> bool:
     return how.over == ids.axes and [axis.size for axis in how.lookup.targets] == [
         ids.operands[1].axes[0].size
     ]
+
+
+def _reordered(array: Node, order: Node, axis: Axis) -> Node:
+    """The array with an axis taken in another order. That is done to the operands of gathers and element-wise
+    ops, where a kernel can do it once for a whole row."""
+
+    @cache
+    def visit(node: Node) -> Node:
+        if axis not in node.axes:
+            return node
+        if node.op in ("take", "gather") and axis not in {
+            *node.operands[0].axes,
+            *node.attribute.window_axes,
+        }:
+            return graph.node(node.op, [node.operands[0], visit(node.operands[1])], node.type, node.attribute)
+        if node.op in ELEMENTWISE or node.op == "inside":
+            return graph.node(node.op, list(map(visit, node.operands)), node.type, node.attribute)
+        if (
+            node.op in ("frozen", "only-where")
+            and axis in node.operands[0].axes
+            and node.axes == node.operands[0].axes
+        ):
+            return visit(node.operands[0])
+        return graph.take(node, order, Lookup((axis,)))
+
+    return visit(array)
 
 
 def _combiner(opcode: str | None, element: ElementType) -> Computation:

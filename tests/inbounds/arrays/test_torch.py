@@ -9,6 +9,7 @@ import pytest
 
 import inbounds
 from inbounds.arrays import running
+from inbounds.arrays.lowering import lowered
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("on_the_reference")
@@ -294,3 +295,27 @@ def test_an_export_does_not_keep_its_examples_strides():
     src = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
     exported = torch.export.export(Add(), (torch.tensor([[0], [1]]).expand(2, 2), src)).module()
     assert exported(torch.tensor([[0, 1], [1, 0]]), src).tolist() == [[1, 4], [3, 2]]
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+def test_segments_in_their_sorted_order_give_what_plain_ids_do(reduce, monkeypatch):
+    """As on a GPU. The host otherwise ignores the order."""
+    x, weights = (
+        torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((9, 2, 3), (40, 2))
+    )
+    source, target = torch.randint(-1, 10, (40,)), torch.randint(-1, 8, (40,))
+
+    def with_gradients(*ids):
+        result = inbounds.aggregate(x, *ids, weights=weights, reduce=reduce)
+        return result, *torch.autograd.grad(result.sin().sum(), (x, weights))
+
+    def in_sorted_order(graph, arrays, given, *_):
+        module = lowered(graph, graph.sizes([each.shape for each in arrays], given))
+        return inbounds.compile(str(module), "reference")(*(each.detach() for each in arrays))
+
+    want, segments = (
+        with_gradients(source, target, 7),
+        (inbounds.Segments(source, 9), inbounds.Segments(target, 7)),
+    )
+    monkeypatch.setattr(running, "run", in_sorted_order)
+    torch.testing.assert_close(with_gradients(*segments), want)

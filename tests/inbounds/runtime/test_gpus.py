@@ -105,7 +105,7 @@ def test_a_captured_program_stays_loaded_and_another_goes_without_spoiling_a_cap
     """) == ["load 0 90", "launch 0 0", "load 0 90", "launch 0 0", f"unload 0 {RELAXED}"]
 
 
-def test_later_kernels_of_a_scatter_start_early_only_on_hopper_and_outside_captures(run):
+def test_the_kernels_of_a_scatter_start_early_only_on_hopper_and_outside_captures(run):
     text = hlo.scatter("f32[8]", "s32[8]", "f32[8]")
     events = run(f"""
         program = inbounds.compile({text!r}, schedule="updates")
@@ -113,16 +113,16 @@ def test_later_kernels_of_a_scatter_start_early_only_on_hopper_and_outside_captu
             program(ndarray(8, "f4", gpu), ndarray(8, "i4", gpu), ndarray(8, "f4", gpu))
     """)
     launches = [each.removeprefix("launch ") for each in events if each.startswith("launch")]
-    assert launches == ["0 0", "0 1", "0 0", "0 0", "1 0", "1 0"]
+    assert launches == ["0 1", "0 1", "0 0", "0 0", "1 0", "1 0"]
 
 
 def test_a_kernel_that_starts_early_waits_before_any_load_and_has_none_that_may_move():
     plan = hlo.planned(
         hlo.scatter("f32[900,64]", "s32[90000]", "f32[90000,64]", windows="1"), schedule="grouped"
     )
-    code = compilers.Nvrtc().compile(print_cuda(plan.kernels[1:]), 190).decode()  # as PTX
+    code = compilers.Nvrtc().compile(print_cuda(plan.kernels), 190).decode()  # as PTX
     kernels = code.split(".entry")[1:]
-    assert len(kernels) == len(plan.kernels) - 1 and "ld.global.nc" not in code
+    assert len(kernels) == len(plan.kernels) and "ld.global.nc" not in code
     assert all(
         each.index("griddepcontrol.wait") < re.search(r"(ld|st)\S*\.global", each).start() for each in kernels
     )
