@@ -20,6 +20,7 @@ from functools import partial
 from pathlib import Path
 
 COMPILERS = ("inductor", "inbounds", "deterministic")
+TINY_NODES = 4100
 
 
 def graph_network(name):
@@ -103,6 +104,9 @@ def measure(name, compiler, profile):
     row["peak_mb"] = torch.cuda.max_memory_allocated() >> 20
     if compiler == "inductor":
         row["eager_us"] = min(microseconds(model, 1) for _ in range(3))
+    if compiler == "inductor" and name in GRAPH_NETWORKS:  # what a step takes if its kernels take no time
+        batches = [(x[:TINY_NODES].clone(), edges[:, : 20 * TINY_NODES] % TINY_NODES) for x, edges in batches]
+        row["host_us"] = statistics.median(microseconds(compiled, 2) for _ in range(5))
     print(json.dumps(row), flush=True)
     input()  # neither profiling nor exiting may disturb the others' times
     if profile:
