@@ -84,12 +84,14 @@ class Case(NamedTuple):
     function: Function
 
 
-def random_case(seed: int) -> Case:
+def random_case(seed: int, longer: int = 1) -> Case:
+    """The axis that it works along is `longer` times as long."""
     rng = np.random.default_rng(seed)
     shares = rng.dirichlet(np.full(rng.integers(2, 5), 4.0))
     step = int(rng.choice([1, 8, 8]))
     shape = tuple(step * math.ceil(_ELEMENTS**share / step) for share in shares)
     axis = int(rng.integers(len(shape)))
+    shape = (*shape[:axis], longer * shape[axis], *shape[axis + 1 :])
     name, function = _KINDS[seed % len(_KINDS)](rng, shape, axis)
     if rng.random() < 0.5:
         return Case(name, shape, axis, function)
@@ -124,8 +126,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the first function")
     parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--longer", type=int, default=1, help="a factor on the axis that each works along")
     args = parser.parse_args()
-    cases = list(map(random_case, range(args.seed, args.seed + args.count)))
+    cases = [random_case(seed, args.longer) for seed in range(args.seed, args.seed + args.count)]
     with ThreadPoolExecutor() as pool:
         compiled = list(pool.map(compile_both, cases))
     print(f"{timing.machine()}, microseconds\n   XLA inbounds speedup")
