@@ -24,7 +24,6 @@ _FULL_SECTOR_ATOMICS = 50e3
 _ATOMICS_TO_ONE_SECTOR = 30  # if skewed indices are allowed for
 _FEWEST_ATOMICS = 500
 _SHARED_UPDATES = 700e3
-_OWNED_UPDATES = 850e3  # in shared memory, with no atomic
 _SCATTERED_READS = 100e3  # from the cache
 _SORTED_ENTRIES = 95e3  # per pass
 _FILTER_LANES = 550  # blocks that clear and merge a lane of their tables
@@ -42,6 +41,7 @@ _LOAD_LATENCY = 0.6
 _HOT_SHARE = 0.02  # of the entries, that one row is taken to have
 _SHORT_ROW = 64  # bytes
 _SHORT_ROW_PENALTY = 1.3  # threads that walk short rows spread a warp's loads and atomics over more sectors
+_SPLINTER_PENALTY = 2.5  # each short line of a window is a miss of its own
 _CACHE_SPEEDUP = 1.9  # of reads that hit, over those from memory
 _RUNS_BY_CHANCE = 0.9  # the atomics that are left, since indices often repeat without a promise
 _SECTOR = 32
@@ -78,9 +78,9 @@ class Costs:
     def tiles(self) -> float:
         s, tiling = self.s, tiles.Tiling(self.s)
         visits = s.expected_count * tiling.tiles_per_window
-        adding = visits * -(-tiling.threads // ir.WARP) * ir.WARP / self._scaled(_OWNED_UPDATES)
-        finding = s.expected_count * math.prod(tiling.sources) / self._scaled(_SCATTERED_READS)
-        busy = min(1, tiling.count * tiling.threads / (s.job.device.resident_threads / 2))
+        adding = visits * math.prod(tiling.window) / self._scaled(_SHARED_UPDATES)
+        finding = s.expected_count * len(tiling.steps_back) / self._scaled(_SCATTERED_READS)
+        busy = min(1, tiling.count / (2 * s.job.device.multiprocessors))
         passes = tiling.items.passes
         reading = self._moving(s.updates[0].array.size * self._bytes)
         time = (max(adding, reading + self._rewrite) + finding) / busy + 3 * _LAUNCH
@@ -213,7 +213,8 @@ class Costs:
         """The time to move the share of some sectors of the output that the cache does not hold."""
         s = self.s
         missing = max(0, 1 - s.job.device.l2_bytes / 2 / (s.expected_rows * s.expected_columns * self._width))
-        return self._moving(missing * sectors * _SECTOR)
+        is_splintered = s.taps > 1 and self._run_bytes < _RANDOM_READ
+        return self._moving(missing * sectors * _SECTOR) * (_SPLINTER_PENALTY if is_splintered else 1)
 
     def _sectors_per_window(self, width: int) -> float:
         s, run_bytes = self.s, self._run_bytes // self._bytes * width

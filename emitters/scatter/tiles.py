@@ -1,23 +1,22 @@
-"""For windows that move along several axes: a block totals one tile of the output in shared memory.
+"""For windows that span several rows: a block totals one tile of the output in shared memory.
 
 Updates are sorted by the tile that their corner lies in. A window is no larger than a tile, so it reaches at
 most the next one along each axis. A tile takes only so many of the updates that start in it. The excess goes
 by atomics afterwards, so that crowded windows do not wait for one block.
-
-A tile is a grid of *cells*, each of a window's shape, and a thread owns one place in every cell. Wherever
-a window lies, it covers exactly one element of each thread, so the block needs no atomics.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
-from inbounds.analysis.kernel.device import KIB, MAX_THREADS
+from inbounds.analysis.kernel.device import KIB
 from inbounds.emitters import blocks, memory
 from inbounds.emitters.builder import KernelBuilder, Point, at_most, below, between, split
 from inbounds.emitters.elements.emitter import Elements
@@ -25,13 +24,15 @@ from inbounds.emitters.scatter import sort
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules.grid import each_item, each_of_block, start_flat
 from inbounds.emitters.schedules.job import ceil_power_of_two
-from inbounds.indexing.expr import ZERO, Expr, ceildiv, delinearize, linearize, minimum
+from inbounds.indexing.expr import ZERO, Expr, delinearize, linearize, minimum
 
-_CELLS = 16  # of a tile; with more, fewer windows reach two tiles, but fewer blocks fit a multiprocessor
-_MOST_TILE_BYTES, _MOST_LIST_BYTES = 32 * KIB, 16 * KIB
+_THREADS = 512
+_TILE_BYTES = 16 * KIB  # small enough for several blocks to share a multiprocessor
+_MOST_CANDIDATES = 4096  # updates that a block may have to list
 _ROOM = 3  # a tile takes this many times the mean number of updates
-_IN_FLIGHT = 8  # elements that a thread loads together
+_IN_FLIGHT = 8  # elements of a window, for each thread
 _CHUNK = 32  # sorted updates that are tested for excess together
+_BANKS = 32
 _U32 = ElementType.U32
 
 
@@ -45,10 +46,9 @@ def obstacle(s: Scatter) -> str | None:
     if s.operands[0].array.is_named or s.updates[0].array.is_named or s.counter is not _U32:
         return "tiles need constant sizes below 2**31"
     tiling = Tiling(s)
-    if tiling.threads * _CELLS * s.outputs[0].type.bytes > _MOST_TILE_BYTES or tiling.threads > MAX_THREADS:
-        return "a window is too large for a block"
-    list_bytes = tiling.candidates * tiling.words * _U32.bytes
-    return "too many updates fall in a tile" if list_bytes > _MOST_LIST_BYTES else None
+    if tiling.bytes > _TILE_BYTES:
+        return "a window is larger than a tile"
+    return "too many updates fall in a tile" if tiling.candidates > _MOST_CANDIDATES else None
 
 
 @dataclass(frozen=True)
@@ -63,24 +63,21 @@ class Tiling:
     def window(self) -> list[int]:
         return [each for each in self.s.window if isinstance(each, int)]
 
-    @property
-    def threads(self) -> int:
-        return math.prod(self.window)
-
     @cached_property
-    def cells(self) -> list[int]:
-        """Of a tile, along each axis. It grows evenly along those where a window can reach two tiles."""
-        cells = [1] * len(self.shape)
-        while math.prod(cells) < _CELLS:
-            short = [axis for axis, size in enumerate(self.shape) if cells[axis] * self.window[axis] < size]
+    def extents(self) -> list[int]:
+        """Of a tile. It grows along the axis where it is the fewest windows long."""
+        extents = [min(ceil_power_of_two(a), b) for a, b in zip(self.window, self.shape, strict=True)]
+        while 2 * math.prod(extents) * self.s.outputs[0].type.bytes <= _TILE_BYTES:
+            short = [axis for axis, size in enumerate(self.shape) if extents[axis] < size]
             if not short:
                 break
-            cells[min(reversed(short), key=lambda axis: (self.window[axis] == 1, cells[axis]))] *= 2
-        return cells
+            axis = min(reversed(short), key=lambda axis: extents[axis] / self.window[axis])
+            extents[axis] = min(2 * extents[axis], self.shape[axis])
+        return extents
 
     @property
-    def extents(self) -> list[int]:
-        return [count * size for count, size in zip(self.cells, self.window, strict=True)]
+    def bytes(self) -> int:
+        return math.prod(self.extents) * self.s.outputs[0].type.bytes
 
     @property
     def counts(self) -> list[int]:
@@ -93,24 +90,20 @@ class Tiling:
 
     @property
     def capacity(self) -> int:
-        return _CHUNK * -(-_ROOM * self.s.expected_count // (self.count * _CHUNK))
+        return _THREADS * -(-_ROOM * self.s.expected_count // (self.count * _THREADS))
 
     @property
-    def sources(self) -> list[int]:
-        """Along each axis, in how many tiles a window may start that reaches a given one."""
-        return [
-            min(count, 2) if axis in self.s.indexed and self.window[axis] > 1 else 1
+    def steps_back(self) -> list[tuple[int, ...]]:
+        """From a tile to each in which a window that reaches it may start."""
+        spills = [
+            axis in self.s.indexed and self.window[axis] > 1 and count > 1
             for axis, count in enumerate(self.counts)
         ]
+        return list(itertools.product(*((0, 1) if each else (0,) for each in spills)))
 
     @property
     def candidates(self) -> int:
-        return math.prod(self.sources) * self.capacity
-
-    @property
-    def words(self) -> int:
-        """Of a listed update: its number, and where its window ends along each axis."""
-        return ceil_power_of_two(1 + len(self.shape))
+        return len(self.steps_back) * self.capacity
 
     @property
     def tiles_per_window(self) -> float:
@@ -119,7 +112,7 @@ class Tiling:
 
     @property
     def team(self) -> int:
-        """The threads that take one window in excess."""
+        """The threads that take one window."""
         return min(ir.WARP, ceil_power_of_two(math.prod(self.window)))
 
     @property
@@ -161,104 +154,99 @@ class _Tile:
         s = tiling.s
         assert s.monoid is not None
         self.s, self.monoid, self.tiling, self.pairs, self.offsets = s, s.monoid, tiling, pairs, offsets
-        self.b, self.e = b, _ = s.job.start(tiling.count, tiling.threads)
+        self.b, self.e = b, _ = s.job.start(tiling.count, _THREADS)
         self.place = [b.simplify(each) for each in delinearize(b.block, tiling.counts)]
         self.origin = [at * extent for at, extent in zip(self.place, tiling.extents, strict=True)]
-        self.table = b.shared("table", self.monoid.type, math.prod(tiling.cells), tiling.threads)
-        self.listed = b.shared("listed", _U32, tiling.candidates, tiling.words)
-        self.length = b.shared("length", _U32, 1)
+        self.lanes = memory.dividing_lanes(
+            math.gcd(tiling.extents[-1], tiling.shape[-1]), memory.widest_lanes(*s.outputs)
+        )
+        # Spare columns put a short window's lines in different banks.
+        *outer, width = tiling.extents
+        spare = (
+            -(-tiling.window[-1] // self.lanes) * self.lanes % _BANKS if outer and width >= 2 * _BANKS else 0
+        )
+        self.table = b.shared("table", self.monoid.type, *outer, width + spare)
+        self.listed, self.length = b.shared("listed", _U32, tiling.candidates), b.shared("length", _U32, 1)
 
     def kernel(self) -> ir.Kernel:
         b, tiling = self.b, self.tiling
-        with b.loop(self.table.shape[0], "cell", unroll=_CELLS) as cell:
-            memory.write(b, self.table, [(cell, b.thread)], self.monoid.identity)
+        with self._each_vector() as points:
+            memory.write(b, self.table, points, self.monoid.identity)
         with b.when(at_most(b.thread, 0)):
             memory.write(b, self.length, [(ZERO,)], ir.Constant(_U32, 0))
         b.barrier()
-        self._list()
+        for back in tiling.steps_back:
+            self._list(back)
         b.barrier()
         self._add_listed()
         b.barrier()
         self._write()
         reason = f"a block totals a tile of {' by '.join(map(str, tiling.extents))}"
-        return b.finish("scatter_tile", fills=tuple(self.s.outputs), schedule="tiles", reason=reason)
+        resident = self.s.job.device.resident_blocks(_THREADS, _TILE_BYTES + _MOST_CANDIDATES * _U32.bytes)
+        return b.finish(
+            "scatter_tile",
+            fills=tuple(self.s.outputs),
+            resident_blocks=resident,
+            schedule="tiles",
+            reason=reason,
+        )
 
-    def _list(self) -> None:
-        """Lists the updates that reach this tile, from those that start in it or in one just before it."""
+    def _list(self, back: Sequence[int]) -> None:
+        """Lists the updates that start in one tile and reach this one."""
         s, b, tiling = self.s, self.b, self.tiling
-        with each_of_block(b, tiling.candidates, "candidate") as candidate:
-            *back, rank = map(b.simplify, delinearize(candidate, [*tiling.sources, tiling.capacity]))
-            source = [at - step for at, step in zip(self.place, back, strict=True)]
-            with b.when(*(at_most(0, at) for at in source)):
-                tile = linearize(source, tiling.counts)
-                begin, end = (memory.read(b, self.offsets, [(at,)]) for at in (tile, tile + 1))
+        source = [at - step for at, step in zip(self.place, back, strict=True)]
+        with b.when(*(at_most(0, at) for at in source)):
+            tile = linearize(source, tiling.counts)
+            begin, end = (memory.read(b, self.offsets, [(at,)]) for at in (tile, tile + 1))
+            with each_of_block(b, tiling.capacity, "rank") as rank:
                 position = b.arithmetic("add", begin, rank)
                 with b.when_set(b.compare("LT", position, end)):
-                    self._append(_update_at(s, b, self.pairs, b.clamped(position, s.count - 1, "position")))
+                    number = _update_at(s, b, self.pairs, b.clamped(position, s.count - 1, "position"))
+                    corner, inside = s.corner(self.e, number)
+                    ends = zip(self.origin, corner, tiling.window, back, strict=True)
+                    with b.when(
+                        *inside, *(below(at, start + size) for at, start, size, step in ends if step)
+                    ):
+                        self._append(b.from_index(number, _U32))
 
-    def _append(self, number: Expr) -> None:
-        b, (corner, inside) = self.b, self.s.corner(self.e, number)
-        ends = [
-            a + size - 1 - start
-            for a, size, start in zip(corner, self.tiling.window, self.origin, strict=True)
-        ]
-        with b.when(*inside, *(at_most(0, end) for end in ends)):
-            slot = b.value("slot", _U32)
-            b.add(ir.Atomic(slot, "add", b.access(self.length, (0,)), ir.Constant(_U32, 1)))
-            points = sort.record_at(self.listed, b.clamped(slot, self.tiling.candidates - 1, "slot"))
-            words = [b.from_index(each, _U32) for each in (number, *ends, *[ZERO] * len(points))]
-            memory.write(b, self.listed, points, b.pack(words[: len(points)]), relaxed=True)
+    def _append(self, number: ir.Operand) -> None:
+        b = self.b
+        slot = b.value("slot", _U32)
+        b.add(ir.Atomic(slot, "add", b.access(self.length, (0,)), ir.Constant(_U32, 1)))
+        at = b.clamped(slot, self.tiling.candidates - 1, "slot")
+        memory.write(b, self.listed, [(at,)], number, relaxed=True)
 
     def _add_listed(self) -> None:
-        b = self.b
-        length = b.clamped(memory.read(b, self.length, [(ZERO,)]), self.tiling.candidates, "length")
-        with b.loop(ceildiv(length, _IN_FLIGHT), "iteration") as iteration:
-            slots = [iteration * _IN_FLIGHT + k for k in range(_IN_FLIGHT)]
-            loaded = [self._own_element(b.simplify(minimum(slot, length - 1))) for slot in slots]
-            for slot, (cell, update) in zip(slots, loaded, strict=True):
-                pairs = zip(cell, self.tiling.cells, strict=True)
-                with b.when(
-                    below(slot, length), *(test for at, count in pairs for test in between(0, at, count - 1))
-                ):
-                    own = [(linearize(cell, self.tiling.cells), b.thread)]
-                    (total,) = self.monoid.combine(b, (memory.read(b, self.table, own),), (update,))
-                    memory.write(b, self.table, own, total)
-
-    def _own_element(self, slot: Expr) -> tuple[list[Expr], ir.Operand]:
-        """The cell in which a listed window covers this thread's place, and the update there."""
         s, b, tiling = self.s, self.b, self.tiling
-        number, *ends = split(memory.read(b, self.listed, sort.record_at(self.listed, slot)), tiling.words)
-        cell, within = [], []
-        for end, own, size, extent in zip(
-            ends, delinearize(b.thread, tiling.window), tiling.window, tiling.extents, strict=False
-        ):
-            beyond = b.step(b.clamped(end, extent + size - 2, "end") + size - own, "beyond")
-            cell.append(beyond // size - 1)
-            within.append(size - 1 - beyond % size)
-        return cell, s.window_values(self.e, [(b.clamped(number, s.count - 1, "update"), within)])[0]
+        length = b.clamped(memory.read(b, self.length, [(ZERO,)]), tiling.candidates, "length")
+
+        def add(point: Point, update: ir.Operand) -> None:
+            within = tuple(at - start for at, start in zip(point, self.origin, strict=True))
+            pairs = zip(within, tiling.extents, strict=True)
+            with b.when(*(test for at, extent in pairs for test in between(0, at, extent - 1))):
+                self.monoid.apply_atomically(b, self.table, [within], update)
+
+        with each_of_block(b, length, "slot", tiling.team) as slot:
+            number = b.clamped(memory.read(b, self.listed, [(slot,)]), s.count - 1, "update")
+            _each_element(tiling, self.e, number, b.thread % tiling.team, add)
 
     def _write(self) -> None:
-        s, b, tiling = self.s, self.b, self.tiling
-        (operand,), (output,), (*outer, width) = s.operands, s.outputs, tiling.extents
-        lanes = memory.dividing_lanes(math.gcd(width, tiling.shape[-1]), memory.widest_lanes(output))
+        s, b = self.s, self.b
+        (operand,), (output,) = s.operands, s.outputs
+        with self._each_vector() as within:
+            points = [tuple(a + start for a, start in zip(at, self.origin, strict=True)) for at in within]
+            with b.when(*(below(at, size) for at, size in zip(points[-1], self.tiling.shape, strict=True))):
+                old = memory.read(b, output, points) if s.is_in_place else self.e.at(operand, points)
+                (new,) = self.monoid.combine(b, (old,), (memory.read(b, self.table, within),))
+                memory.write(b, output, points, new)
 
-        def in_table(within: Point) -> Point:
-            cell, place = zip(
-                *((at // size, at % size) for at, size in zip(within, tiling.window, strict=True)),
-                strict=True,
-            )
-            return b.simplify(linearize(cell, tiling.cells)), b.simplify(linearize(place, tiling.window))
-
+    @contextmanager
+    def _each_vector(self) -> Iterator[list[Point]]:
+        """Enters with the points of each vector of the tile that this thread clears and writes."""
+        b, lanes, (*outer, width) = self.b, self.lanes, self.tiling.extents
         with each_of_block(b, math.prod(outer) * width // lanes, "vector") as vector:
             *line, x = map(b.simplify, delinearize(vector, [*outer, width // lanes]))
-            within = [(*line, x * lanes + lane) for lane in range(lanes)]
-            points = [tuple(a + start for a, start in zip(at, self.origin, strict=True)) for at in within]
-            with b.when(*(below(at, size) for at, size in zip(points[-1], tiling.shape, strict=True))):
-                old = memory.read(b, output, points) if s.is_in_place else self.e.at(operand, points)
-                (new,) = self.monoid.combine(
-                    b, (old,), (memory.read(b, self.table, list(map(in_table, within))),)
-                )
-                memory.write(b, output, points, new)
+            yield [(*line, x * lanes + lane) for lane in range(lanes)]
 
 
 def _excess(tiling: Tiling, pairs: ir.Buffer) -> ir.Kernel:

@@ -49,7 +49,7 @@ def test_any_dimension_numbers(schedule, seed, target):
 
 def text_for(schedule, text=ROWS):
     if schedule == "tiles":
-        return hlo.scatter("f32[40,8]", "s32[100]", "f32[100,2,8]", windows="1,2", inserted="")
+        return hlo.scatter("f32[40,8]", "s32[1100]", "f32[1100,2,8]", windows="1,2", inserted="")
     return text.replace("add(a, b)", "copy(b)") if schedule == "inverse" else text
 
 
