@@ -39,7 +39,10 @@ def groups_of(graph: Graph, dots: Sequence[TiledDot]) -> list[Group]:
     while wanted:
         terms = [term for op in wanted for term in _terms(op)]
         groups = partition(_delayed(graph, wanted), dots, stored=terms)
-        crossed = [op for op in wanted if _cross(graph, groups, op)]
+        crossed = []
+        for op in wanted:
+            if _cross(graph, groups, op):
+                crossed.append(op)
         if crossed == wanted:
             return min(apart, groups, key=_traffic)
         wanted = crossed

@@ -50,7 +50,8 @@ def with_order(s: Scatter, make_kernels: Callable[[InOrder], list[ir.Kernel]]) -
     """The kernels that sort the entries, if any must, and then those that are made for that order.
 
     Where the updates are gathered rows, per-entry inputs are sorted along: through the sorted order, each
-    would be one more scattered load to wait for. If nothing else needs an entry's number, it stays behind.
+    would be one more scattered load to wait for. An entry's number stays behind, unless making the kernels
+    without it raises `UnknownIndex`.
     """
     if s.is_sorted:
         return make_kernels(InOrder(s))

@@ -147,9 +147,10 @@ class Stretches:
         s, count = self.s, strips(self.s)
         shape = TeamShape.narrow(s, count)
         teams = Teams(s, shape, self.count)
+        most_sharers = min(_MOST_SHARERS, self.length // _ENTRIES_PER_SHARER)
         resident = _RESIDENT_BLOCKS - (_in_flight(s.lanes) == _MOST_IN_FLIGHT)
         with teams.b.when(teams.block_has_units):
-            self._walk_one(teams, memory.dividing_lanes(shape.threads, _MOST_SHARERS))
+            self._walk_one(teams, memory.dividing_lanes(shape.threads, most_sharers))
         reason = f"{shape.threads} threads walk each {self.length} entries" + f", in {count} strips" * (
             count > 1
         )
@@ -162,6 +163,7 @@ class Stretches:
         exists = below(stretch, self.count)
         batch, number = _in_flight(lanes), b.from_index(stretch, s.counter)
         at_once = max(batch, sharers * min(batch, _ENTRIES_PER_SHARER))
+        assert self.length % at_once == at_once % batch == 0, "a stretch is whole readings of whole batches"
         widths = 1, lanes, 1  # of the state: a key, its total, and whether that is the head
         keys, updates = b.local("keys", s.counter, batch), b.local("updates", monoid.type, batch, lanes)
         own = [(stretch, column) for column in columns]
@@ -190,12 +192,12 @@ class Stretches:
             (total,) = monoid.combine(b, (b.select(changed, monoid.identity, total),), (update,))
             return key, total, b.select(changed, _FALSE, is_head)
 
-        def add_batch(reading: Reading, number: Expr, state: Operands) -> Operands:
-            found = self.order.batch(e, reading, number, batch, columns)
+        def add_batch(reading: Reading, place: Expr, state: Operands) -> Operands:
+            found = self.order.batch(e, reading, place, batch, columns)
             for k, (key, (update,)) in enumerate(zip(*found, strict=True)):
                 memory.write(b, keys, [(as_expr(k),)], key)
                 memory.write(b, updates, [(as_expr(k), as_expr(lane)) for lane in range(lanes)], update)
-            first = reading.first + number * batch
+            first = reading.first + place * batch
             return b.fold(batch, "k", state, partial(add_entry, first), widths, unroll=batch)
 
         def add_reading(iteration: Expr, state: Operands) -> Operands:

@@ -141,7 +141,7 @@ class _RowKernel:
         with b.loop(crossing.height, "k") as k:
             self.unclamped_row = b.step(self.band * crossing.height + k, "row")
             yield
-            self.share.visit(b, add_terms)
+            self.share.visit(b, add_terms)  # a reduction never writes in place, so its inputs are still there
             if self.team > ir.WARP:
                 b.barrier()  # the next row's totals go to the same shared memory
         self.share.visit(b, write_partials)

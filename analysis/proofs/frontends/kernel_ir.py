@@ -102,7 +102,9 @@ class _Reader:
             or (isinstance(each, ir.If) and not isinstance(each.condition, tuple))
             for each in walk.statements(kernel.body)
         )
-        branches = [each for each in walk.statements(kernel.body) if isinstance(each, ir.If)]
+        skips = [
+            each for each in walk.statements(kernel.body) if isinstance(each, ir.If) and each.stored_before
+        ]
         self.buffers = {
             each: Buffer(
                 each.name,
@@ -111,7 +113,11 @@ class _Reader:
                 Space(each.space.value),
                 alignment=ir.WIDEST_ACCESS,
                 is_filled=each in kernel.fills,
-                filled_if=tuple(node.stored_before for node in branches if node.stored_before),
+                filled_if=tuple(
+                    node.stored_before
+                    for node in skips
+                    if any(a.access.buffer is each for a in walk.accesses(node.then))
+                ),
             )
             for each in (*kernel.parameters, *kernel.scratch)
         }
@@ -295,8 +301,15 @@ class _Reader:
     def branch(self, node: ir.If) -> _Statements:
         if node.stored_before:
             # Every thread is taken to enter. That adds accesses and no facts, so it helps only coverage.
-            waits = any(isinstance(each, walk.Waiting) for each in walk.statements(node.then))
-            if waits or node.results or node.otherwise.statements or isinstance(node.condition, tuple):
+            involves_others = any(
+                isinstance(each, walk.Waiting | ir.Assume) for each in walk.statements(node.then)
+            )
+            if (
+                involves_others
+                or node.results
+                or node.otherwise.statements
+                or isinstance(node.condition, tuple)
+            ):
                 raise self._malformed("a branch that skips earlier stores does more than that")
             test = ONE
         elif isinstance(node.condition, tuple):

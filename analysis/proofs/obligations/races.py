@@ -12,6 +12,7 @@ from typing import NamedTuple
 from inbounds.analysis.proofs.model.buffers import Space
 from inbounds.analysis.proofs.model.statements import Effect, Group
 from inbounds.analysis.proofs.model.terms import (
+    ONE,
     Op,
     Term,
     all_of,
@@ -171,8 +172,11 @@ class _Judge:
             return None
         buffer, holds = event.buffer, partial(self._trace.holds, event.path)
         more, point = event.statement.width // buffer.element_bytes - 1, event.coordinates or ()
-        ends = {axis: (each, each + more * (axis == len(point) - 1)) for axis, each in enumerate(point)}
-        if more and point and not holds(point[-1] + more < buffer.shape[-1]):
+        minor = len(point) - 1  # the axis that a vector runs along
+        while minor > 0 and buffer.strides is None and buffer.shape[minor] is ONE:
+            minor -= 1
+        ends = {axis: (each, each + more * (axis == minor)) for axis, each in enumerate(point)}
+        if more and point and not holds(point[minor] + more < buffer.shape[minor]):
             ends = {}  # the vector may run on into the next row
         _, first = spread(event.path.scope, address(event), buffer.element_bytes, buffer.element_bytes)
         ends[-1] = first, first + more

@@ -108,13 +108,13 @@ def test_a_promise_is_listed_and_only_races_rest_on_it():
     assert report and {claim.kind for claim in report.claims if claim.assumptions} == {"races"}
 
 
-def skipping_kernel(count, stored, waits=False):
+def skipping_kernel(count, stored, *more):
     flags, target = (plans.buffer(name, ElementType.U8, count) for name in ("flags", "target"))
     b = KernelBuilder(1, stored)
     with b.when_set(b.compare("NE", b.load(b.access(flags, [0])), 0), stored_before="the flag is honest"):
         b.add(ir.Store(b.access(target, [b.thread]), ir.Constant(ElementType.U8, 1)))
-        if waits:
-            b.barrier()
+        for statement in more:
+            b.add(statement)
     return b.finish("skipping", fills=(target,))
 
 
@@ -125,7 +125,9 @@ def test_only_coverage_rests_on_what_an_earlier_kernel_stored():
     }
     assert refuted(prove_kernel(skipping_kernel(64, 32))).kind == "coverage"
     assert refuted(prove_kernel(skipping_kernel(32, 64))).kind == "bounds"
-    assert prove_kernel(skipping_kernel(64, 64, waits=True)).verdict == "unknown"
+    # Threads that skip the branch neither wait there, nor give its promises.
+    for statement in ir.Barrier("block"), ir.Assume("they are apart", (), (), ()):
+        assert prove_kernel(skipping_kernel(64, 64, statement)).verdict == "unknown"
 
 
 def test_doubt_spreads_through_a_chain_of_premises():

@@ -1,5 +1,7 @@
 """Rows of every length, wherever they fall among the stretches of the sorted entries."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import inbounds
 from inbounds.analysis.proofs.plans import prove_plan
 from tests import hlo
 from tests.plans import TARGETS, settings
-from tests.seeds import seeds
+from tests.seeds import sampled, seeds
 
 ROWS = 60
 
@@ -61,3 +63,27 @@ def test_a_false_promise_of_sorted_indices_leaves_no_row_unwritten(target):
         indices = np.repeat(rng.integers(0, ROWS, 180, np.int32), 5)
         result = program(operand, indices, updates)
         assert (result == mark).all()
+
+
+@pytest.mark.parametrize("target", ["host", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("schedule", ["grouped", "runs"])
+@pytest.mark.parametrize(
+    ("element", "columns"), sampled(itertools.product(["s8", "bf16", "f64"], [8, 4, 24]), 2)
+)
+def test_columns_of_every_width_that_are_not_adjacent(element, columns, schedule, target):
+    text = hlo.scatter(f"{element}[{columns},7]", "s32[70]", f"{element}[{columns},70]", "add", 0, 1, 1)
+    program = inbounds.compile(text, target, schedule=schedule)
+    hlo.assert_like_reference(program, text, hlo.whole_inputs(text, low=-1, high=7))
+
+
+@pytest.mark.parametrize("schedule", ["grouped", "runs"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        hlo.scatter("f32[8,1]", "s32[70]", "f32[8,70]", "add", 0, 1, 1),
+        hlo.scatter("f32[3,9,8,1]", "s32[70]", "f32[3,70,8,1]", "add", "0,2,3", 1, 1),
+    ],
+    ids=["one row", "outer columns"],
+)
+def test_vectors_along_an_axis_that_is_not_the_last_are_proved(text, schedule):
+    assert prove_plan(hlo.planned(text, schedule=schedule))
