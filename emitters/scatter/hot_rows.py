@@ -15,7 +15,7 @@ from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules.grid import each_of_block
 
 THREADS = 512  # a larger block finds rarer keys, and waits longer at its barriers
-_SLOTS = 2 * THREADS
+_SLOTS = 4 * THREADS
 _FEWEST_ENTRIES = 1 << 16
 
 Combine = Callable[[ir.Operand, ir.Operand], None]  # puts a key's total in the output

@@ -29,8 +29,9 @@ from inbounds.emitters.schedules.job import floor_power_of_two
 from inbounds.indexing.expr import Expr, as_expr, ceildiv, maximum, minimum
 
 # A longer stretch leaves fewer pieces, but fewer teams to fill the GPU.
-_SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 256
-_WAVES = 0.3  # of resident threads
+_SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 512
+_LONGEST_SORTED_STRETCH = 256  # teams that read in order gain from being close together in memory
+_WAVES = 0.15  # of resident threads
 _WAVES_PER_STRIP = 0.8  # more, since two strips share the cache while one ends and the next begins
 _STRETCH_OF_SHORT_ROWS = 16  # so that the loads of a warp lie close together
 _GROUP_BITS = 4  # a level has one total for each 2**4 items of the level below
@@ -58,7 +59,8 @@ def length(s: Scatter) -> int:
     filling_the_gpu = floor_power_of_two(
         s.expected_entries * expected(s.columns // s.lanes) // count // threads
     )
-    return max(_SHORTEST_STRETCH, min(_LONGEST_STRETCH, filling_the_gpu))
+    longest = _LONGEST_SORTED_STRETCH if s.is_sorted else _LONGEST_STRETCH
+    return max(_SHORTEST_STRETCH, min(longest, filling_the_gpu))
 
 
 def levels(s: Scatter) -> int:
@@ -151,9 +153,8 @@ class Stretches:
         resident = _RESIDENT_BLOCKS - (_in_flight(s.lanes) == _MOST_IN_FLIGHT)
         with teams.b.when(teams.block_has_units):
             self._walk_one(teams, memory.dividing_lanes(shape.threads, most_sharers))
-        reason = f"{shape.threads} threads walk each {self.length} entries" + f", in {count} strips" * (
-            count > 1
-        )
+        reason = f"{shape.threads} threads walk each {self.length} entries"
+        reason += f", in {count} strips" if count > 1 else ""
         return teams.b.finish("scatter_walk", resident_blocks=resident, schedule="grouped", reason=reason)
 
     def _walk_one(self, teams: Teams, sharers: int) -> None:

@@ -168,7 +168,7 @@ def test_common_scalar_keys_are_totalled_in_their_block(element, opcode, target)
     operand, _, updates = hlo.whole_inputs(text, low=-90, high=90)
     # The commonest keys share slots with each other, and with that of the dropped entries.
     ranks = np.random.default_rng(0).zipf(1.3, 66001) % 5200
-    indices = (ranks % 3 * 1024 + ranks // 3 + 903).astype(np.int32) * np.where(ranks % 7, 1, 3)
+    indices = (ranks % 3 * 2048 + ranks // 3 + 903).astype(np.int32) * np.where(ranks % 7, 1, 3)
     program = inbounds.compile(text, schedule="indices", **settings(target))
     assert program.plan.kernels[-1].shared_bytes and prove_plan(program.plan)
     hlo.assert_like_reference(program, text, [operand, indices.astype(np.int32), updates])
