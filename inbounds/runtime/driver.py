@@ -75,6 +75,10 @@ class Bindings:
             raise BackendError(f"{_NO_GPU} ({error})") from None
 
     def current_ordinal(self) -> int:
+        # Asking for the device without a context fails, which compute-sanitizer would count as an error.
+        status, context = self._api.cuCtxGetCurrent()
+        if status or not int(context):
+            return 0
         status, device = self._api.cuCtxGetDevice()
         return 0 if status else int(device)
 

@@ -27,6 +27,7 @@ PROGRAMS = {
     "walk": (hlo.scatter("f32[41,8]", "s32[301]", "f32[301,8]", windows="1"), "grouped", "scatter_walk"),
     "other rows": (ROWS, "grouped", "scatter_rows"),
     "runs": (ROWS, "runs", "scatter_runs"),
+    "hot rows": (hlo.scatter("f32[41]", "s32[66001]", "f32[66001]"), "indices", "scatter_indices"),
     "tiles": (WINDOWS, "tiles", "scatter_tile"),
     "crossing": (norm_gradient(131, 20), None, "rows"),
 }

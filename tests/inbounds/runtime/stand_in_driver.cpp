@@ -41,7 +41,8 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
 int cuDevicePrimaryCtxRetain(long* context, int device) { return *context = device + 1, 0; }
 int cuCtxPushCurrent_v2(long context) { return contexts[++depth] = context, 0; }
 int cuCtxPopCurrent_v2(long* context) { return *context = contexts[depth--], 0; }
-int cuCtxGetDevice(int* device) { return *device = gpu(), depth ? 0 : 201; }
+int cuCtxGetCurrent(long* context) { return *context = contexts[depth], 0; }
+int cuCtxGetDevice(int* device) { return *device = gpu(), depth ? 0 : (say("no context"), 201); }
 
 // The detail is the capability that a cubin is for, which lies in its ELF flags, or 0 for PTX.
 int cuModuleLoadData(long* module, const unsigned char* image) {
