@@ -23,18 +23,16 @@ def reduce_lanes(b: KernelBuilder, values: Operands, lanes: int, combine: Combin
     return values
 
 
-def reduce_warp(
-    b: KernelBuilder, values: Operands, team: int, combine: Combine, spacing: int = 1
-) -> Operands:
-    """Gives each of `team` threads of a warp, `spacing` apart, the total of all. Both are powers of two.
+def reduce_warp(b: KernelBuilder, values: Operands, team: int, combine: Combine) -> Operands:
+    """Gives each of a power of two of consecutive threads of a warp the total of all.
     Only the first thread combines them in their order."""
     for doubling in range(team.bit_length() - 1):
-        values = combine(values, tuple(b.shuffle("xor", value, spacing << doubling) for value in values))
+        values = combine(values, tuple(b.shuffle("xor", value, 1 << doubling) for value in values))
     return values
 
 
 def reduce_team(b: KernelBuilder, values: Operands, team: int, combine: Combine) -> Operands:
-    """Like `reduce_warp`, for a power of two of consecutive threads. The first of each of their warps
+    """Like `reduce_warp`, for a team that may span several warps. The first of each of their warps
     combines in order. The whole block must call it."""
     values = reduce_warp(b, values, min(team, ir.WARP), combine)
     if team <= ir.WARP:
