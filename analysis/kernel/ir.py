@@ -251,7 +251,8 @@ class If:
     """Tests a pred, or comparisons that must all hold. Each is evaluated only if those before it hold.
 
     `stored_before` is a promise that where a pred is not set, an earlier kernel has made the stores of
-    `then`. Only coverage may rest on it, and lists it. It has no other arm, results, waits or `Assume`.
+    `then`. Only coverage may rest on it, and lists it. Such a branch writes only global memory, and has
+    no other arm, results, waits or `Assume`.
     """
 
     results: tuple[Value, ...]

@@ -24,7 +24,7 @@ from inbounds.emitters.fusion.partition import partition
 _LONGEST_ROW = 8192  # so that the columns' totals stay in registers
 # A higher band leaves fewer partial results, but fewer bands to fill the GPU.
 _LOWEST_BAND, _HIGHEST_BAND = 8, 64
-_PARTIAL_RESULTS = 1 << 21
+_PARTIAL_RESULTS = 1 << 21  # between those limits, a band's height is chosen to leave about this many
 _FEWEST_ELEMENTS = 1 << 23  # in a smaller array, a second pass finds them in the cache
 
 

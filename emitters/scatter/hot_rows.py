@@ -15,10 +15,10 @@ from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules.grid import each_of_block
 
 THREADS = 512  # a larger block finds rarer keys, and waits longer at its barriers
-_SLOTS = 4 * THREADS
-_FEWEST_ENTRIES = 1 << 16
+_SLOTS = 4 * THREADS  # with fewer, rare keys more often take the slot of a common one
+_FEWEST_ENTRIES = 1 << 16  # below this, even the atomics of one key take little time
 
-Combine = Callable[[ir.Operand, ir.Operand], None]  # puts a key's total in the output
+AddTotal = Callable[[ir.Operand, ir.Operand], None]  # puts a key's total in the output
 
 
 def are_likely(s: Scatter) -> bool:
@@ -29,7 +29,7 @@ def are_likely(s: Scatter) -> bool:
 class HotRows:
     """The whole block must make it, and call `flush`."""
 
-    def __init__(self, s: Scatter, b: KernelBuilder, offered: ir.Operand, to_output: Combine) -> None:
+    def __init__(self, s: Scatter, b: KernelBuilder, offered: ir.Operand, to_output: AddTotal) -> None:
         assert s.monoid is not None
         self._b, self._monoid, self._to_output = b, s.monoid, to_output
         self._keys, self._totals = (

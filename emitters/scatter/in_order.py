@@ -27,7 +27,7 @@ from inbounds.emitters.scatter.form import Scatter
 from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum
 
 _ONE_RUN = "the keys are sorted, so the entries of a row are one run"
-_MOST_SHARED = 4  # per-entry arrays; each takes registers for a whole batch
+_MOST_PASSED_ON = 4  # per-entry arrays; each takes registers for a whole batch
 
 
 class Reading(NamedTuple):
@@ -35,8 +35,8 @@ class Reading(NamedTuple):
 
     first: Expr  # the position of the first
     found: Operands  # each has a lane for each entry of the thread's share
-    share: int
-    sharers: int
+    share: int  # entries
+    sharers: int  # consecutive threads, which each have a share
 
 
 class Batch(NamedTuple):
@@ -146,21 +146,21 @@ class InOrder:
         keys, *values = map(passed_on, found)
         positions = [first + number * length + k for k in range(length)]
         entries = self._entries(b, positions, values.pop() if self.has_numbers else [])
-        for node, elements in zip(self._shared, values, strict=True):
+        for node, elements in zip(self._passed_on, values, strict=True):
             for entry, element in zip(entries, elements, strict=True):
                 e.hold(node, entry, element)
         return Batch(keys, [self.s.update_values(e, [(at, column) for column in columns]) for at in entries])
 
     @cached_property
-    def _shared(self) -> list[Instruction]:
-        """The per-entry arrays that are the updates, or that an op on whole rows reads."""
+    def _passed_on(self) -> list[Instruction]:
+        """Per-entry arrays that sharers give each other: the updates, or what an op on rows reads."""
         s = self.s
         on_rows = (node for node in s.producers if node not in s.job.inputs and not _is_per_entry(s, node))
         read = dict.fromkeys([*s.updates, *(operand for node in on_rows for operand in node.operands)])
-        return [node for node in read if _is_per_entry(s, node)][:_MOST_SHARED]
+        return [node for node in read if _is_per_entry(s, node)][:_MOST_PASSED_ON]
 
     def _read(self, e: Elements, first: Expr, length: int) -> Operands:
-        """The keys from a position on, the elements of each shared array, and any numbers of the entries."""
+        """The keys from a position on, the elements of each array to pass on, and any entries' numbers."""
         s, b, positions = self.s, e.b, [first + k for k in range(length)]
 
         def near_the_end() -> Operands:
@@ -179,7 +179,7 @@ class InOrder:
     def _read_at(self, e: Elements, positions: Sequence[Expr]) -> Operands:
         s, b = self.s, e.b
         if not self.records:
-            return s.keys(e, positions), *(_elements(e, node, positions) for node in self._shared)
+            return s.keys(e, positions), *(_elements(e, node, positions) for node in self._passed_on)
         points = [sort.record_at(self.records, at) for at in positions]
         loaded = memory.read_input(b, self.records, [point for record in points for point in record])
         width = len(points[0])
@@ -192,8 +192,8 @@ class InOrder:
             element = node.array.element
             for entry, record in zip(entries, records, strict=True):
                 e.hold(node, entry, words.from_words(b, list(islice(record, words.count(element))), element))
-        shared = [_elements(e, node, entries) for node in self._shared]
-        return b.pack(keys), *shared, *([b.pack(numbers)] if numbers else [])
+        values = [_elements(e, node, entries) for node in self._passed_on]
+        return b.pack(keys), *values, *([b.pack(numbers)] if numbers else [])
 
     def _entries(
         self, b: KernelBuilder, positions: Sequence[Expr], numbers: Sequence[ir.Operand]

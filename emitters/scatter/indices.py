@@ -12,7 +12,7 @@ from inbounds.emitters import blocks
 from inbounds.emitters.builder import Operands
 from inbounds.emitters.scatter import hot_rows, target, updates
 from inbounds.emitters.scatter.form import Scatter
-from inbounds.emitters.scatter.hot_rows import Combine
+from inbounds.emitters.scatter.hot_rows import AddTotal
 from inbounds.emitters.schedules.job import THREADS, floor_power_of_two
 from inbounds.indexing.expr import Expr, ceildiv
 
@@ -62,7 +62,7 @@ def _kernel(s: Scatter, buffer: ir.Buffer) -> ir.Kernel:
         with s.row_of(b, key) as row:
             s.combine_atomically(b, buffer, s.output_points(b, row, columns), total)
 
-    def walk(batch: Sequence[tuple[ir.Operand, ir.Operand]], state: Operands, end_run: Combine) -> Operands:
+    def walk(batch: Sequence[tuple[ir.Operand, ir.Operand]], state: Operands, end_run: AddTotal) -> Operands:
         current, total = state
         for key, value in batch:
             changed = b.compare("NE", key, current)

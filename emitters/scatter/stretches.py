@@ -31,8 +31,9 @@ from inbounds.indexing.expr import Expr, as_expr, ceildiv, maximum, minimum
 # A longer stretch leaves fewer pieces, but fewer teams to fill the GPU.
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 512
 _LONGEST_SORTED_STRETCH = 256  # teams that read in order gain from being close together in memory
-_WAVES = 0.15  # of resident threads
-_WAVES_PER_STRIP = 0.8  # more, since two strips share the cache while one ends and the next begins
+# The fewest threads that walk, as a share of those that the GPU holds. Each has many loads in flight, so few
+# keep memory busy. A strip needs more, since two share the cache while one ends and the next begins.
+_LEAST_OCCUPANCY, _LEAST_OCCUPANCY_PER_STRIP = 0.15, 0.8
 _STRETCH_OF_SHORT_ROWS = 16  # so that the loads of a warp lie close together
 _GROUP_BITS = 4  # a level has one total for each 2**4 items of the level below
 _GROUP = 1 << _GROUP_BITS
@@ -41,7 +42,7 @@ _MOST_IN_FLIGHT, _LANES_IN_FLIGHT = 8, 32  # entries or pieces whose loads a thr
 # Threads of a team read the indices of several batches together, and so wait for indices less often.
 _MOST_SHARERS, _ENTRIES_PER_SHARER = 8, 4
 _RESIDENT_BLOCKS = 4  # or one fewer, if the most entries are in flight and need the registers
-_READINGS_FOR_STRIPS = 3
+_READINGS_FOR_STRIPS = 3  # of the whole table; with fewer, the cache saves less than rereading indices costs
 _NARROWEST_STRIP = 128  # bytes; a narrower one would use only part of each cache line
 
 # The two words of a row's span: the stretch where it begins, and one more than that where it ends. The second
@@ -55,7 +56,9 @@ def length(s: Scatter) -> int:
     if s.expected_columns * s.outputs[0].type.bytes < SECTOR_BYTES:
         return _STRETCH_OF_SHORT_ROWS
     count = strips(s)
-    threads = int(s.job.device.resident_threads * (_WAVES if count == 1 else _WAVES_PER_STRIP))
+    threads = int(
+        s.job.device.resident_threads * (_LEAST_OCCUPANCY if count == 1 else _LEAST_OCCUPANCY_PER_STRIP)
+    )
     filling_the_gpu = floor_power_of_two(
         s.expected_entries * expected(s.columns // s.lanes) // count // threads
     )
@@ -268,7 +271,8 @@ class Stretches:
         place: Callable[[ir.Operand], ir.Operand], total: ir.Operand, columns: Sequence[Expr],
     ) -> ir.Operand:  # fmt: skip
         """Adds the items at `count` places. A batch is loaded whole, and its excess is masked."""
-        batch, last = _in_flight(2 * len(columns)), b.arithmetic("subtract", count, 1)
+        batch = _in_flight(2 * len(columns))  # half as many as in the walk, since most rows have few pieces
+        last = b.arithmetic("subtract", count, 1)
 
         def add_batch(iteration: Expr, totals: Operands) -> Operands:
             numbers = [b.from_index(iteration * batch + k, count.type) for k in range(batch)]

@@ -124,9 +124,8 @@ class Tiling:
         """The tile that an update starts in, or the number of tiles if it is dropped."""
         b, (corner, inside) = e.b, self.s.corner(e, number)
         tile = linearize([at // extent for at, extent in zip(corner, self.extents, strict=True)], self.counts)
-        return b.choose(inside, lambda: [b.from_index(tile, _U32)], lambda: [ir.Constant(_U32, self.count)])[
-            0
-        ]
+        dropped = ir.Constant(_U32, self.count)
+        return b.choose(inside, lambda: [b.from_index(tile, _U32)], lambda: [dropped])[0]
 
 
 def kernels(s: Scatter) -> list[ir.Kernel]:

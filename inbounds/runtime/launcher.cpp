@@ -225,7 +225,7 @@ struct Gpu {
     void* arguments[count + 1];
     for (Word k = 0; k < count; ++k) arguments[k] = &cells[k];
     const Function& function = program.functions[kernel];
-    // Drivers before CUDA 12.3 cannot capture an early launch.
+    // A capture gets an ordinary launch, which every driver can record.
     const LaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
     const LaunchConfig config = {{blocks, 1, 1}, {function.threads, 1, 1}, function.shared_bytes, stream,
                                  &early, function.starts_early && !is_capturing};

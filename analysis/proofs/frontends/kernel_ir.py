@@ -301,15 +301,7 @@ class _Reader:
     def branch(self, node: ir.If) -> _Statements:
         if node.stored_before:
             # Every thread is taken to enter. That adds accesses and no facts, so it helps only coverage.
-            involves_others = any(
-                isinstance(each, walk.Waiting | ir.Assume) for each in walk.statements(node.then)
-            )
-            if (
-                involves_others
-                or node.results
-                or node.otherwise.statements
-                or isinstance(node.condition, tuple)
-            ):
+            if not _only_skips_stores(node):
                 raise self._malformed("a branch that skips earlier stores does more than that")
             test = ONE
         elif isinstance(node.condition, tuple):
@@ -344,6 +336,16 @@ class _Reader:
 
     def _malformed(self, problem: str) -> ProofError:
         return ProofError(f"{self._kernel.name} is malformed: {problem}")
+
+
+def _only_skips_stores(node: ir.If) -> bool:
+    """Whether nothing else could be learned from a thread's having entered the branch."""
+    if node.results or node.otherwise.statements or isinstance(node.condition, tuple):
+        return False
+    if any(isinstance(each, walk.Waiting | ir.Assume) for each in walk.statements(node.then)):
+        return False
+    writes = (each for each in walk.accesses(node.then) if not isinstance(each, ir.Load))
+    return all(each.access.buffer.space is ir.Space.GLOBAL for each in writes)
 
 
 def _unknown(reader: _Reader, node: object) -> _Statements:

@@ -130,6 +130,14 @@ def test_only_coverage_rests_on_what_an_earlier_kernel_stored():
         assert prove_kernel(skipping_kernel(64, 64, statement)).verdict == "unknown"
 
 
+def test_a_branch_that_skips_stores_leaves_nothing_in_shared_memory():
+    flags, b = plans.buffer("flags", ElementType.U8, 1), KernelBuilder(1, 32)
+    cells = b.shared("cells", ElementType.U8, 32)
+    with b.when_set(b.compare("NE", b.load(b.access(flags, [0])), 0), stored_before="the flag is honest"):
+        b.add(ir.Store(b.access(cells, [b.thread]), ir.Constant(ElementType.U8, 1)))
+    assert prove_kernel(b.finish("skipping")).verdict == "unknown"
+
+
 def test_doubt_spreads_through_a_chain_of_premises():
     target = plans.buffer("target", ElementType.U8, 1)
     b = KernelBuilder(1, 64)
