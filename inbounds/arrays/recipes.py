@@ -5,6 +5,8 @@ Exported programs store it as JSON, so its meaning, and the arrays that its grap
 
     (function, options, ((dtype, rank), ...))
     ("tangent" | "transpose" | "batch", recipe, a flag for each input)
+
+A `counting` recipe has the second form too, but is never stored.
 """
 
 from __future__ import annotations
@@ -56,7 +58,20 @@ def derived(recipe: Recipe, order: int = 0) -> Derived:
         return derivatives.transpose(derived(inner, order).graph, flags)
     if name == "batch":
         return Derived(derivatives.batch(derived(inner, order).graph, flags), ())
+    if name == "counting":
+        plain, counts = derived(inner, order).graph, counts_of(inner, flags)
+        return Derived(Graph(plain.inputs, (*plain.outputs, *counts)), ())
     raise ArgumentError(f"the program uses {name!r}, which a later release of inbounds must have written")
+
+
+def counts_of(recipe: Recipe, perturbed: Sequence[bool]) -> list[Output]:
+    """The scatters of integers, such as a mean's counts, that both a function and its tangent compute.
+
+    A `counting` recipe has them as further outputs, which its derivatives then read.
+    """
+    needed = set(graph_of(("tangent", recipe, perturbed)).nodes)
+    shared = (each for each in graph_of(recipe).nodes if each in needed and each.op == "scatter")
+    return [Output(each, each.axes) for each in shared if each.type.is_integer]
 
 
 def identity(reduce: str, element: ElementType) -> float:

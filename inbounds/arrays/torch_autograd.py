@@ -11,7 +11,7 @@ import torch
 
 from inbounds.arrays import running
 from inbounds.arrays.derivatives import is_differentiable
-from inbounds.arrays.recipes import Recipe, derived
+from inbounds.arrays.recipes import Recipe, counts_of, derived
 from inbounds.runtime.autograd import may_need_derivatives
 from inbounds.runtime.frameworks import dtype_name
 
@@ -56,6 +56,12 @@ class Operation:
         """For each input and output, whether a derivative reads it."""
         needed = derived(("tangent", self.recipe, self.inexact)).taken
         return [number in needed for number in range(len(self.graph.inputs) + len(self.graph.outputs))]
+
+    @cached_property
+    def counting(self) -> Operation:
+        """This, with any counts that its derivatives need as further outputs."""
+        has_counts = counts_of(self.recipe, self.inexact)
+        return operation(("counting", self.recipe, self.inexact)) if has_counts else self
 
     def _adjoint(self, wanted: tuple[bool, ...]) -> Adjoint | None:
         forward, known = operation(("tangent", self.recipe, wanted)), len(self.kept)
@@ -111,10 +117,13 @@ def _forward(call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         return tuple(torch.ops.inbounds.call(tensors, call.operation.text, call.given, call.deterministic))
 
 
-def _save(ctx: Any, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+def _save(
+    ctx: Any, arguments: Sequence[Any], outputs: Sequence[Tensor], counts: Sequence[Tensor] = ()
+) -> None:
     call, *tensors = arguments
-    ctx.call, ctx.sizes = call, call.sizes(tensors)
-    saved = [x if flag else None for x, flag in zip((*tensors, *outputs), call.operation.kept, strict=True)]
+    ctx.call, ctx.sizes, ctx.results = call, call.sizes(tensors), len(outputs)
+    offered = (*tensors, *outputs, *counts)
+    saved = [x if flag else None for x, flag in zip(offered, call.operation.kept, strict=True)]
     ctx.save_for_backward(*saved)
     ctx.save_for_forward(*saved)
     if call.in_place:
@@ -128,7 +137,8 @@ class _Derivatives(torch.autograd.Function):  # type: ignore[misc]
         perturbed = tuple([x is not None and flag for x, flag in zip(tangents, primal.inexact, strict=True)])
         offered = [*ctx.saved_tensors, *(x for x, flag in zip(tangents, perturbed, strict=True) if flag)]
         forward = operation(("tangent", primal.recipe, perturbed))
-        return tuple(ctx.call.derive(forward, ctx.sizes, [offered[number] for number in forward.taken]))
+        found = ctx.call.derive(forward, ctx.sizes, [offered[number] for number in forward.taken])
+        return tuple(found[: ctx.results])
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -150,10 +160,15 @@ class _Differentiable(_Derivatives):
     """This form of a function is much quicker to apply, but `torch.func` does not take it."""
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
-        outputs = _forward(*arguments)
-        _save(ctx, arguments, outputs)
-        return outputs
+    def forward(ctx: Any, call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        results = len(call.operation.graph.outputs)
+        if is_plain(tensors):  # a tracer may store the recipe, and which counts it has is no promise
+            call = Call(call.operation.counting, call.given, call.deterministic, call.in_place)
+            outputs = tuple(call.run(tensors))
+        else:
+            outputs = _forward(call, *tensors)
+        _save(ctx, (call, *tensors), outputs[:results], outputs[results:])
+        return outputs[:results]
 
 
 class _Transformable(_Derivatives):

@@ -132,6 +132,15 @@ def test_a_dropped_edge_spoils_no_gradient():
     assert (x.grad.tolist(), weights.grad.tolist()) == ([3, 0], [2, 0, 0])
 
 
+def test_a_mean_counts_once_for_both_passes(monkeypatch):
+    graphs, run = [], running.run
+    monkeypatch.setattr(running, "run", lambda graph, *rest: graphs.append(graph) or run(graph, *rest))
+    x = torch.ones(3, requires_grad=True)
+    inbounds.segment_mean(x, [0, 0, 1], 2).sum().backward()
+    assert x.grad.tolist() == [0.5, 0.5, 1]
+    assert [sum(node.op == "scatter" for node in graph.nodes) for graph in graphs] == [2, 0]
+
+
 def test_a_saved_export_loads_after_a_plain_import_and_has_gradients(tmp_path):
     class Pool(torch.nn.Module):
         def forward(self, x, ids):
