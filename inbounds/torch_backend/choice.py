@@ -1,4 +1,4 @@
-"""Which scatters to take from Inductor, and which of them gain from a sorted index.
+"""Which scatters and row sums to take from Inductor, and which of them gain from a sorted index.
 
 Inductor's scatter is one kernel of atomic additions or stores, which it launches faster than we can launch
 ours. For other combiners, and with deterministic algorithms, it writes the updates out and calls PyTorch's
@@ -12,6 +12,7 @@ from torch._inductor.utils import needs_fallback_due_to_atomic_add_limitations
 from inbounds.torch_backend import tensors
 from inbounds.torch_backend.accesses import Scatter
 from inbounds.torch_backend.frames import Frame
+from inbounds.torch_backend.row_sums import RowSum
 from inbounds.torch_backend.tensors import fake
 
 # A fusion costs the host about 100 microseconds, which is what Inductor takes for so many updates:
@@ -40,6 +41,13 @@ def why_left(scatter: Scatter, frame: Frame, *, deterministic: bool) -> str | No
         tensors.guard_at_most(frame.count, fewest * _GROWTH_BEFORE_RECOMPILING)
         return f"for {count:,} updates, Inductor's kernel is faster to launch"
     return None
+
+
+def gains_as_row_sum(summed: RowSum) -> bool:
+    """Ours reads rows as vectors, and often in sorted order, so that one table is read only once."""
+    frame = summed.frames[0]
+    is_large = tensors.expected(frame.count) >= _FEWEST_AGAINST_FAST
+    return not fake(frame.access.table).is_cpu and is_large and frame.columns >= _NARROWEST_ROW
 
 
 def gains_from_sorting(scatter: Scatter, frame: Frame, *, deterministic: bool) -> bool:

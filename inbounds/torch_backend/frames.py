@@ -1,8 +1,9 @@
-"""Names the axes of a scatter, and finds the tensors that its indices are views of."""
+"""Names the axes of a scatter or a gather, and finds the tensors that its indices are views of."""
 
 from __future__ import annotations
 
 import math
+from itertools import takewhile
 from typing import NamedTuple
 
 import torch
@@ -53,15 +54,15 @@ class Frame:
         self.ids = ids_of(access, self.space, self.sizes)
 
     @property
-    def columns(self) -> int:
-        """How many adjacent elements of the table one index picks."""
+    def row(self) -> Axes:
+        """The last axes of the table, along which one index picks adjacent elements."""
         varying = {axis for ids in self.ids.values() for axis in flat(ids.layout)}
-        count = 1
-        for axis in reversed(flat(self.table)):
-            if axis in varying or axis not in flat(self.space):
-                break
-            count *= tensors.expected(*self.sizes.of([axis]))
-        return count
+        shared = set(flat(self.space)) - varying
+        return tuple(takewhile(shared.__contains__, reversed(flat(self.table))))[::-1]
+
+    @property
+    def columns(self) -> int:
+        return math.prod(map(tensors.expected, self.sizes.of(self.row)))
 
     @property
     def count(self) -> Size:

@@ -83,10 +83,12 @@ class Indices:
             given = graph.parameter(0, [_ENTRIES], ElementType.S32)
             return self._call({given: self.checked(ids)}, graph.sorted_ids(given, _ROWS), ids.rows)
 
-        return Sorting(*self._once(("sorted", self.key(ids)), make))
+        sorting = Sorting(*self._once(("sorted", self.key(ids)), make))
+        self._made[sorting, self.key(ids)] = [sorting.ids]  # they are `in_order` already
+        return sorting
 
     def in_order(self, ids: Ids, sorting: Sorting) -> FxNode:
-        """Checked ids in another index's order, so that a kernel reads them one after another."""
+        """Checked ids in a sorting's order, so that a kernel reads them one after another."""
 
         def make() -> list[FxNode]:
             given, order = (graph.parameter(number, [_ENTRIES], ElementType.S32) for number in range(2))

@@ -1,4 +1,4 @@
-"""Replaces the scatters of an FX graph, and the ops around them, with fusions.
+"""Replaces the scatters and row sums of an FX graph, and the ops around them, with fusions.
 
 It runs on the joint graph of the forward and backward passes, before PyTorch parts them and chooses what to
 save. So the passes share each sort, and a gathered tensor that both need is gathered twice instead of being
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from typing import Any
 
 import torch
@@ -21,8 +21,9 @@ from inbounds.torch_backend import choice, operators, regions
 from inbounds.torch_backend.accesses import Scatter, Unsupported, as_scatter, is_scatter, refuses_negatives
 from inbounds.torch_backend.editing import Editor
 from inbounds.torch_backend.frames import Frame
-from inbounds.torch_backend.indices import Indices, keep_negatives_outside
+from inbounds.torch_backend.indices import Indices, Sorting, keep_negatives_outside
 from inbounds.torch_backend.report import Report
+from inbounds.torch_backend.row_sums import RowSum, as_row_sum
 from inbounds.torch_backend.tensors import FxNode, is_overwritten
 from inbounds.torch_backend.translation import Translation
 
@@ -47,7 +48,9 @@ def rewrite(graph: Any, report: Report, *, takes_all: bool) -> None:
         else:
             taken[node] = scatter, frame
     if taken:
-        _Rewriting(graph, report).take(taken, deterministic)
+        found = {node: summed for node in graph.nodes if (summed := as_row_sum(node))}
+        sums = {node: each for node, each in found.items() if takes_all or choice.gains_as_row_sum(each)}
+        _Rewriting(graph, report).take(taken, sums, deterministic)
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
         if refuses_negatives(node):
             keep_negatives_outside(node, Editor(graph))
@@ -61,39 +64,72 @@ class _Rewriting:
         # The graph's inputs that it mutates, and the results of scatters that update those in place.
         self._targets = set(filter(is_overwritten, graph.find_nodes(op="placeholder")))
 
-    def take(self, scatters: dict[FxNode, tuple[Scatter, Frame]], deterministic: bool) -> None:
+    def take(
+        self, scatters: dict[FxNode, tuple[Scatter, Frame]], sums: dict[FxNode, RowSum], deterministic: bool
+    ) -> None:
         self._editor.read_sizes_early()
         for _, frame in scatters.values():
             for ids in frame.ids.values():
                 self._indices.expect(ids)
         sorts: dict[FxNode, Hashable] = {
-            node: self._indices.key(frame.vector_of_ids)
+            node: key
             for node, (scatter, frame) in scatters.items()
-            if frame.vector_of_ids and choice.gains_from_sorting(scatter, frame, deterministic=deterministic)
+            if (key := self._sort_key(frame))
+            and choice.gains_from_sorting(scatter, frame, deterministic=deterministic)
         }
         uses = Counter(sorts.values())
-        for node in scatters:
-            # A scatter that has its index to itself is free to choose a schedule that needs no sort.
-            self._fuse(node, shares_sort=node in sorts and uses[sorts[node]] > 1)
+        ordered = (self._sorted_frame(summed, uses) for summed in sums.values())
+        uses.update([self._sort_key(frame) for frame in ordered if frame])
+        for node in sorted([*scatters, *sums]):
+            if node in sums:
+                self._fuse_sum(node, uses)
+            else:
+                # A scatter that has its index to itself is free to choose a schedule that needs no sort.
+                self._fuse_scatter(node, shares_sort=node in sorts and uses[sorts[node]] > 1)
 
-    def _fuse(self, node: FxNode, *, shares_sort: bool) -> None:
+    def _sort_key(self, frame: Frame) -> Hashable:
+        """Equal for frames that can share a sort, and None for one whose index cannot be sorted."""
+        return frame.vector_of_ids and self._indices.key(frame.vector_of_ids)
+
+    def _sorting(self, frame: Frame | None) -> Sorting | None:
+        return self._indices.sorted(frame.vector_of_ids) if frame and frame.vector_of_ids else None
+
+    def _sorted_frame(self, summed: RowSum, sorts: Container[Hashable]) -> Frame | None:
+        """That of a gather whose index a scatter sorts. In that order, each of its rows is read once."""
+        return next((each for each in summed.frames if self._sort_key(each) in sorts), None)
+
+    def _fuse_sum(self, node: FxNode, sorts: Container[Hashable]) -> None:
+        if not (summed := as_row_sum(node)):  # an earlier fusion has taken its terms
+            return
+        self._editor.anchor = node
+        ordered = self._sorted_frame(summed, sorts)
+        frame, sorting = ordered or summed.frames[0], self._sorting(ordered)
+        translation = Translation(frame, regions.feeders([node]), self._editor, self._indices, sorting)
+        program, inputs = translation.row_sum(summed)
+        self._report.take([*translation.ops, node])
+        self._editor.replace_anchor(self._call(program, inputs, frame))
+
+    def _fuse_scatter(self, node: FxNode, *, shares_sort: bool) -> None:
         scatter = as_scatter(node)  # again, since earlier fusions have replaced some of its inputs
         frame, editor = Frame(scatter.access), self._editor
         in_place = scatter.access.table in self._targets
         members = {node: frame.table} if in_place else regions.followers(node, frame.table, frame.sizes)
         fused = {*members, *regions.feeders(members)}
         editor.anchor = next(reversed(members))
-        sorting = self._indices.sorted(frame.vector_of_ids) if shares_sort and frame.vector_of_ids else None
+        sorting = self._sorting(frame) if shares_sort else None
         translation = Translation(frame, fused, editor, self._indices, sorting)
         program, inputs = translation.fusion(scatter, members)
         self._report.take(translation.ops)
         if in_place and program.updated_input == 0:
             result = self._update(program, inputs, frame, scatter.access.table)
         else:
-            (result,) = editor.parts(
-                editor.call(operators.fusion, *operators.arguments(program, inputs, frame.sizes.values))
-            )
+            result = self._call(program, inputs, frame)
         editor.replace_anchor(result)
+
+    def _call(self, program: Graph, inputs: list[FxNode], frame: Frame) -> FxNode:
+        arguments = operators.arguments(program, inputs, frame.sizes.values)
+        (result,) = self._editor.parts(self._editor.call(operators.fusion, *arguments))
+        return result
 
     def _update(self, program: Graph, inputs: list[FxNode], frame: Frame, table: FxNode) -> FxNode:
         """Inductor drops the copy that this form implies, unless something still needs the old values."""

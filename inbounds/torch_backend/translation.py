@@ -1,6 +1,6 @@
-"""A scatter and the ops around it, as a graph with named axes.
+"""A scatter or a row sum, and the ops around it, as a graph with named axes.
 
-Names pass from the scatter back to its inputs, so a view costs nothing, and an index that was expanded along
+Names pass from that op back to its inputs, so a view costs nothing, and an index that was expanded along
 a row is seen to pick whole rows.
 """
 
@@ -21,6 +21,7 @@ from inbounds.torch_backend.editing import Editor
 from inbounds.torch_backend.frames import Frame, Ids, ids_of, is_looked_up
 from inbounds.torch_backend.indices import Indices, Sorting
 from inbounds.torch_backend.layouts import Layout, broadcast_from, flat
+from inbounds.torch_backend.row_sums import RowSum
 from inbounds.torch_backend.tensors import FxNode, is_tensor, shape
 
 _S32 = ElementType.S32
@@ -28,7 +29,7 @@ _LAST = 1 << 16  # a position after that of any dimension
 
 
 class Translation:
-    """Builds one fusion. With a `sorting`, it visits the updates in that order."""
+    """Builds one fusion. With a `sorting`, it visits the entries in that order."""
 
     def __init__(
         self,
@@ -53,9 +54,24 @@ class Translation:
         """The graph of the last member, and its inputs. The first member is the scatter."""
         first, last = min(members), max(members)
         self._values[first, broadcast_from(members[first], shape(first))] = self._scatter(scatter)
-        result = self._value(last, members[last])
-        program = Graph(tuple(self._inputs.values()), (Output(result, flat(self._frame.table)),))
-        return program, [self._editor.reshaped(node, self._sizes.of(axes)) for node, axes in self._inputs]
+        return self._program(self._value(last, members[last]), flat(self._frame.table))
+
+    def row_sum(self, summed: RowSum) -> tuple[Graph, list[FxNode]]:
+        """Its graph, and the graph's inputs."""
+        space, first = self._frame.space, summed.first_dim
+        terms, axes = self._value(summed.terms, space), flat(space[:first])
+        sums = graph.total(terms.to(arithmetic.widened(terms.type)), flat(space[first:])).to(terms.type)
+        if self._sorting:  # each sum goes back to where its entry was
+            (entries,) = self._frame.entries
+            places = entries._replace(position=(*entries.position, _LAST))
+            how = graph.Scatter(Lookup((places,), is_unique=True), "set", (entries,))
+            sums = graph.scatter(0, self._parameter(self._sorting.order, (entries,)), sums, how)
+            axes = tuple(places if axis == entries else axis for axis in axes)
+        return self._program(sums, axes)
+
+    def _program(self, result: Node, axes: Axes) -> tuple[Graph, list[FxNode]]:
+        program = Graph(tuple(self._inputs.values()), (Output(result, axes),))
+        return program, [self._editor.reshaped(node, self._sizes.of(own)) for node, own in self._inputs]
 
     def _scatter(self, scatter: Scatter) -> Node:
         frame, table = self._frame, scatter.access.table

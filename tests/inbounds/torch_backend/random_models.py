@@ -122,6 +122,8 @@ class Model:
             lambda: f"{x}[{self._subscript(shape, dim)}]",
             lambda: f"{x}.index_select({dim}, {self._index([count], shape[dim], 'plain')})",
             lambda: f"{x}.gather({dim}, {self._along(shape, dim)[0]})",
+            lambda: f"({x}[{self._index([count * 5], shape[0], 'signed')}] * "
+            f"{x}.index_select(0, {self._index([count * 5], shape[0], 'plain')})).sum(-1, keepdim=True)",
             lambda: f"torch.nn.functional.embedding({self._index([2, 3], shape[0], 'plain')}, "
             f"{x}.reshape(len({x}), -1), padding_idx={self._random.choice([None, 0])})",
         ])())  # fmt: skip

@@ -69,7 +69,11 @@ def test_each_index_is_sorted_once_and_no_messages_are_stored():
     )
     forward, backward = backend.graphs
     assert [call.graph for call in backend.calls("sorted")] == [forward, backward]
-    assert len(backend.calls("scatter")) == 6
+    weight_gradients = backend.calls("sum")
+    assert len(weight_gradients) == 3 and len(set(backend.calls("scatter")) - set(weight_gradients)) == 6
+    assert set(weight_gradients) <= set(backend.calls("scatter")), (
+        "they run in sorted order, and then undo it"
+    )
     saved = [node.meta["val"] for node in backward.find_nodes(op="placeholder")]
     assert max(each.numel() for each in saved if isinstance(each, torch.Tensor)) == NODES * WIDTH
 
@@ -101,6 +105,29 @@ def test_heads_are_followed_through_views():
     with torch.no_grad():
         backend = checked(attend, doubles(6, 32), doubles(20, 4), doubles(32), torch.randint(6, (2, 20)))
     assert taken(backend) == ["index", "exp", "mul", "scatter_add", "add", "relu"]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("scores", "is_taken"),
+    [
+        (lambda x, i, j: (x[i] * x[j]).sum(-1), True),
+        (lambda x, i, j: (x[i] - x[j]).abs().sum((2, 1), keepdim=True), True),
+        (lambda x, i, j: (x.index_select(0, j) * x[0, 0]).sum(-1, keepdim=True), True),
+        (lambda x, i, j: x[i.view(4, -1)].sin().sum((2, 3)), True),
+        (lambda x, i, j: x[:, i % 3].exp().sum(2), True),
+        (lambda x, i, j: (x[i].view(-1, 6, 16) * x[j].view(-1, 6, 16)).sum(2), False),
+        (lambda x, i, j: (x[i] * x[j]).sum(1), False),
+        (lambda x, i, j: x[:, i % 3].sum((1, 2)), False),
+    ],
+)
+def test_a_sum_along_gathered_rows_is_fused_beside_a_scatter(scores, is_taken, dynamic):
+    def attend(x, sources, targets):
+        return scores(x, sources, targets), summed(x[sources], targets, len(x))
+
+    inputs = doubles(70, 3, WIDTH), torch.randint(-70, 70, (400,)), torch.randint(70, (400,))
+    backend = checked(attend, *inputs, dynamic=dynamic)
+    assert ("sum" in taken(backend)) == is_taken
 
 
 def test_the_gradient_of_a_maximum_matches_the_very_values_that_competed():
@@ -212,3 +239,18 @@ def test_on_a_gpu_inductor_keeps_what_it_does_better(rows, edges, width, reduce,
     rewrite(module.graph, report := Report("pool"), takes_all=False)
     (op,) = report.of_scatters().ops
     assert op.why_left is None if deterministic or why is None else why in op.why_left
+
+
+@pytest.mark.parametrize(("width", "is_taken"), [(128, True), (16, False)])
+def test_on_a_gpu_only_sums_along_long_rows_are_taken(width, is_taken):
+    def attend(x, y, ids, updates):
+        rows = torch.ops.aten.index(y, [ids])
+        return torch.ops.aten.index_add(x, 0, ids, updates), torch.ops.aten.sum(rows, [1])
+
+    with FakeTensorMode():
+        x, y, updates = (
+            torch.empty(shape, device="cuda") for shape in [(9999, 128), (9999, width), (10**7, 128)]
+        )
+        module = make_fx(attend)(x, y, torch.empty(10**7, dtype=torch.long, device="cuda"), updates)
+    rewrite(module.graph, report := Report("attend"), takes_all=False)
+    assert ("sum" in [op.name for op in report.of_scatters().taken]) == is_taken
