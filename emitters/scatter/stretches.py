@@ -30,6 +30,7 @@ from inbounds.indexing.expr import Expr, as_expr, ceildiv, maximum, minimum
 
 # A longer stretch leaves fewer pieces, but fewer teams to fill the GPU.
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 32, 512
+_SHORTEST_STRETCH_IN_STRIPS = 128  # rows then come from the cache, so writing pieces is a larger share
 _LONGEST_SORTED_STRETCH = 256  # teams that read in order gain from being close together in memory
 # The fewest threads that walk, as a share of those that the GPU holds. Each has many loads in flight, so few
 # keep memory busy. A strip needs more, since two share the cache while one ends and the next begins.
@@ -63,7 +64,8 @@ def length(s: Scatter) -> int:
         s.expected_entries * expected(s.columns // s.lanes) // count // threads
     )
     longest = _LONGEST_SORTED_STRETCH if s.is_sorted else _LONGEST_STRETCH
-    return max(_SHORTEST_STRETCH, min(longest, filling_the_gpu))
+    shortest = _SHORTEST_STRETCH if count == 1 else _SHORTEST_STRETCH_IN_STRIPS
+    return max(shortest, min(longest, filling_the_gpu))
 
 
 def levels(s: Scatter) -> int:

@@ -55,7 +55,7 @@ def test_large_scatters_along_a_minor_axis_take_one_kernel():
 def test_gathered_rows_are_taken_in_strips_that_fit_the_cache(target):
     text = aggregation().replace("n+1", "61").replace("[n", "[60").replace("[m", "[700").replace("8", "128")
     plan = hlo.planned(text, device=SMALL, schedule="grouped")
-    assert any("8 threads walk each 32 entries, in 4 strips" in each.reason for each in plan.kernels)
+    assert any("8 threads walk each 128 entries, in 4 strips" in each.reason for each in plan.kernels)
     check(plan, text, target, high=9)
 
 
