@@ -1,12 +1,12 @@
 """Totals a block's commonest scalar keys in shared memory, since atomics to one place run one at a time.
 
-Each thread offers one of its keys to a small table, where a common key is likely to end up holding its slot.
-Updates to a row that holds its slot are totalled there, and reach the output as one.
+Each thread offers a few of its keys to a small table, where a common key is likely to end up holding its
+slot. Updates to a row that holds its slot are totalled there, and reach the output as one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import memory
@@ -16,6 +16,7 @@ from inbounds.emitters.schedules.grid import each_of_block
 
 THREADS = 512  # a larger block finds rarer keys, and waits longer at its barriers
 _SLOTS = 4 * THREADS  # with fewer, rare keys more often take the slot of a common one
+_OFFERS = 4  # of each thread; with fewer, a key that occurs a few times is more often missed
 _FEWEST_ENTRIES = 1 << 16  # below this, even the atomics of one key take little time
 
 AddTotal = Callable[[ir.Operand, ir.Operand], None]  # puts a key's total in the output
@@ -29,7 +30,7 @@ def are_likely(s: Scatter) -> bool:
 class HotRows:
     """The whole block must make it, and call `flush`."""
 
-    def __init__(self, s: Scatter, b: KernelBuilder, offered: ir.Operand, to_output: AddTotal) -> None:
+    def __init__(self, s: Scatter, b: KernelBuilder, keys: Sequence[ir.Operand], to_output: AddTotal) -> None:
         assert s.monoid is not None
         self._b, self._monoid, self._to_output = b, s.monoid, to_output
         self._keys, self._totals = (
@@ -41,7 +42,8 @@ class HotRows:
             memory.write(b, self._keys, [(slot,)], self._dropped)
             memory.write(b, self._totals, [(slot,)], s.monoid.identity)
         b.barrier()
-        memory.write(b, self._keys, self._slot(offered), offered, relaxed=True)
+        for key in keys[:_OFFERS]:
+            memory.write(b, self._keys, self._slot(key), key, relaxed=True)
         b.barrier()
 
     def combine(self, key: ir.Operand, total: ir.Operand) -> None:

@@ -78,7 +78,7 @@ def _kernel(s: Scatter, buffer: ir.Buffer) -> ir.Kernel:
     start = b.from_index(s.rows, s.counter), monoid.identity
     if is_one_vector:
         batch = s.batch(e, b.simplify(first), length, columns)
-        hot = hot_rows.HotRows(s, b, batch[0][0], to_output) if hot_rows.are_likely(s) else None
+        hot = hot_rows.HotRows(s, b, [key for key, _ in batch], to_output) if hot_rows.are_likely(s) else None
         end_run = hot.combine if hot else to_output
         key, total = walk(batch, start, end_run)
         # Neighbouring threads have neighbouring stretches, so a run goes on through the warp.
