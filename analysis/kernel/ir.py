@@ -406,6 +406,7 @@ class Kernel:
     reason: str = ""  # why that schedule
     tiles: Tiles | None = None
     starts_early: bool = False  # it may be launched while the kernel before it ends, and first waits for that
+    streamed: tuple[Buffer, ...] = ()  # a hint: the cache should give these up first, to keep another buffer
 
     @property
     def shared_bytes(self) -> int:

@@ -157,7 +157,7 @@ class KernelPrinter:
     def _load(self, node: ir.Load) -> Lines:
         lanes, text = node.access.lanes, _element(node.access)
         if node.relaxed or lanes > 1:
-            text = f"{'load_relaxed' if node.relaxed else 'load'}{f'<{lanes}>' if lanes > 1 else ''}(&{text})"
+            text = f"load{self._manner(node)}{f'<{lanes}>' if lanes > 1 else ''}(&{text})"
         is_mask = lanes > 1 and node.result.type is ElementType.PRED
         yield _defined(node.result, f"recast<bool>({text})" if is_mask else text)
 
@@ -167,9 +167,14 @@ class KernelPrinter:
         if lanes > 1 and node.operand.type is ElementType.PRED:
             data = f"recast<u8>({data})"
         if node.relaxed or lanes > 1:
-            yield f"{'store_relaxed' if node.relaxed else 'store'}(&{element}, {data});"
+            yield f"store{self._manner(node)}(&{element}, {data});"
         else:
             yield f"{element} = {data};"
+
+    def _manner(self, node: ir.Load | ir.Store) -> str:
+        """How the name of the library's function ends."""
+        is_streamed = node.access.buffer in self.kernel.streamed and node.access.bytes == ir.WIDEST_ACCESS
+        return "_relaxed" if node.relaxed else "_streamed" if is_streamed and node.access.lanes > 1 else ""
 
     def _atomic(self, node: ir.Atomic) -> Lines:
         access, function = node.access, f"atomic_{node.opcode}"

@@ -32,7 +32,7 @@ def accumulating(s: Scatter, update: Callable[[ir.Buffer], ir.Kernel], spare: in
     update would lose the sum, or the last axis is to have `spare` columns."""
     (operand,), (output,) = s.operands, s.outputs
     if not needs_accumulator(s) and not spare:
-        return [*copies(s), update(output)]
+        return [*copies(s), _sparing_the_cache(s, update(output))]
     if spare:
         zero = filled(ArrayShape(operand.array.element, ()), 0, "zero")
         edges = [Padding(0, 0)] * (len(s.shape) - 1) + [Padding(0, spare)]
@@ -41,7 +41,16 @@ def accumulating(s: Scatter, update: Callable[[ir.Buffer], ir.Kernel], spare: in
     sums = Instruction(s.op.name, "parameter", ArrayShape(wide.type, operand.array.extents), (), {})
     wanted = make("slice", [sums], slice=[Slice(0, size) for size in s.shape]) if spare else sums
     rounded = loop.fill(replace(s.job, inputs={sums: wide}), {wanted: output}, "finish")
-    return [loop.fill(s.job, {operand: wide}, "fill"), update(wide), rounded]
+    return [loop.fill(s.job, {operand: wide}, "fill"), _sparing_the_cache(s, update(wide)), rounded]
+
+
+def _sparing_the_cache(s: Scatter, kernel: ir.Kernel) -> ir.Kernel:
+    """Updates are read once, and so many that they would push the atomics' targets out of the cache."""
+    count = s.updates[0].array.expected_size
+    inputs = (buffer for node, buffer in s.job.inputs.items() if node.array.expected_size == count)
+    streamed = tuple(each for each in inputs if each not in s.outputs)
+    is_large = count * sum(each.type.bytes for each in streamed) > s.job.device.l2_bytes
+    return replace(kernel, streamed=streamed) if is_large else kernel
 
 
 def needs_accumulator(s: Scatter) -> bool:

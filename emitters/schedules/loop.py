@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -16,12 +17,14 @@ from inbounds.emitters.builder import Condition, KernelBuilder, Point, at_most, 
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.elements.movement import follow, rearranged
 from inbounds.emitters.schedules.grid import each_item, start_flat
-from inbounds.emitters.schedules.job import Job, Scheduled
+from inbounds.emitters.schedules.job import THREADS, Job, Scheduled
 from inbounds.indexing.expr import Expr, ExprLike, as_expr, ceildiv, delinearize, linearize
 
 _FEWEST_ELEMENTS_FOR_VECTORS = 1024
 _SCATTERED_LANES = 4
 _INDICES_PER_LANE = 5
+_READINGS_OF_A_TABLE = 3  # from which on most of its rows come from the cache
+_LOOKUPS_IN_FLIGHT = 2  # each waits for an index and then for a row, so one a thread leaves memory idle
 
 Outputs = Mapping[Instruction, ir.Buffer]
 
@@ -47,17 +50,40 @@ def fill(job: Job, outputs: Outputs, name: str = "loop", planes: Planes | None =
     ]
     lanes = memory.widest_lanes(*outputs.values(), *streamed) if size >= _FEWEST_ELEMENTS_FOR_VECTORS else 1
     lanes = memory.dividing_lanes(planes.distance, lanes) if planes else lanes
-    build = partial(
-        _kernel, job, outputs, name, any(_reads_by_coordinates(job, node) for node in fused), planes
-    )
-    kernel = build(lanes)
+    build = partial(_kernel, job, outputs, name, any(_reads_by_coordinates(job, node) for node in fused))
+    if not planes and _looks_up_cached_rows(job, outputs, fused, [*outputs.values(), *streamed], lanes):
+        kernel = build(Planes(_LOOKUPS_IN_FLIGHT, THREADS * lanes), lanes)
+        return replace(kernel, streamed=tuple(outputs.values()))
+    kernel = build(planes, lanes)
     widths = {each.access.lanes for each in walk.accesses(kernel.body) if each.access.buffer in streamed}
     indices = sum(isinstance(each, ir.LetIndex) for each in walk.statements(kernel.body))
     # Single loads coalesce across threads, and the more lanes a thread has, the further apart those are.
     # Only bytes gain more than that from a wide store, and only if their lanes share their coordinates.
     is_worth_it = lanes == ir.WIDEST_ACCESS and indices < _INDICES_PER_LANE * lanes
     return (
-        build(_SCATTERED_LANES) if widths == {1} and lanes > _SCATTERED_LANES and not is_worth_it else kernel
+        build(planes, _SCATTERED_LANES)
+        if widths == {1} and lanes > _SCATTERED_LANES and not is_worth_it
+        else kernel
+    )
+
+
+def _looks_up_cached_rows(
+    job: Job, outputs: Outputs, fused: Sequence[Instruction], large: Sequence[ir.Buffer], lanes: int
+) -> bool:
+    """Whether it gathers whole vectors from a small table, while more than the cache holds streams past."""
+    array = next(iter(outputs)).array
+    computed = [node for node in fused if node not in job.inputs]
+    tables = (node.operands[0].array for node in computed if node.opcode == "gather")
+    return (
+        array.expected_size * sum(each.type.bytes for each in large) > job.device.l2_bytes
+        and memory.dividing_lanes(array.extents[-1], lanes) == lanes
+        and sum(not isinstance(each, int) for each in array.extents) <= 1  # products of sizes slow the proofs
+        and all(node.opcode not in ("pad", "concatenate") for node in computed)
+        and any(
+            each.extents[-1:] == array.extents[-1:]
+            and _READINGS_OF_A_TABLE * each.expected_size <= array.expected_size
+            for each in tables
+        )
     )
 
 

@@ -29,6 +29,28 @@ template <int N, class T> INLINE Vec<T, N> load(const T* place) { return *(const
 
 template <int N, class T> INLINE void store(T* place, Vec<T, N> v) { *(Vec<T, N>*)place = v; }
 
+// These move 16 bytes of global memory, which the cache is to give up first.
+template <int N, class T> INLINE Vec<T, N> load_streamed(const T* place) {
+#ifdef __CUDA_ARCH__
+  uint4 w;
+  asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w) : "l"(__cvta_generic_to_global(place)));
+  return bitcast<Vec<T, N>>(w);
+#else
+  return load<N>(place);
+#endif
+}
+
+template <int N, class T> INLINE void store_streamed(T* place, Vec<T, N> v) {
+#ifdef __CUDA_ARCH__
+  const uint4 w = bitcast<uint4>(v);
+  asm volatile("st.global.cs.v4.u32 [%4], {%0, %1, %2, %3};"
+               :: "r"(w.x), "r"(w.y), "r"(w.z), "r"(w.w), "l"(__cvta_generic_to_global(place)) : "memory");
+#else
+  store(place, v);
+#endif
+}
+
 template <int N, class T> INLINE Vec<T, N> splat(T x) {
   Vec<T, N> v;
   FOR_LANES(N) v.set(L, x);

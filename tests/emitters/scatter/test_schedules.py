@@ -1,14 +1,17 @@
 """Each scatter schedule, forced, against the reference."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import inbounds
-from inbounds.analysis.kernel.device import typical_device
+from inbounds.analysis.kernel.device import H100, typical_device
 from inbounds.analysis.proofs.plans import prove_plan
+from inbounds.emitters.cuda.printer import print_cuda
 from inbounds.emitters.scatter.choice import SCHEDULES
+from inbounds.program import load
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc, settings
 from tests.random_programs import random_large_scatter, random_scatter
@@ -172,3 +175,12 @@ def test_common_scalar_keys_are_totalled_in_their_block(element, opcode, target)
     program = inbounds.compile(text, schedule="indices", **settings(target))
     assert program.plan.kernels[-1].shared_bytes and prove_plan(program.plan)
     hlo.assert_like_reference(program, text, [operand, indices.astype(np.int32), updates])
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("schedule", ["updates", "indices"])
+def test_updates_that_would_fill_the_cache_are_streamed_past_it(schedule, target):
+    assert not any(each.streamed for each in hlo.planned(ROWS, schedule=schedule).kernels)
+    plan = hlo.planned(ROWS, schedule=schedule, device=replace(H100, l2_bytes=1 << 14))
+    assert "load_streamed<4>(&" in print_cuda(plan.kernels)
+    hlo.assert_like_reference(load(plan, **settings(target)), ROWS, hlo.whole_inputs(ROWS, high=45))

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from inbounds.analysis import kernel_maps
-from inbounds.analysis.kernel.device import Device
+from inbounds.analysis.kernel.device import H100, Device
 from inbounds.analysis.proofs.plans import prove_plan
+from inbounds.emitters.cuda.printer import print_cuda
 from inbounds.program import load
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc, settings
@@ -40,6 +41,10 @@ CASES = {
         "a = slice(p), slice={[0:9], [1:302]}", "b = slice(p), slice={[1:10], [2:303]}", "y = add(a, b)")),
     "planes": ("3 planes", hlo.entry(
         "x = u8[3,20,24,3] parameter(0)", "y = transpose(x), dimensions={0,3,1,2}")),
+    "cached rows": ("2 planes", hlo.entry(
+        "x = f32[30,20] parameter(0)", "i = s32[503] parameter(1)",
+        "y = gather(x, i), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0}, "
+        "index_vector_dim=1, slice_sizes={1,20}")),
     "transpose": ("tiles are", hlo.entry(
         "x = f16[257,191] parameter(0)", "y = transpose(x), dimensions={1,0}")),
     "ragged": ("joined inside", hlo.entry(
@@ -104,6 +109,12 @@ def test_random_transposes(seed, target):
         f"y = {then}",
     )
     check(hlo.planned(text, device=SMALL_CACHE), text, target)
+
+
+@pytest.mark.parametrize(("device", "is_streamed"), [(SMALL_CACHE, True), (H100, False)])
+def test_gathered_rows_bypass_a_cache_that_they_would_fill(device, is_streamed):
+    source = print_cuda(hlo.planned(CASES["cached rows"][1], device=device).kernels)
+    assert ("store_streamed(&y_buffer" in source) == is_streamed and "load_streamed" not in source
 
 
 def test_a_tiled_transpose_coalesces_on_both_sides():
