@@ -117,13 +117,10 @@ def _forward(call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         return tuple(torch.ops.inbounds.call(tensors, call.operation.text, call.given, call.deterministic))
 
 
-def _save(
-    ctx: Any, arguments: Sequence[Any], outputs: Sequence[Tensor], counts: Sequence[Tensor] = ()
-) -> None:
+def _save(ctx: Any, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> None:
     call, *tensors = arguments
-    ctx.call, ctx.sizes, ctx.results = call, call.sizes(tensors), len(outputs)
-    offered = (*tensors, *outputs, *counts)
-    saved = [x if flag else None for x, flag in zip(offered, call.operation.kept, strict=True)]
+    ctx.call, ctx.sizes, ctx.counts = call, call.sizes(tensors), ()
+    saved = [x if flag else None for x, flag in zip((*tensors, *outputs), call.operation.kept, strict=True)]
     ctx.save_for_backward(*saved)
     ctx.save_for_forward(*saved)
     if call.in_place:
@@ -137,19 +134,26 @@ class _Derivatives(torch.autograd.Function):  # type: ignore[misc]
         perturbed = tuple([x is not None and flag for x, flag in zip(tangents, primal.inexact, strict=True)])
         offered = [*ctx.saved_tensors, *(x for x, flag in zip(tangents, perturbed, strict=True) if flag)]
         forward = operation(("tangent", primal.recipe, perturbed))
-        found = ctx.call.derive(forward, ctx.sizes, [offered[number] for number in forward.taken])
-        return tuple(found[: ctx.results])
+        return tuple(ctx.call.derive(forward, ctx.sizes, [offered[number] for number in forward.taken]))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         results: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
-        if adjoint := ctx.call.operation.adjoint(tuple(ctx.needs_input_grad[1:])):
+        primal, saved = ctx.call.operation, ctx.saved_tensors
+        if ctx.counts and _is_untraced([each for each in (*saved, *gradients) if each is not None]):
+            primal, saved = primal.counting, (*saved, *ctx.counts)
+        if adjoint := primal.adjoint(tuple(ctx.needs_input_grad[1:])):
             # PyTorch's gradient is the transpose, between two conjugations.
-            offered = [*ctx.saved_tensors, *map(_conjugate, gradients)]
+            offered = [*saved, *map(_conjugate, gradients)]
             shares = ctx.call.derive(adjoint.operation, ctx.sizes, [offered[k] for k in adjoint.taken])
             for number, share in zip(adjoint.inputs, shares, strict=True):
                 results[1 + number] = _conjugate(share)
         return tuple(results)
+
+
+def _is_untraced(tensors: Sequence[Tensor]) -> bool:
+    """Whether no tracer will see a call on them, or its derivatives, and so store its recipe."""
+    return is_plain(tensors) and not may_need_derivatives(tensors)
 
 
 def _conjugate(tensor: Tensor) -> Tensor:
@@ -161,13 +165,13 @@ class _Differentiable(_Derivatives):
 
     @staticmethod
     def forward(ctx: Any, call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        results = len(call.operation.graph.outputs)
-        if is_plain(tensors):  # a tracer may store the recipe, and which counts it has is no promise
-            call = Call(call.operation.counting, call.given, call.deterministic, call.in_place)
-            outputs = tuple(call.run(tensors))
-        else:
-            outputs = _forward(call, *tensors)
-        _save(ctx, (call, *tensors), outputs[:results], outputs[results:])
+        counting, results = call.operation.counting, len(call.operation.graph.outputs)
+        keeps_counts = counting is not call.operation and is_plain(tensors)
+        running_call = Call(counting, call.given, call.deterministic, call.in_place) if keeps_counts else call
+        outputs = _forward(running_call, *tensors)
+        _save(ctx, (call, *tensors), outputs[:results])
+        # They are no saved tensors, since a checkpoint needs as many of those with a tracer as without.
+        ctx.counts = outputs[results:]
         return outputs[:results]
 
 

@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -130,6 +131,34 @@ def test_a_dropped_edge_spoils_no_gradient():
     )
     inbounds.aggregate(x, [0, 0, 5], [0, 7, 0], 1, weights).sum().backward()
     assert (x.grad.tolist(), weights.grad.tolist()) == ([3, 0], [2, 0, 0])
+
+
+@pytest.mark.parametrize("watched", ["forward", "backward"])
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_a_checkpoint_may_be_watched_in_only_one_pass(reduce, watched):
+    from torch.utils.checkpoint import checkpoint
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def reversed_rows(x):
+        return inbounds.gather(inbounds.aggregate(x, sources, targets, 6, reduce=reduce), sources.flip(0))
+
+    sources, targets = torch.arange(6, dtype=torch.int32), torch.tensor([0, 0, 2, 2, 2, 3], dtype=torch.int32)
+    x, seed = torch.arange(6.0, requires_grad=True), torch.arange(1.0, 7)
+    with FlopCounterMode(display=False) if watched == "forward" else nullcontext():
+        y = checkpoint(reversed_rows, x, use_reentrant=False)
+    with FlopCounterMode(display=False) if watched == "backward" else nullcontext():
+        y.backward(seed)
+    want = [3, 3, 4 / 3, 4 / 3, 4 / 3, 3] if reduce == "mean" else [0, 6, 0, 0, 4, 3]
+    assert x.grad.tolist() == pytest.approx(want)
+
+
+def test_a_traced_backward_pass_stores_only_lasting_recipes():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x = torch.ones(3, requires_grad=True)
+    y = inbounds.segment_mean(x, [0, 0, 1], 2)
+    code = make_fx(lambda seed: torch.autograd.grad(y, x, seed))(torch.ones(2)).code
+    assert "transpose" in code and "counting" not in code
 
 
 def test_a_mean_counts_once_for_both_passes(monkeypatch):
