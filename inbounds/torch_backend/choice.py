@@ -7,13 +7,15 @@ kernel.
 
 from __future__ import annotations
 
+import math
+
 from torch._inductor.utils import needs_fallback_due_to_atomic_add_limitations
 
 from inbounds.torch_backend import tensors
 from inbounds.torch_backend.accesses import Scatter
 from inbounds.torch_backend.frames import Frame
 from inbounds.torch_backend.row_sums import RowSum
-from inbounds.torch_backend.tensors import fake
+from inbounds.torch_backend.tensors import fake, shape
 
 # A fusion costs the host about 100 microseconds, which is what Inductor takes for so many updates:
 _FEWEST_AGAINST_FAST = 3 << 24  # with atomics that seldom collide
@@ -44,10 +46,22 @@ def why_left(scatter: Scatter, frame: Frame, *, deterministic: bool) -> str | No
 
 
 def gains_as_row_sum(summed: RowSum) -> bool:
-    """Ours reads rows as vectors, and often in sorted order, so that one table is read only once."""
-    frame = summed.frames[0]
-    is_large = tensors.expected(frame.count) >= _FEWEST_AGAINST_FAST
-    return not fake(frame.access.table).is_cpu and is_large and frame.columns >= _NARROWEST_ROW
+    """Where the rows of several gathers meet, a sorted index lets us read one of the tables only once.
+
+    A sum of one gather, or one that reads a whole tensor of terms, is often part of a normalization, which
+    Inductor does in one kernel.
+    """
+    sizes = list(map(tensors.expected, shape(summed.terms)))
+    largest_input = max(math.prod(map(tensors.expected, shape(each))) for each in summed.inputs)
+    is_large = (
+        math.prod(sizes) >= _FEWEST_AGAINST_FAST and math.prod(sizes[summed.first_dim :]) >= _NARROWEST_ROW
+    )
+    return (
+        is_large
+        and len(summed.frames) > 1
+        and largest_input < math.prod(sizes)
+        and not fake(summed.terms).is_cpu
+    )
 
 
 def gains_from_sorting(scatter: Scatter, frame: Frame, *, deterministic: bool) -> bool:

@@ -87,6 +87,11 @@ def feeders(members: Collection[FxNode]) -> set[FxNode]:
     return {node for node in candidates if node.target not in VIEWS and is_fused(node)}
 
 
+def inputs(fused: Collection[FxNode]) -> set[FxNode]:
+    """The tensors that a fusion of these ops reads, with their views taken off."""
+    return {_base(each) for node in fused for each in _tensor_inputs(node)}.difference(fused)
+
+
 def _is_matched(node: FxNode) -> bool:
     """The gradient of a maximum finds the winner by equality, which a difference in rounding would defeat."""
     return any(

@@ -71,21 +71,22 @@ class _Rewriting:
         for _, frame in scatters.values():
             for ids in frame.ids.values():
                 self._indices.expect(ids)
-        sorts: dict[FxNode, Hashable] = {
+        keys: dict[FxNode, Hashable] = {
             node: key
             for node, (scatter, frame) in scatters.items()
             if (key := self._sort_key(frame))
             and choice.gains_from_sorting(scatter, frame, deterministic=deterministic)
         }
-        uses = Counter(sorts.values())
-        ordered = (self._sorted_frame(summed, uses) for summed in sums.values())
-        uses.update([self._sort_key(frame) for frame in ordered if frame])
+        sorts = set(keys.values())
+        # A sum asks for no sort of its own, but shares a scatter's.
+        ordered = filter(None, (self._sorted_frame(summed, sorts) for summed in sums.values()))
+        uses = Counter([*keys.values(), *map(self._sort_key, ordered)])
         for node in sorted([*scatters, *sums]):
             if node in sums:
-                self._fuse_sum(node, uses)
+                self._fuse_sum(node, sorts)
             else:
                 # A scatter that has its index to itself is free to choose a schedule that needs no sort.
-                self._fuse_scatter(node, shares_sort=node in sorts and uses[sorts[node]] > 1)
+                self._fuse_scatter(node, shares_sort=node in keys and uses[keys[node]] > 1)
 
     def _sort_key(self, frame: Frame) -> Hashable:
         """Equal for frames that can share a sort, and None for one whose index cannot be sorted."""

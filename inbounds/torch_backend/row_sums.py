@@ -21,6 +21,7 @@ class RowSum:
     terms: FxNode
     first_dim: int  # it sums over this one and all that follow
     frames: tuple[Frame, ...]  # of the gathers whose rows it sums along; there is at least one
+    inputs: set[FxNode]  # that it would read from memory
 
 
 def as_row_sum(node: FxNode) -> RowSum | None:
@@ -32,10 +33,11 @@ def as_row_sum(node: FxNode) -> RowSum | None:
     first = len(shape(terms)) - len(dims)
     if any(dim % len(shape(terms)) < first for dim in dims):
         return None
-    gathers = filter(None, map(as_gather, sorted(regions.feeders([node]))))
+    feeders = regions.feeders([node])
+    gathers = filter(None, map(as_gather, sorted(feeders)))
     frames = [Frame(each) for each in gathers if tensors.known_alike(each.space, shape(terms))]
     along_rows = tuple(each for each in frames if _is_within_a_row(each, first))
-    return RowSum(terms, first, along_rows) if along_rows else None
+    return RowSum(terms, first, along_rows, regions.inputs({node, *feeders})) if along_rows else None
 
 
 def _is_within_a_row(frame: Frame, first_dim: int) -> bool:

@@ -1,5 +1,6 @@
 """What the rewriting makes of graphs. These run without Inductor, on the reference evaluator."""
 
+import functools
 import re
 
 import pytest
@@ -241,16 +242,23 @@ def test_on_a_gpu_inductor_keeps_what_it_does_better(rows, edges, width, reduce,
     assert op.why_left is None if deterministic or why is None else why in op.why_left
 
 
-@pytest.mark.parametrize(("width", "is_taken"), [(128, True), (16, False)])
-def test_on_a_gpu_only_sums_along_long_rows_are_taken(width, is_taken):
-    def attend(x, y, ids, updates):
-        rows = torch.ops.aten.index(y, [ids])
-        return torch.ops.aten.index_add(x, 0, ids, updates), torch.ops.aten.sum(rows, [1])
+@pytest.mark.parametrize(
+    ("width", "factors", "is_taken"),
+    [(128, "ab", True), (16, "ab", False), (128, "a", False), (128, "abu", False)],
+)
+def test_on_a_gpu_only_sums_where_long_gathered_rows_meet_are_taken(width, factors, is_taken):
+    def attend(x, y, i, j, updates):
+        rows = {"a": aten.index(y, [i]), "b": aten.index(y, [j]), "u": updates}
+        return aten.index_add(x, 0, i, updates), aten.sum(
+            functools.reduce(aten.mul, map(rows.get, factors)), [1]
+        )
 
+    aten = torch.ops.aten
     with FakeTensorMode():
         x, y, updates = (
-            torch.empty(shape, device="cuda") for shape in [(9999, 128), (9999, width), (10**7, 128)]
+            torch.empty(each, device="cuda") for each in [(9999, 128), (9999, width), (10**7, 128)]
         )
-        module = make_fx(attend)(x, y, torch.empty(10**7, dtype=torch.long, device="cuda"), updates)
+        i, j = (torch.empty(10**7, dtype=torch.long, device="cuda") for _ in range(2))
+        module = make_fx(attend)(x, y, i, j, updates)
     rewrite(module.graph, report := Report("attend"), takes_all=False)
     assert ("sum" in [op.name for op in report.of_scatters().taken]) == is_taken
