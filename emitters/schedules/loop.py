@@ -30,7 +30,7 @@ Outputs = Mapping[Instruction, ir.Buffer]
 
 
 class Planes(NamedTuple):
-    """`number` elements that are neighbours in an input lie `distance` apart in the outputs."""
+    """A thread takes `number` vectors that lie `distance` apart in the outputs, as channels do."""
 
     number: int
     distance: int
@@ -45,17 +45,16 @@ def fill(job: Job, outputs: Outputs, name: str = "loop", planes: Planes | None =
     """A kernel that writes arrays of one size into their buffers."""
     size = next(iter(outputs)).array.expected_size
     fused = post_order(outputs, lambda node: () if node in job.inputs else node.operands)
-    streamed = [
-        job.inputs[node] for node in fused if node in job.inputs and 2 * node.array.expected_size > size
-    ]
-    lanes = memory.widest_lanes(*outputs.values(), *streamed) if size >= _FEWEST_ELEMENTS_FOR_VECTORS else 1
+    large = [job.inputs[node] for node in fused if node in job.inputs and 2 * node.array.expected_size > size]
+    lanes = memory.widest_lanes(*outputs.values(), *large) if size >= _FEWEST_ELEMENTS_FOR_VECTORS else 1
     lanes = memory.dividing_lanes(planes.distance, lanes) if planes else lanes
     build = partial(_kernel, job, outputs, name, any(_reads_by_coordinates(job, node) for node in fused))
-    if not planes and _looks_up_cached_rows(job, outputs, fused, [*outputs.values(), *streamed], lanes):
+    if not planes and _looks_up_cached_rows(job, outputs, fused, [*outputs.values(), *large], lanes):
         kernel = build(Planes(_LOOKUPS_IN_FLIGHT, THREADS * lanes), lanes)
-        return replace(kernel, streamed=tuple(outputs.values()))
+        reason = f"each thread looks up {_LOOKUPS_IN_FLIGHT} vectors of {lanes} in cached rows"
+        return replace(kernel, streamed=tuple(outputs.values()), reason=reason)
     kernel = build(planes, lanes)
-    widths = {each.access.lanes for each in walk.accesses(kernel.body) if each.access.buffer in streamed}
+    widths = {each.access.lanes for each in walk.accesses(kernel.body) if each.access.buffer in large}
     indices = sum(isinstance(each, ir.LetIndex) for each in walk.statements(kernel.body))
     # Single loads coalesce across threads, and the more lanes a thread has, the further apart those are.
     # Only bytes gain more than that from a wide store, and only if their lanes share their coordinates.
@@ -77,7 +76,7 @@ def _looks_up_cached_rows(
     return (
         array.expected_size * sum(each.type.bytes for each in large) > job.device.l2_bytes
         and memory.dividing_lanes(array.extents[-1], lanes) == lanes
-        and sum(not isinstance(each, int) for each in array.extents) <= 1  # products of sizes slow the proofs
+        and all(isinstance(each, int) for each in array.extents[1:])  # dividing by a size slows the proofs
         and all(node.opcode not in ("pad", "concatenate") for node in computed)
         and any(
             each.extents[-1:] == array.extents[-1:]

@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 
+from inbounds import parse_hlo
 from inbounds.analysis import kernel_maps
+from inbounds.analysis.hlo.size_classes import SizeClasses
 from inbounds.analysis.kernel.device import H100, Device
 from inbounds.analysis.proofs.plans import prove_plan
 from inbounds.emitters.cuda.printer import print_cuda
+from inbounds.emitters.planner import plan_module
 from inbounds.program import load
 from tests import hlo
 from tests.plans import TARGETS, compiles_with_nvcc, settings
@@ -41,7 +44,7 @@ CASES = {
         "a = slice(p), slice={[0:9], [1:302]}", "b = slice(p), slice={[1:10], [2:303]}", "y = add(a, b)")),
     "planes": ("3 planes", hlo.entry(
         "x = u8[3,20,24,3] parameter(0)", "y = transpose(x), dimensions={0,3,1,2}")),
-    "cached rows": ("2 planes", hlo.entry(
+    "cached rows": ("in cached rows", hlo.entry(
         "x = f32[30,20] parameter(0)", "i = s32[503] parameter(1)",
         "y = gather(x, i), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0}, "
         "index_vector_dim=1, slice_sizes={1,20}")),
@@ -115,6 +118,17 @@ def test_random_transposes(seed, target):
 def test_gathered_rows_bypass_a_cache_that_they_would_fill(device, is_streamed):
     source = print_cuda(hlo.planned(CASES["cached rows"][1], device=device).kernels)
     assert ("store_streamed(&y_buffer" in source) == is_streamed and "load_streamed" not in source
+
+
+@pytest.mark.parametrize("ids", ["m", "m,3", "8,m", "n,m"])
+def test_gathered_rows_are_proved_wherever_the_named_sizes_stand(ids):
+    rank = len(ids.split(","))
+    module = parse_hlo(hlo.entry(
+        "x = f32[1000,64] parameter(0)", f"i = s32[{ids}] parameter(1)",
+        f"y = gather(x, i), offset_dims={{{rank}}}, collapsed_slice_dims={{0}}, start_index_map={{0}}, "
+        f"index_vector_dim={rank}, slice_sizes={{1,64}}",
+    ))  # fmt: skip
+    assert prove_plan(plan_module(module, sizes=SizeClasses(module).of({"m": 500_000, "n": 8})))
 
 
 def test_a_tiled_transpose_coalesces_on_both_sides():
