@@ -20,11 +20,7 @@ class Tier(enum.StrEnum):
     ELIMINATION = "elimination"
     PROBING = "probing"
     Z3 = "z3"
-    ISL_RELAXED = "isl-relaxed"
     ISL = "isl"
-
-    def is_within(self, last: Tier) -> bool:
-        return _PRICES[self] <= _PRICES[last]
 
     @staticmethod
     def dearest(tiers: Iterable[Tier]) -> Tier:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -156,22 +155,7 @@ class Context:
 
     def _equality(self, _: Term, left: Expr, right: Expr) -> Expr:
         gap = self.domain.simplify(left - right)
-        if gap.terms and gap.terms[-1][0].depth and self._by_quotients(gap) is ZERO:
-            return ZERO
         return conjunction(self._settled(gap), self._settled(-gap))
-
-    def _by_quotients(self, expr: Expr) -> Expr:
-        """An equal expression without remainders, in which the digits of a number cancel one another."""
-        factors = {each for atom, _ in expr.terms for each in forms.factors_of(atom)}
-        opened: dict[Atom, Expr] = {
-            each: each.numerator - each.divisor * self.domain.simplify(each.numerator // each.divisor)
-            for each in factors
-            if isinstance(each, forms.Remainder)
-        }
-        products = [
-            math.prod([opened.get(f, f.expr) for f in forms.factors_of(a)], start=ONE) for a, _ in expr.terms
-        ]
-        return forms.weighted_sum(zip(products, [k for _, k in expr.terms], strict=True), expr.constant)
 
     def _is_sure(self, *margins: Expr) -> bool:
         """Whether they all hold. If so the domain is told, since intervals may not see it."""

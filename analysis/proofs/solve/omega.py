@@ -15,7 +15,6 @@ Coefficients = tuple[int, ...]
 Row = tuple[Coefficients, int]  # coefficients . x + constant >= 0
 Rows = dict[Coefficients, int]
 
-_ROWS_WORTH_PRUNING = 32
 _COLUMNS_PER_STEP = 16
 
 
@@ -43,8 +42,6 @@ class Omega:
         thinnest = min(slabs, key=lambda slab: (slab[0], min(abs(k) for k in slab[1][0] if k)), default=None)
         if thinnest and thinnest[0] <= 0:
             return None if thinnest[0] < 0 else self._solve_on(thinnest[1], rows)
-        if len(rows) > _ROWS_WORTH_PRUNING:
-            rows = _pruned(rows)
         return self._project(rows, thinnest)
 
     def _spend(self, steps: int) -> None:
@@ -144,19 +141,6 @@ def _slabs(rows: Rows) -> Iterator[tuple[int, Row]]:
             opposite = rows.get(tuple([-k for k in row]))
             if opposite is not None:
                 yield constant + opposite, (row, constant)
-
-
-def _pruned(rows: Rows) -> Rows:
-    """Without the rows that follow from the bounds on single variables."""
-    terms = {row: [(column, k) for column, k in enumerate(row) if k] for row in rows}
-    least = {(only[0][0], only[0][1] > 0): -rows[row] for row, only in terms.items() if len(only) == 1}
-
-    def follows(row: Coefficients) -> bool:
-        if len(terms[row]) == 1 or any((column, k > 0) not in least for column, k in terms[row]):
-            return False
-        return rows[row] + sum(abs(k) * least[column, k > 0] for column, k in terms[row]) >= 0
-
-    return {row: constant for row, constant in rows.items() if not follows(row)}
 
 
 def _cheapest_column(rows: Rows) -> int:

@@ -23,7 +23,6 @@ from inbounds.analysis.proofs.solve.margins import (
 )
 from inbounds.analysis.proofs.solve.polynomials import are_linear, divide
 from inbounds.indexing.bounds import is_finite
-from inbounds.indexing.errors import MapError
 from inbounds.indexing.expr import (
     ZERO,
     Atom,
@@ -34,7 +33,6 @@ from inbounds.indexing.expr import (
     Remainder,
     Variable,
     atoms_of,
-    replace_atoms,
 )
 
 
@@ -84,7 +82,7 @@ class Problem:
 
     def _system(self, lines: list[Expr]) -> System:
         context, system = self.context, System(self.context, self.deadline)
-        system.extend(_with_equals_replaced([*lines, negated(self.goal)]))
+        system.extend([*lines, negated(self.goal)])
         for relation in functions.relations(
             context.opaque[a][0] for a in list(system.atoms) if a in context.opaque
         ):
@@ -106,27 +104,6 @@ class Problem:
                 if atom.is_nonlinear:
                     return text(context.term(atom.expr))
         return text(self.obligation.goal)
-
-
-def _with_equals_replaced(margins: list[Expr]) -> list[Expr]:
-    """Of two equal variables only one is left inside products, which then need no lemma to be equal."""
-    kept: list[Expr] = []
-    while True:
-        stated, inner = (
-            set(margins),
-            {f for atom in atoms_of(margins) if atom.is_nonlinear for f in atom.variables},
-        )
-        for margin in margins:
-            last, k = margin.terms[-1] if 0 < len(margin.terms) <= 2 else (None, 0)
-            if isinstance(last, Variable) and k == 1 and last.name in inner and -margin in stated:
-                break
-        else:
-            return [*margins, *kept]
-        try:
-            margins = list(replace_atoms(margins, {last: last.expr - margin}))
-        except MapError:
-            return [*margins, *kept]
-        kept += [margin, -margin]
 
 
 def failure_at(obligation: Always, suggested: Witness) -> Witness | None:

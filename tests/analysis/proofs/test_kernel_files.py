@@ -201,3 +201,21 @@ def test_the_fix_for_a_grid_limits_its_own_sizes():
         file('read = "x", index = 0', sizes=sizes, launch=launch), check="launch"
     ).claims
     assert claim.span.text == "docs * heads" and "docs * heads <= 65535" in claim.fixes[0].description
+
+
+def test_digits_whose_divisors_are_products_fill_a_permuted_shape():
+    """It takes `i / (w * h * c) == i / (w * h) / c`, which the lemmas on products do not find."""
+    assert inbounds.prove(
+        """format = 1
+sizes = { n = { max = 64 }, h = { max = 64 }, w = { max = 64 }, c = { max = 64 } }
+launch = { blocks = "(n * h * w * c) ceildiv 256", threads = 256 }
+buffers.y = { shape = "n * h * w * c", filled = true }
+steps = [
+  { let = "i", value = "block_x * 256 + thread_x" },
+  { if = "i < n * h * w * c", steps = [
+    { let = "pixel", value = "i / w mod h * w + i mod w" },
+    { write = "y", index = "(pixel * c + i / (w * h) mod c) * n + i / (w * h * c)" },
+  ] },
+]""",
+        timeout=60,
+    )
