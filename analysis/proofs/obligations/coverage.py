@@ -80,7 +80,7 @@ def _has_stride(trace: Trace, event: Accessed) -> bool:
 def _reached(event: Accessed, host: Scope) -> Scope:
     """With only the facts that decide whether a thread gets there."""
     steps = [step for step in event.path.since() if step.role is not Role.GIVEN]
-    facts = [fact for step in steps for fact in conjuncts(step.fact) if fact in event.path.scope.facts]
+    facts = [fact for step in steps for fact in conjuncts(step.fact)]
     return Scope(event.path.scope.ranges, (*host.facts, *facts), host)
 
 

@@ -34,7 +34,7 @@ from inbounds.analysis.proofs.obligations import barriers, induction
 from inbounds.analysis.proofs.obligations.barriers import LoopHead, Opening
 from inbounds.analysis.proofs.obligations.induction import Recurrence
 from inbounds.analysis.proofs.obligations.liveness import Liveness, targets
-from inbounds.analysis.proofs.obligations.paths import Iteration, Path
+from inbounds.analysis.proofs.obligations.paths import Iteration, Path, Role
 from inbounds.analysis.proofs.obligations.questions import Range
 from inbounds.analysis.proofs.obligations.states import Binding, State, merged
 from inbounds.analysis.proofs.obligations.trace import Carried, Origin, Trace, applications
@@ -235,10 +235,7 @@ class _Loop:
             path = path.given(substitute(self._actual(invariant), {self._counter: at}))
         for test in map(self._actual, self._continues):
             fact = any_of(at <= 0, substitute(test, {self._counter: at - 1}))
-            if at is not self._counter:
-                path = path.given(fact)
-            else:
-                path = path.continued(fact, test if self._only_fails_later(test) else None)
+            path = path.adding(fact, Role.CONTINUED if at is self._counter else Role.GIVEN)
         return path
 
     def _only_fails_later(self, test: Term) -> bool:

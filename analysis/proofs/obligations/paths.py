@@ -41,7 +41,6 @@ class Path:
     iteration: Iteration | None = None  # the loop that starts here
     depth: int = 0
     declared: frozenset[str] = frozenset()  # lanes
-    spares: tuple[tuple[Term, Path], ...] = ()  # a condition, and the step whose fact it implies
     is_dead: bool = False
 
     def branch(self, condition: Term) -> Path:
@@ -50,24 +49,11 @@ class Path:
     def given(self, fact: Term) -> Path:
         return self.adding(fact, Role.GIVEN)
 
-    def continued(self, fact: Term, implied_by: Term | None) -> Path:
-        """The fact is left out of the scope once the path branches on `implied_by`."""
-        path = self.adding(fact, Role.CONTINUED)
-        if implied_by is not None and path is not self:
-            path.spares += ((implied_by, path),)
-        return path
-
     def adding(self, fact: Term, role: Role) -> Path:
         if fact is TRUE:
             return self
-        parent, facts = self.mentioning(fact), conjuncts(fact)
-        scope = parent.scope
-        for condition, step in parent.spares:
-            if condition in facts and step.parent:
-                scope = Scope(
-                    scope.ranges, tuple(f for f in scope.facts if f is not step.fact), step.parent.scope
-                )
-        path = parent._child(scope.where(*facts))
+        parent = self.mentioning(fact)
+        path = parent._child(parent.scope.where(*conjuncts(fact)))
         path.fact, path.role, path.is_dead = fact, role, self.is_dead or fact is FALSE
         return path
 
@@ -120,5 +106,6 @@ class Path:
         return [step.iteration for step in self.since() if step.iteration]
 
     def _child(self, scope: Scope) -> Path:
-        inherited = self.declared, self.spares, self.is_dead
-        return Path(scope, self.lanes, self, TRUE, Role.GIVEN, None, self.depth + 1, *inherited)
+        return Path(
+            scope, self.lanes, self, depth=self.depth + 1, declared=self.declared, is_dead=self.is_dead
+        )
