@@ -43,7 +43,8 @@ def evaluate(exprs: Sequence[Expr], point: Mapping[str, ArrayLike]) -> list[Arra
     """Arrays of the broadcast shape: int64, or objects if a value does not fit that."""
     given, shape = _integers(point, {name for expr in exprs for name in expr.variables})
     atoms = atoms_of(exprs)
-    dtype = np.dtype(np.int64 if _largest_step(exprs, atoms, given) <= _INT64_MAX else object)
+    has_ufuncs = all(type(atom) in _UFUNCS for atom in atoms if atom.operands)
+    dtype = np.dtype(np.int64 if has_ufuncs and _largest_step(exprs, atoms, given) <= _INT64_MAX else object)
     known: dict[Atom, Array] = {}
 
     def total(expr: Expr) -> Array:
@@ -57,7 +58,10 @@ def evaluate(exprs: Sequence[Expr], point: Mapping[str, ArrayLike]) -> list[Arra
         operands = [total(operand) for operand in atom.operands]
         if isinstance(atom, Division) and not operands[1].all():
             raise MapError(f"{atom} divides by zero at a point that is given")
-        known[atom] = reduce(_UFUNCS[type(atom)], operands)
+        if type(atom) in _UFUNCS:
+            known[atom] = reduce(_UFUNCS[type(atom)], operands)
+        else:  # an operation that another package adds
+            known[atom] = np.frompyfunc(atom.compute, len(operands), 1)(*operands)
     return [_narrowest(np.broadcast_to(total(expr), shape or (1,))).reshape(shape) for expr in exprs]
 
 
