@@ -36,10 +36,10 @@ def greatest(domain: Domain, expr: Expr, *, seconds: float) -> End:
 
 
 def find_unmatched(
-    graph: Graph, other: Graph, shared: Sequence[str], *, seconds: float
+    graph: Graph, others: Sequence[Graph], shared: Sequence[str], *, seconds: float
 ) -> tuple[Point, tuple[int, ...]] | None:
-    """Values of the shared names, and a result that `graph` gives there and `other` gives for no point."""
-    values: list[int] | None = _ask("find_unmatched", graph, other, shared, seconds=seconds)
+    """Values of the shared names, and a result that `graph` gives there and no point of `others` does."""
+    values: list[int] | None = _ask("find_unmatched", graph, others, shared, seconds=seconds)
     return None if values is None else (dict(zip(shared, values, strict=False)), tuple(values[len(shared) :]))
 
 

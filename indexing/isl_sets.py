@@ -184,8 +184,11 @@ def greatest(domain: Domain, expr: Expr) -> int | None:
     return reached
 
 
-def find_unmatched(graph: Graph, other: Graph, shared: Sequence[str]) -> list[int] | None:
-    sample = _graph_set(graph, shared).subtract(_graph_set(other, shared)).sample_point()
+def find_unmatched(graph: Graph, others: Sequence[Graph], shared: Sequence[str]) -> list[int] | None:
+    unmatched = _graph_set(graph, shared)
+    for other in others:
+        unmatched = unmatched.subtract(_graph_set(other, shared))
+    sample = unmatched.sample_point()
     count = len(shared) + len(graph[1])
     return None if sample.is_void() else [integer(sample.get_coordinate_val(_SET, at)) for at in range(count)]
 

@@ -101,7 +101,7 @@ def _only_in(
         if not other.inner:
             point = dict.fromkeys(shared, 1) | point
             return point, tuple(result.evaluate(point) for result in graph.results)
-    return isl_bridge.find_unmatched(graph[:2], other[:2], shared, seconds=deadline - time.monotonic())
+    return isl_bridge.find_unmatched(graph[:2], [other[:2]], shared, seconds=deadline - time.monotonic())
 
 
 def _mismatch(graph: _Graph, other: _Graph, deadline: float) -> Point | None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
 
 from inbounds.analysis.proofs.obligations.questions import Covered
 from inbounds.analysis.proofs.solve.answers import Answer, Holds, Tier
@@ -19,8 +18,8 @@ _SHARE = 0.5  # of the time that is left, since z3 comes next
 
 
 def by_sampling(problem: Problem) -> Answer | None:
-    domain = _as_domain(problem.context, [Guard.of(problem.goal, None, -1)])
-    if domain is None:
+    domain = _as_domain(problem.context).with_guard(problem.goal, None, -1)
+    if not _are_affine(domain.inequalities):
         return None
     try:
         point = isl_bridge.find_point(domain, seconds=problem.deadline.remaining * _SHARE)
@@ -30,58 +29,37 @@ def by_sampling(problem: Problem) -> Answer | None:
 
 
 def by_projection(question: Covered, attempt: Attempt) -> Answer | None:
+    """The elements, less the places of each write."""
     whole = attempt.context(question.scope)
-    element = [whole.expr(each) for each in question.element]
-    domains = [_as_domain(whole, [])]
+    wanted, written = (_as_domain(whole), [*map(whole.expr, question.element)]), []
     for write in question.writes:
         context = attempt.context(write.scope)
-        reached = [Guard(context.expr(at), to, to) for at, to in zip(write.place, element, strict=True)]
-        domains.append(
-            None if context.opaque else _as_domain(context, [*whole.domain.conditions, *reached], whole)
-        )
-    if None in domains:
+        place = [*map(context.expr, write.place)]
+        if context.opaque:
+            return None
+        written.append((_as_domain(context, beside=whole), place))
+    if not all(_are_affine([*domain.inequalities, *place]) for domain, place in (wanted, *written)):
         return None
     names = [each.variable.label for each in question.scope.ranges if whole.expr(each.variable).as_atom]
     try:
-        point = worker.call(_outside, domains, names, seconds=attempt.deadline.remaining * _SHARE)
+        gap = isl_bridge.find_unmatched(wanted, written, names, seconds=attempt.deadline.remaining * _SHARE)
     except worker.OutOfTimeError:
         return None
-    if point is None:
+    if gap is None:
         return Holds(Tier.ISL)
-    return confirmed(question, whole.suggestion(lambda e: _value(e, point)), Tier.ISL, attempt)
+    return confirmed(question, whole.suggestion(lambda e: _value(e, gap[0])), Tier.ISL, attempt)
 
 
-def _as_domain(context: Context, guards: Sequence[Guard], beside: Context | None = None) -> Domain | None:
-    """None unless it is linear."""
-    ranges = {**(beside or context).domain.ranges, **context.domain.ranges}
+def _as_domain(context: Context, beside: Context | None = None) -> Domain:
+    """With the variables of `beside` too, which would otherwise pass for sizes."""
     clauses = [Guard.of(each, 0, None) for each in context.clauses]
-    domain = Domain(ranges, [*context.domain.guards, *clauses, *guards])
-    is_linear = not any(
-        atom.is_nonlinear or isinstance(atom, Select) for atom in atoms_of(domain.inequalities)
-    )
-    return domain if is_linear else None
+    ranges = {**(beside or context).domain.ranges, **context.domain.ranges}
+    return Domain(ranges, [*context.domain.guards, *clauses])
+
+
+def _are_affine(exprs: Iterable[Expr]) -> bool:
+    return not any(atom.is_nonlinear or isinstance(atom, Select) for atom in atoms_of(exprs))
 
 
 def _value(expr: Expr, point: dict[str, int]) -> int:
     return expr.evaluate(dict.fromkeys(expr.variables, 1) | point)
-
-
-def _outside(domains: Sequence[Domain], names: Sequence[str]) -> dict[str, int] | None:
-    """In the worker: values of `names` that a point of the first domain has, and no point of any other."""
-    import islpy
-
-    from inbounds.indexing.isl_sets import Encoding, integer
-
-    axes = islpy.dim_type.set
-
-    def projected(domain: Domain) -> Any:
-        points = Encoding(domain, names).exact_set()
-        return points.project_out(axes, len(names), points.dim(axes) - len(names))
-
-    missed = projected(domains[0])
-    for part in domains[1:]:
-        missed = missed.subtract(projected(part))
-    point = missed.sample_point()
-    if point.is_void():
-        return None
-    return {name: integer(point.get_coordinate_val(axes, position)) for position, name in enumerate(names)}

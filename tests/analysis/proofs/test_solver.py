@@ -159,6 +159,15 @@ def test_each_later_procedure_is_right_alone(name, monkeypatch):
     assert sum(itertools.starmap(agrees, answers)) >= len(cases) // 4
 
 
+def test_isl_decides_linear_coverage_alone(monkeypatch):
+    monkeypatch.setitem(table.PROCEDURES, Covered, (table.Procedure(Effort.QUICK, "isl.by_projection"),))
+    cases = [coverage_question(random.Random(seed)) for seed in seeds(80, 1500)]
+    answers = [
+        (solver.Solver().decide(case, Effort.BRIEF, Deadline(600)), is_true) for case, is_true in cases
+    ]
+    assert {is_true for answer, is_true in answers if agrees(answer, is_true)} == {True, False}
+
+
 def test_smtlib_gives_each_operation_its_meaning():
     for operation, (a, b) in itertools.product(
         dict.fromkeys(OPERATIONS), [(7, 2), (-7, 2), (7, -2), (-7, 5), (5, 0)]
