@@ -8,7 +8,7 @@ that it has cost little.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
 from typing import NamedTuple
@@ -248,6 +248,40 @@ def bodies(statement: Statement) -> tuple[Body, ...]:
     if isinstance(statement, If):
         return statement.then, statement.otherwise
     return (statement.body,) if isinstance(statement, For | Loop | Block) else ()
+
+
+def targets(statement: Statement) -> list[Term]:
+    """The variables that a statement itself assigns."""
+    if isinstance(statement, Let | Havoc | Shuffle):
+        return [statement.target]
+    if isinstance(statement, Access) and not statement.effect.overwrites:
+        return [part.value for part in statement.parts]
+    return [statement.counter] if isinstance(statement, For) else []
+
+
+def operands(statement: Statement) -> Sequence[Term]:
+    """The terms that a statement itself evaluates, but for the values that it stores."""
+    match statement:
+        case Let():
+            return (statement.value,)
+        case Havoc():
+            return statement.inputs or ()
+        case Access():
+            offsets = () if statement.offset is None else (statement.offset,)
+            return statement.predicate, *offsets, *(statement.coordinates or ())
+        case If() | Require() | Assume():
+            return (statement.condition,)
+        case For():
+            return statement.start, statement.stop, statement.step
+        case Barrier() if statement.members is not None:
+            return (statement.members,)
+        case Shuffle():
+            return statement.value, statement.source
+        case Use():
+            return statement.values
+        case AssumeDisjoint():
+            return *statement.key, *statement.starts, *statement.extents
+    return ()
 
 
 def statements(body: Body) -> Iterator[Statement]:

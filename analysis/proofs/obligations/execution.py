@@ -71,10 +71,10 @@ def _lanes(kernel: Kernel) -> dict[str, Range]:
     for name, extent in dict.fromkeys(lane for each in everything for lane in getattr(each, "lanes", ())):
         if found.setdefault(name.label, Range(name, ZERO, extent - 1)).high is not extent - 1:
             raise ProofError(f"{kernel.name} is malformed: the lane {name} has two extents")
-    for target in (target for each in everything for target in liveness.targets(each)):
+    for target in (target for each in everything for target in s.targets(each)):
         for name in target.operands:
             found.setdefault(name.label, Range(name, ZERO, None))
-    if assigned := found.keys() & {target.label for each in everything for target in liveness.targets(each)}:
+    if assigned := found.keys() & {target.label for each in everything for target in s.targets(each)}:
         raise ProofError(f"{kernel.name} is malformed: the lane {min(assigned)} is assigned")
     return found
 

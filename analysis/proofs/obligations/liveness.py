@@ -11,17 +11,8 @@ from inbounds.analysis.proofs.model.terms import Term
 Names = frozenset[str]
 
 
-def targets(statement: s.Statement) -> list[Term]:
-    """The variables that a statement itself assigns."""
-    if isinstance(statement, s.Let | s.Havoc | s.Shuffle):
-        return [statement.target]
-    if isinstance(statement, s.Access) and not statement.effect.overwrites:
-        return [part.value for part in statement.parts]
-    return [statement.counter] if isinstance(statement, s.For) else []
-
-
-def _names(terms: Iterable[Term | None]) -> Names:
-    return frozenset().union(*[term.variables for term in terms if term is not None])
+def _names(terms: Iterable[Term]) -> Names:
+    return frozenset().union(*[term.variables for term in terms])
 
 
 class Liveness:
@@ -43,48 +34,33 @@ class Liveness:
         return live
 
     def _step(self, statement: s.Statement, live: Names, labels: Mapping[str, Names]) -> Names:
-        assigned = {target.label for target in targets(statement)}
+        assigned = {target.label for target in s.targets(statement)}
         if not assigned.isdisjoint(live):
             self.needed.add(statement)
             live -= assigned
         elif isinstance(statement, s.Let | s.Havoc | s.Shuffle):
             return live
         match statement:
-            case s.Let():
-                return live | statement.value.variables
             case s.Access(buffer):
                 if statement in self.needed and buffer.space is not Space.GLOBAL:
                     self.reloaded.add(buffer.memory)
                 if statement.effect.overwrites and buffer.memory in self.reloaded:
                     live |= _names(part.value for part in statement.parts)
-                return live | _names((statement.offset, statement.predicate, *(statement.coordinates or ())))
-            case s.Use():
-                return live | _names(statement.values)
-            case s.Havoc():
-                return live | _names(statement.inputs or ())
-            case s.Shuffle():
-                return live | _names((statement.value, statement.source))
             case s.If():
-                arms = [self._before(arm, live, labels) for arm in s.bodies(statement)]
-                return statement.condition.variables.union(*arms)
+                live = self._before(statement.then, live, labels) | self._before(
+                    statement.otherwise, live, labels
+                )
             case s.Block():
-                return self._before(statement.body, live, {**labels, statement.label: live})
+                live = self._before(statement.body, live, {**labels, statement.label: live})
             case s.Loop():
-                return self._loop(statement, frozenset(), {**labels, statement.label: live})
+                live = self._loop(statement, frozenset(), {**labels, statement.label: live})
             case s.For():
-                head = self._loop(statement, live, labels) - assigned
-                return head | _names((statement.start, statement.stop, statement.step))
+                live = self._loop(statement, live, labels) - assigned
             case s.Break():
-                return labels.get(statement.label, live)
+                live = labels.get(statement.label, live)
             case s.Return():
-                return frozenset()
-            case s.Require() | s.Assume():
-                return live | statement.condition.variables
-            case s.AssumeDisjoint():
-                return live | _names((*statement.key, *statement.starts, *statement.extents))
-            case s.Barrier():
-                return live | _names([statement.members])
-        return live
+                live = frozenset()
+        return live | _names(s.operands(statement))
 
     def _loop(self, loop: s.For | s.Loop, head: Names, labels: Mapping[str, Names]) -> Names:
         head |= self.at_head.get(loop, head)

@@ -33,7 +33,7 @@ from inbounds.analysis.proofs.model.terms import (
 from inbounds.analysis.proofs.obligations import barriers, induction
 from inbounds.analysis.proofs.obligations.barriers import LoopHead, Opening
 from inbounds.analysis.proofs.obligations.induction import Recurrence
-from inbounds.analysis.proofs.obligations.liveness import Liveness, targets
+from inbounds.analysis.proofs.obligations.liveness import Liveness
 from inbounds.analysis.proofs.obligations.paths import Iteration, Path, Role
 from inbounds.analysis.proofs.obligations.questions import Range
 from inbounds.analysis.proofs.obligations.states import Binding, State, merged
@@ -77,7 +77,7 @@ class _Loop:
         self._marks = len(self._trace.events), len(executor.exits)
         inner = list(s.statements(loop.body))
         self._synchronizes = any(isinstance(each, s.Barrier) and each.orders_memory for each in inner)
-        self._assigned = {target.label for each in inner for target in targets(each)}
+        self._assigned = {target.label for each in inner for target in s.targets(each)}
         names = sorted(self._assigned & executor.live.at_head[loop] & entry.values.keys())
         self._carried = [
             Recurrence(name, bound.lanes, self._trace.plain(bound.value), counter, Function(name))
@@ -219,7 +219,7 @@ class _Loop:
         """The state at the head of an iteration."""
         state = self._entry.on(path)
         state.versions = {None: object()}
-        for name in self._assigned.union(target.label for target in targets(self._loop)):
+        for name in self._assigned.union(target.label for target in s.targets(self._loop)):
             state.values.pop(name, None)
         for each, value in values.items():
             coordinates = (self._counter, *self._values.private(each.lanes))

@@ -10,8 +10,6 @@ from inbounds.analysis.proofs.frontends.llvm.merging import Jump
 from inbounds.analysis.proofs.model.buffers import Buffer
 from inbounds.analysis.proofs.model.statements import (
     Access,
-    Assume,
-    Barrier,
     Block,
     Body,
     Break,
@@ -20,16 +18,15 @@ from inbounds.analysis.proofs.model.statements import (
     If,
     Let,
     Loop,
-    Require,
-    Return,
     Shuffle,
     Statement,
-    Unmodelled,
     bodies,
+    operands,
 )
 from inbounds.analysis.proofs.model.terms import Op, Term, walk
 
-_EFFECTS = Access | Assume | Barrier | Require | Return | Unmodelled
+# Any other statement is kept, whether or not something needs it.
+_WITHOUT_EFFECT = Block | For | Havoc | If | Jump | Let | Loop | Shuffle
 
 
 class Slice:
@@ -46,7 +43,10 @@ class Slice:
         self._stored: dict[Buffer, list[Term]] = defaultdict(list)
         self._index(body, None)
         self._keep(
-            [*(each for each in self._parent if isinstance(each, _EFFECTS)), *self._checked_branches()]
+            [
+                *(each for each in self._parent if not isinstance(each, _WITHOUT_EFFECT)),
+                *self._checked_branches(),
+            ]
         )
 
     @property
@@ -127,7 +127,7 @@ class Slice:
                             waiting += self._stored[source.buffer]
             elif item is not None and item not in self._kept:
                 self._kept.add(item)
-                waiting += [self._parent[item], *_operands(item)]
+                waiting += [self._parent[item], *operands(item)]
                 if isinstance(item, Block):
                     waiting += self._jumps[item.label]
 
@@ -137,24 +137,3 @@ def _expanded(body: Sequence[Statement]) -> Iterator[Statement]:
         if isinstance(each, Jump):
             yield from each.before
         yield each
-
-
-def _operands(statement: Statement) -> Sequence[Term | None]:
-    match statement:
-        case Let():
-            return (statement.value,)
-        case Havoc():
-            return statement.inputs or ()
-        case Access():
-            return statement.offset, statement.predicate
-        case If() | Require() | Assume():
-            return (statement.condition,)
-        case For():
-            return statement.start, statement.stop, statement.step
-        case Barrier():
-            return (statement.members,)
-        case Shuffle():
-            return statement.value, statement.source
-        case Jump() | Block() | Loop() | Return() | Unmodelled():
-            return ()
-    raise TypeError(f"the slice does not know {type(statement).__name__}")
