@@ -9,6 +9,7 @@ from inbounds.analysis.proofs.frontends.expressions import OPERATIONS
 from inbounds.analysis.proofs.model import terms
 from inbounds.analysis.proofs.model.machine import S32, S64, U32, IntType
 from inbounds.analysis.proofs.model.terms import Term, all_of, equal, evaluate, implies, within
+from inbounds.analysis.proofs.obligations.pairs import Second
 from inbounds.analysis.proofs.obligations.questions import (
     Always,
     Conjecture,
@@ -107,27 +108,21 @@ class WrittenMap:
         return Conjecture("bounds", SUBJECT, tuple(obligations), _outside)
 
     def _races(self) -> Conjecture:
-        private = self._box.ranges[len(self.sizes.ranges) :]
-        primed = {each.variable: terms.variable(f"{each.variable}'") for each in private}
+        second = Second(self.domain, {each.variable for each in self.sizes.ranges})
         results = self._syntax.results
         span = replace(results[0].span, end=results[-1].span.end) if results else None
 
-        def second(term: Term) -> Term:
-            return terms.substitute(term, primed)
-
         def pair(*_: Footprint) -> Always:
-            ranges = [Range(*[second(part) for part in each if part is not None]) for each in private]
-            both = self.domain.over(*ranges).where(*map(second, self._guards))
             same = [
                 all_of(*[equal(each, second(each)) for each in part]) for part in (self._place, self._owner)
             ]
-            return Always(both, implies(*same), span)
+            return Always(second.beside(self.domain), implies(*same), span)
 
         def replay(_: Obligation, witness: Witness) -> Failure:
             element = tuple(evaluate(index, witness) for index in self._place)
-            other = {**witness, **{variable: witness[twin] for variable, twin in primed.items()}}
-            first, second = (_point(self.domain, each) for each in (witness, other))
-            return Failure(f"two threads touch element {list(element)}", first, second, element)
+            other = {each.variable: witness[second(each.variable)] for each in self.domain.ranges}
+            points = _point(self.domain, witness), _point(self.domain, other)
+            return Failure(f"two threads touch element {list(element)}", *points, element)
 
         access = (Footprint(self.domain, self._place, self._owner),)
         return Conjecture("races", SUBJECT, (Exclusive(self.sizes, access, access, pair),), replay)
