@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from weakref import WeakKeyDictionary
 
-from inbounds.analysis.proofs.model.terms import ONE, ZERO, Op, Term, select, walk
+from inbounds.analysis.proofs.model.terms import ONE, ZERO, Op, Term, walk
 
 Sum = dict[Term, int]  # each atom's coefficient. The constant is that of `ONE`.
 
@@ -95,15 +95,5 @@ def quotient(term: Term, divisor: int) -> Term:
         common = math.gcd(weight, divisor)
         if known_factor(atom) % (rest := divisor // common):
             return term // divisor
-        total += _atom_quotient(atom, rest) * (weight // common)
+        total += atom // rest * (weight // common)
     return total
-
-
-def _atom_quotient(atom: Term, divisor: int) -> Term:
-    if divisor > 1 and atom.op is Op.MULTIPLY:
-        left, right = atom.operands
-        common = math.gcd(known_factor(left), divisor)
-        return quotient(left, common) * quotient(right, divisor // common)
-    if divisor > 1 and atom.op is Op.SELECT:
-        return select(atom.operands[0], *[quotient(arm, divisor) for arm in atom.operands[1:]])
-    return atom // divisor

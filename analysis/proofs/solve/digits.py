@@ -129,7 +129,7 @@ class Agreement:
 
     def _relate(self, atom: Atom) -> None:
         """Pass what is known between an atom and its operands."""
-        if self._all_agree(self._operands(atom)) or self._has_finer_quotient(atom):
+        if self._all_agree(self._operands(atom)):
             self._learn(atom.expr, ZERO)
         elif isinstance(atom, Quotient | Remainder) and self._agrees(atom.divisor, ZERO):
             numerator, divisor = atom.operands
@@ -144,17 +144,6 @@ class Agreement:
                         self._learn(numerator, divisor * modulus)
                 elif modulus is ZERO or self._keeps(atom, modulus):
                     self._learn(numerator, divisor if modulus is ZERO else modulus)
-
-    def _has_finer_quotient(self, atom: Atom) -> bool:
-        """`x / (a * b)` is `(x / a) / b`."""
-        return isinstance(atom, Quotient) and any(
-            isinstance(known, Quotient)
-            and known.numerator is atom.numerator
-            and known.radix
-            and atom.radix
-            and atom.radix % known.radix == 0
-            for known in self._equal_atoms
-        )
 
     def _use(self, expr: Expr, modulus: Expr) -> None:
         """Split a reduced congruence into its digits."""

@@ -83,7 +83,7 @@ class _Guess:
         forms = dict.fromkeys([tuple(place), tuple(map(self._domain.simplify, place))])
         equations = list(zip(self._choose([*forms]), element, strict=True))
         for guard in self._domain.guards:
-            if self._domain.bounds(guard.expr).high == 0 and not self._inline(guard.expr):
+            if self._domain.bounds(guard.expr).high == 0:
                 equations.append((guard.expr, ZERO))
         for expr, target in sorted(equations, key=lambda equation: len(equation[0].variables)):
             self._solve(expr, target)
@@ -109,16 +109,6 @@ class _Guess:
         step = len(self.options)
         self.options.append(len(options))
         return options[self._plan[step] if step < len(self._plan) else 0]
-
-    def _inline(self, zero: Expr) -> bool:
-        """Take `zero == 0` as the definition of its latest variable, if it is one."""
-        zero = self._current(zero)
-        name = next((name for name in reversed(self._unknown) if name in zero.variables), None)
-        k = 0 if name is None else dict(zero.terms).get(Variable(name), 0)
-        if name is None or abs(k) != 1 or name in (value := variable(name) - zero * k).variables:
-            return False
-        self._assign(name, value)
-        return True
 
     def _solve(self, expr: Expr, target: Expr, modulus: Expr | None = None) -> None:
         expr = self._current(expr)
