@@ -97,13 +97,6 @@ class Corners:
             self._high[key, kept] = Values(self._raised(lowest.point, free))
         yield self._high[key, kept]
 
-    def lowered(self, point: Mapping[str, int], kept: Iterable[str], goal: Expr) -> dict[str, int]:
-        """A point at which `goal` is still negative, with each name but `kept` as low as it goes alone."""
-        point, failure = dict(point), -1 - goal
-        for name in [name for name in self._major_first if name not in kept]:
-            self._move(point, name, self._floor(name, Values(point)), [failure, *self._lines_of[name]])
-        return point
-
     def _size_choices(self) -> Iterator[dict[str, int]]:
         """The least sizes, those just above, and the greatest: each size alone, and then all together."""
         if (lowest := self._least) is None:
