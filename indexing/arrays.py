@@ -39,8 +39,11 @@ _UFUNCS: dict[type[Atom], np.ufunc] = {
 }
 
 
-def evaluate(exprs: Sequence[Expr], point: Mapping[str, ArrayLike]) -> list[Array]:
-    """Arrays of the broadcast shape: int64, or objects if a value does not fit that."""
+def evaluate(exprs: Sequence[Expr], point: Mapping[str, ArrayLike], is_total: bool = False) -> list[Array]:
+    """Arrays of the broadcast shape: int64, or objects if a value does not fit that.
+
+    With `is_total`, a divisor of 0 is no error and counts as 1, for a caller that will drop those points.
+    """
     given, shape = _integers(point, {name for expr in exprs for name in expr.variables})
     atoms = atoms_of(exprs)
     has_ufuncs = all(type(atom) in _UFUNCS for atom in atoms if atom.operands)
@@ -57,7 +60,9 @@ def evaluate(exprs: Sequence[Expr], point: Mapping[str, ArrayLike]) -> list[Arra
             continue
         operands = [total(operand) for operand in atom.operands]
         if isinstance(atom, Division) and not operands[1].all():
-            raise MapError(f"{atom} divides by zero at a point that is given")
+            if not is_total:
+                raise MapError(f"{atom} divides by zero at a point that is given")
+            operands[1] = np.where(operands[1] == 0, 1, operands[1])
         if type(atom) in _UFUNCS:
             known[atom] = reduce(_UFUNCS[type(atom)], operands)
         else:  # an operation that another package adds

@@ -17,7 +17,7 @@ def values(
 ) -> list[list[int]] | None:
     """A column for each of `exprs`, with its values wherever `margins` hold within their variables' bounds.
 
-    None if there are more than `most` points to try. Raises `MapError` if one of them divides by 0.
+    None if there are more than `most` points to try.
     """
     names = sorted(frozenset().union(*[each.variables for each in (*exprs, *margins)]))
     box = [context.domain.bounds(variable(name)) for name in names]
@@ -30,7 +30,8 @@ def values(
     from inbounds.indexing.arrays import evaluate
 
     axes = np.ix_(*[np.arange(low, high + 1) for low, high in box])
-    columns = evaluate([*margins, *exprs], dict(zip(names, axes, strict=True)))
+    # A divisor is 0 only outside the context.
+    columns = evaluate([*margins, *exprs], dict(zip(names, axes, strict=True)), is_total=True)
     inside = np.ones([axis.size for axis in axes], bool)
     for margin in columns[: len(margins)]:
         inside &= margin >= 0

@@ -96,6 +96,12 @@ def test_a_gap_in_a_row_is_no_gap_if_the_row_before_fills_it():
     assert inbounds.prove(text, "m * n", check="coverage").verdict != "refuted"
 
 
+def test_a_small_domain_is_enumerated_though_its_box_divides_by_zero():
+    text = "(i, j) -> (6 / (i - j) - 1), domain: i in [0, 6], j in [0, 6], i - j in [1, 6]"
+    claims = [inbounds.prove(text, extent, check="coverage").claims[0] for extent in (3, 4)]
+    assert [(c.verdict, c.tier) for c in claims] == [("proved", "enumeration"), ("refuted", "enumeration")]
+
+
 def test_fixes_of_flattened_tiles():
     (bounds,) = inbounds.prove(TILES, "m * n", check="bounds").claims
     assert [fix.description for fix in bounds.fixes] == [
