@@ -47,9 +47,8 @@ class Liveness:
                 if statement.effect.overwrites and buffer.memory in self.reloaded:
                     live |= _names(part.value for part in statement.parts)
             case s.If():
-                live = self._before(statement.then, live, labels) | self._before(
-                    statement.otherwise, live, labels
-                )
+                then, otherwise = (self._before(arm, live, labels) for arm in s.bodies(statement))
+                live = then | otherwise
             case s.Block():
                 live = self._before(statement.body, live, {**labels, statement.label: live})
             case s.Loop():

@@ -42,12 +42,8 @@ class Slice:
         self._jumps: dict[str, list[Statement]] = defaultdict(list)
         self._stored: dict[Buffer, list[Term]] = defaultdict(list)
         self._index(body, None)
-        self._keep(
-            [
-                *(each for each in self._parent if not isinstance(each, _WITHOUT_EFFECT)),
-                *self._checked_branches(),
-            ]
-        )
+        effects = [each for each in self._parent if not isinstance(each, _WITHOUT_EFFECT)]
+        self._keep([*effects, *self._checked_branches()])
 
     @property
     def accesses(self) -> list[Access]:
