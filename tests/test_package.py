@@ -67,3 +67,9 @@ def test_the_graph_network_examples(framework):
 def test_the_pycuda_example():
     pytest.importorskip("pycuda")
     assert "agrees with NumPy" in python("examples/with_pycuda.py")
+
+
+def test_the_released_tiers_can_still_be_named():
+    from inbounds.analysis.proofs.verdict import Tier
+
+    assert Tier("isl-relaxed") is Tier.ISL_RELAXED and Tier.ISL_RELAXED.is_within(Tier.ISL)

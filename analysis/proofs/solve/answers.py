@@ -20,7 +20,11 @@ class Tier(enum.StrEnum):
     ELIMINATION = "elimination"
     PROBING = "probing"
     Z3 = "z3"
+    ISL_RELAXED = "isl-relaxed"  # no procedure has this tier, but callers may name it
     ISL = "isl"
+
+    def is_within(self, last: Tier) -> bool:
+        return _PRICES[self] <= _PRICES[last]
 
     @staticmethod
     def dearest(tiers: Iterable[Tier]) -> Tier:
