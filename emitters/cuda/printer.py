@@ -173,8 +173,15 @@ class KernelPrinter:
 
     def _manner(self, node: ir.Load | ir.Store) -> str:
         """How the name of the library's function ends."""
-        is_streamed = node.access.buffer in self.kernel.streamed and node.access.bytes == ir.WIDEST_ACCESS
-        return "_relaxed" if node.relaxed else "_streamed" if is_streamed and node.access.lanes > 1 else ""
+        if node.relaxed:
+            return "_relaxed"
+        access = node.access
+        # The prover does not read the hint, so it applies only where the instruction is the same access.
+        is_global_vector = access.buffer.space is ir.Space.GLOBAL and access.lanes > 1
+        is_streamed = (
+            is_global_vector and access.bytes == ir.WIDEST_ACCESS and access.buffer in self.kernel.streamed
+        )
+        return "_streamed" if is_streamed else ""
 
     def _atomic(self, node: ir.Atomic) -> Lines:
         access, function = node.access, f"atomic_{node.opcode}"

@@ -26,9 +26,7 @@ _FEWEST_ATOMICS = 500
 _SHARED_UPDATES = 700e3
 _SCATTERED_READS = 100e3  # from the cache
 _SORTED_ENTRIES = 95e3  # per pass
-_FILTER_LANES = (
-    550  # lanes of a block's table that `filter` clears and merges; starting a block counts as one
-)
+_FILTER_LANES = 550  # of a block's table, that `filter` clears and merges; starting a block counts as one
 _BLOCKS = 1.7e3  # that the GPU can start and end
 _PASS_LATENCY = 12.0  # of the sort's three kernels, with some of the host's time for them
 _WALKING = 1.05  # the time to read sorted entries by stretches, over that of a copy

@@ -23,8 +23,8 @@ from inbounds.indexing.expr import Expr, ExprLike, as_expr, ceildiv, delinearize
 _FEWEST_ELEMENTS_FOR_VECTORS = 1024
 _SCATTERED_LANES = 4
 _INDICES_PER_LANE = 5
-_READINGS_OF_A_TABLE = 3  # from which on most of its rows come from the cache
-_LOOKUPS_IN_FLIGHT = 2  # each waits for an index and then for a row, so one a thread leaves memory idle
+_READINGS_OF_A_TABLE = 3  # a table that is read this many times over is worth keeping in the cache
+_LOOKUPS_IN_FLIGHT = 2  # per thread; a lone one, waiting for its index and then its row, leaves memory idle
 
 Outputs = Mapping[Instruction, ir.Buffer]
 
@@ -69,7 +69,10 @@ def fill(job: Job, outputs: Outputs, name: str = "loop", planes: Planes | None =
 def _looks_up_cached_rows(
     job: Job, outputs: Outputs, fused: Sequence[Instruction], large: Sequence[ir.Buffer], lanes: int
 ) -> bool:
-    """Whether it gathers whole vectors from a small table, while more than the cache holds streams past."""
+    """Whether it gathers whole vectors from a table many times over, while `large` overflows the cache.
+
+    Pads and concatenations are left out: one vector at an edge would put all of a thread's on the slow path.
+    """
     array = next(iter(outputs)).array
     computed = [node for node in fused if node not in job.inputs]
     tables = (node.operands[0].array for node in computed if node.opcode == "gather")

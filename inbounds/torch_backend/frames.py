@@ -62,6 +62,7 @@ class Frame:
 
     @property
     def columns(self) -> int:
+        """How many elements a row has, in the call that is being compiled."""
         return math.prod(map(tensors.expected, self.sizes.of(self.row)))
 
     @property

@@ -1,5 +1,7 @@
 """Loops, tiles and reductions at sizes that take their wide paths and their edges."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -129,6 +131,12 @@ def test_gathered_rows_are_proved_wherever_the_named_sizes_stand(ids):
         f"index_vector_dim={rank}, slice_sizes={{1,64}}",
     ))  # fmt: skip
     assert prove_plan(plan_module(module, sizes=SizeClasses(module).of({"m": 500_000, "n": 8})))
+
+
+def test_a_hint_on_shared_memory_prints_no_global_access():
+    (kernel,) = hlo.planned(normalization(2, 48000)).kernels
+    source = print_cuda([replace(kernel, streamed=kernel.scratch)])
+    assert "store(&row_copy" in source and "_streamed" not in source
 
 
 def test_a_tiled_transpose_coalesces_on_both_sides():
