@@ -6,6 +6,7 @@ Calls are queued back to back, so a small one's time is the host's. It needs PyT
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -52,6 +53,25 @@ def sums(
         calls["index_add"] = lambda: data.new_zeros(rows, *width).index_add_(0, index, data)
     ours = partial(inbounds.segment_sum, data, index, rows, is_sorted, deterministic=deterministic)
     return calls | {"inbounds": ours}
+
+
+def changing_sums(count: int, rows: int, width: int) -> Calls:
+    """No call has the sizes of a recent one, as in training on minibatches."""
+    index, data = ids(count, rows), normal(count, width)
+    batches = [
+        (data[: count - less], index[: count - less], rows + more)
+        for less in range(100)
+        for more in range(100)
+    ]
+
+    def in_turn(function: Callable[..., Any]) -> timing.Call:
+        turns = itertools.cycle(batches)
+        return lambda: function(*next(turns))
+
+    def index_add(data: Any, index: Any, rows: int) -> Any:
+        return data.new_zeros(rows, width).index_add_(0, index, data)
+
+    return {"index_add": in_turn(index_add), "inbounds": in_turn(inbounds.segment_sum)}
 
 
 def table_update(count: int, rows: int, width: int) -> Calls:
@@ -129,6 +149,8 @@ GRAPHS = {"citations": (170_000, 2_300_000, 128), "forum": (233_000, 23_000_000,
 def jobs() -> Iterator[tuple[str, str, Callable[[], Calls]]]:
     """Each job's group and name, and what makes its calls."""
     yield from (("small", name, make) for name, make in SMALL.items())
+    yield "changing", "molecules", partial(changing_sums, 4700, 2300, 128)
+    yield "changing", "sampled_subgraph", partial(changing_sums, 250_000, 40_000, 100)
     yield from (("large", name, make) for name, make in LARGE.items())
     for name, make in {"molecules": SMALL["molecules"], **LARGE}.items():
         yield "deterministic", name, partial(make, deterministic=True)

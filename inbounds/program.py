@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache as once
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from inbounds.analysis.hlo.parser import parse_hlo
@@ -17,7 +17,7 @@ from inbounds.analysis.kernel.plan import Plan
 from inbounds.building import Family, Options, build, cached_executable
 from inbounds.indexing.errors import ArgumentError, BackendError, Source
 from inbounds.runtime.backend import Backend, CompiledExecutable, Executable, Run
-from inbounds.runtime.call import as_arrays, check_arguments, prepare
+from inbounds.runtime.call import as_arrays, check_arguments, places_of, prepare
 from inbounds.runtime.cuda import CudaBackend
 from inbounds.runtime.frameworks import Torch, framework_of
 from inbounds.runtime.host import HostBackend
@@ -28,6 +28,8 @@ from inbounds.stablehlo import to_hlo
 BACKENDS = ("auto", "cuda", "host", "reference")
 # Text that fails this is static, and is not parsed if the cache has it.
 _MAY_NAME_SIZES = re.compile(r"\b(?:pred|bf16|[sufc]\d\w*)\[[^]A-Za-z]*[A-Za-z]")
+
+_MOST_PREPARED = 64  # pairs of a size class and the arrays' places
 
 
 class Program:
@@ -40,6 +42,7 @@ class Program:
         self.backend = backend
         self._executable, self._signature, self._get_plan = executable, executable.signature, get_plan
         self._latest: tuple[object, Run] | None = None
+        self._prepare = lru_cache(maxsize=_MOST_PREPARED)(prepare)
 
     def __call__(self, *arguments: Any, sizes: Mapping[str, int] | None = None) -> Any:
         """`sizes` gives those of a plan's sizes that are no input's dimension."""
@@ -54,11 +57,11 @@ class Program:
 
     def _prepared(self, inputs: Sequence[Any], given: Mapping[str, int]) -> Run:
         sizes = check_arguments(self._signature, inputs, given)
-        places = [(framework_of(each), each) for each in inputs]
-        is_traced = any(home.device(each) is None for home, each in places)
-        values = None if is_traced else lambda: [home.to_numpy(each) for home, each in places]
+        places = places_of(inputs)
+        is_traced = any(device is None for _, device in places)
+        values = None if is_traced else lambda: [framework_of(each).to_numpy(each) for each in inputs]
         executable = self._executable.at(sizes, values)
-        run = prepare(executable, inputs, sizes)
+        run = self._prepare(executable, places)(sizes)
         if any(isinstance(home, Torch) for home, _ in places):
             from inbounds.runtime.autograd import refusing_derivatives
 

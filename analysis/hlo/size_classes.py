@@ -42,12 +42,14 @@ class SizeClasses:
 
     def of(self, values: Mapping[str, int]) -> SizeClass:
         """The class of a call. A size that is too small for kernels that take it, such as 0, is fixed."""
-        given = [_checked(name, values) for name in self.names]
+        free = given = [_checked(name, values) for name in self.names]
         fixed: tuple[int | None, ...] = (None,) * len(given)
-        while any(own is None and n < self._floor(fixed) for n, own in zip(given, fixed, strict=True)):
-            fixed = tuple(n if n < self._floor(fixed) else own for n, own in zip(given, fixed, strict=True))
+        while free and min(free) < (floor := self._floor(fixed)):
+            fixed = tuple(n if n < floor else own for n, own in zip(given, fixed, strict=True))
+            free = [n for n in free if n >= floor]
+        largest = max(given, default=0)
         for high in self._small:
-            if max(given, default=0) <= high:
+            if largest <= high:
                 return self._class(fixed, (high,) * len(given))
         return self._class(fixed, tuple([_HIGH_ENDS[bisect_left(_HIGH_ENDS, n)] for n in given]))
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,9 +13,9 @@ from inbounds.arrays.lowering import lowered
 from inbounds.building import Family, Options
 from inbounds.indexing.errors import ArgumentError, LimitError
 from inbounds.runtime.backend import Backend, CompiledExecutable, Run
-from inbounds.runtime.call import prepare
+from inbounds.runtime.call import Place, places_of, prepare
 from inbounds.runtime.cuda import CudaBackend
-from inbounds.runtime.frameworks import dtype_name, framework_of
+from inbounds.runtime.frameworks import dtype_name, name_of_dtype
 from inbounds.runtime.host import HostBackend
 
 _MOST_PROGRAMS = 1024
@@ -22,7 +23,9 @@ _MOST_RUNS = 4096
 _WIDEST_ATOMIC_BYTES = 8
 
 # By whatever the caller knows to decide a run, so that a call like an earlier one costs one look-up.
-RUNS: dict[object, Run] = {}
+RUNS: OrderedDict[object, Run] = OrderedDict()
+# A call with new sizes misses there, but shares most of the work with the others of its size class.
+_prepare = lru_cache(maxsize=_MOST_PROGRAMS)(prepare)
 
 
 def run(
@@ -36,12 +39,13 @@ def run(
 
 
 def _hashable(device: Any) -> object:
-    return device if isinstance(device, Hashable) else device.id  # CuPy's
+    return device if device.__hash__ else device.id  # CuPy's
 
 
 def keep(key: object, found: Run) -> Run:
+    # One goes for each that comes. A table that keeps growing would set off Python's garbage collector.
     if len(RUNS) >= _MOST_RUNS:
-        RUNS.clear()
+        RUNS.popitem(last=False)
     RUNS[key] = found
     return found
 
@@ -50,15 +54,21 @@ def prepared(
     graph: Graph, arrays: Sequence[Any], given: tuple[int, ...], deterministic: bool, donated: tuple[int, ...]
 ) -> Run:
     """How to run on arrays of these ones' kinds, types, shapes and devices."""
-    found = [framework_of(each).dtype_name(each) for each in arrays]
-    if found != (wanted := [dtype_name(each.type) for each in graph.inputs]):
-        raise ArgumentError(f"the call was traced with arrays of {', '.join(wanted)}, not {', '.join(found)}")
+    places = places_of(arrays)
+    gpu = _checked_gpu(graph, places, tuple([each.dtype for each in arrays]))
     sizes = graph.sizes([each.shape for each in arrays], given)
     if given and max(given) > MAX_SIZE:
         raise LimitError(f"a result cannot have {max(given):,} rows; the most is {MAX_SIZE:,}")
-    places = ((framework_of(each), each) for each in arrays)
-    gpu = next((k for home, each in places if (k := home.gpu(home.device(each))) is not None), None)
-    return prepare(executable(graph, sizes, deterministic, donated, gpu), arrays, sizes)
+    return _prepare(executable(graph, sizes, deterministic, donated, gpu), places)(sizes)
+
+
+@lru_cache(maxsize=_MOST_PROGRAMS)
+def _checked_gpu(graph: Graph, places: tuple[Place, ...], dtypes: tuple[Any, ...]) -> int | None:
+    """Where the graph runs, if it takes arrays of these types."""
+    found, wanted = list(map(name_of_dtype, dtypes)), [dtype_name(each.type) for each in graph.inputs]
+    if found != wanted:
+        raise ArgumentError(f"the call was traced with arrays of {', '.join(wanted)}, not {', '.join(found)}")
+    return next((gpu for home, device in places if (gpu := home.gpu(device)) is not None), None)
 
 
 def executable(

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Run = Callable[[Sequence[Any]], Sequence[Any]]  # from inputs to outputs
+RunAt = Callable[[Sizes], Run]  # it is quick, since a caller's every call may have new sizes
 _BATCHES, _BATCH_SECONDS = 7, 0.02
 _SLOW_SECONDS = 0.5  # a slower call is timed once
 
@@ -94,7 +95,8 @@ class CompiledExecutable(Executable):
         self.donations = donations_of(self.outline)
         self.in_place = {self.order[output]: given for output, given in self.donations.items()}  # by result
         self._size_names = [size.variable.name for size in self.outline.sizes]
-        wanted: list[Word] = [Homes.of(self.outline).scratch_bytes]
+        wanted: list[Word] = [scratch_bytes := Homes.of(self.outline).scratch_bytes]
+        self.has_scratch = scratch_bytes.as_int != 0
 
         def want(words: Sequence[Word]) -> slice:
             wanted.extend(words)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from inbounds.analysis.hlo.types import Kind
 from inbounds.analysis.kernel.plan import Array
 from inbounds.indexing.errors import ArgumentError
-from inbounds.runtime.backend import Executable, Run
-from inbounds.runtime.frameworks import NUMPY, Framework, dtype_name, framework_of
+from inbounds.runtime.backend import Executable, Run, RunAt
+from inbounds.runtime.frameworks import NUMPY, Framework, dtype_name, framework_of, name_of_dtype
 from inbounds.runtime.overlap import require_apart
 from inbounds.runtime.signature import Signature, Sizes, mismatch
+
+Place = tuple[Framework, Any]  # an array's framework and device
 
 _SCALAR_KINDS = {
     bool: {Kind.PRED},
@@ -30,20 +33,23 @@ def as_arrays(signature: Signature, arguments: Sequence[Any]) -> list[Any]:
 def check_arguments(signature: Signature, arguments: Sequence[Any], given: Sizes) -> Sizes:
     """Checks the arrays' types and shapes, and gives the value of every size."""
     for number, (argument, array) in enumerate(zip(arguments, signature.inputs, strict=True)):
-        found, wanted = framework_of(argument).dtype_name(argument), dtype_name(array.type)
+        found, wanted = name_of_dtype(argument.dtype), dtype_name(array.type)
         if found != wanted:
             raise mismatch(number, array, f"type {found}, not {wanted}")
     return signature.sizes_of([tuple(argument.shape) for argument in arguments], given)
 
 
-def prepare(executable: Executable, arguments: Sequence[Any], sizes: Sizes) -> Run:
-    """How to run on any arrays with these ones' classes, types, shapes and devices, which have been checked.
+def places_of(arguments: Sequence[Any]) -> tuple[Place, ...]:
+    return tuple([(home := framework_of(each), home.device(each)) for each in arguments])
+
+
+def prepare(executable: Executable, places: Sequence[Place]) -> RunAt:
+    """How to run on arrays that lie in these places, and whose types and shapes have been checked.
 
     Outputs are of the kind and on the device of the first input that is traced, or else is on a GPU, or else
     is not NumPy's.
     """
-    frameworks = [framework_of(argument) for argument in arguments]
-    places = [(each, each.device(argument)) for each, argument in zip(frameworks, arguments, strict=True)]
+    frameworks = [each for each, _ in places]
     if len(gpus := {each.gpu(device) for each, device in places} - {None}) > 1:
         raise ArgumentError(f"the arrays must be on one GPU, but are on GPUs {sorted(map(str, gpus))}")
     home, device = min(places, key=_precedence, default=(NUMPY, "cpu"))
@@ -56,27 +62,31 @@ def prepare(executable: Executable, arguments: Sequence[Any], sizes: Sizes) -> R
     if home.is_mutable and (misplaced := strangers.keys() & donations.values()):
         raise ArgumentError(f"argument {min(misplaced)} is updated in place, so it must lie with the others")
 
-    def through_numpy(inputs: Sequence[Any]) -> list[Any]:
+    def through_numpy(sizes: Sizes, inputs: Sequence[Any]) -> list[Any]:
         values = [each.to_numpy(array) for each, array in zip(frameworks, inputs, strict=True)]
         outputs = [home.from_numpy(output, device) for output in executable.run(values, sizes)]
         return [home.assign(inputs[donations[k]], x) if k in donations else x for k, x in enumerate(outputs)]
 
-    def after_moving(inputs: Sequence[Any]) -> Sequence[Any]:
-        assert direct is not None
+    def after_moving(run: Run, inputs: Sequence[Any]) -> Sequence[Any]:
         moved = {n: home.from_numpy(each.to_numpy(inputs[n]), device) for n, each in strangers.items()}
-        return direct([moved.get(n, array) for n, array in enumerate(inputs)])
+        return run([moved.get(n, array) for n, array in enumerate(inputs)])
 
-    def unless_overlapping(inputs: Sequence[Any]) -> Sequence[Any]:
+    def unless_overlapping(run: Run, inputs: Sequence[Any]) -> Sequence[Any]:
         require_apart(frameworks, inputs, donations.values())
         return run(inputs)
 
+    def run_at(sizes: Sizes) -> Run:
+        run = direct(sizes) if direct else partial(through_numpy, sizes)
+        if direct and strangers:
+            run = partial(after_moving, run)
+        return partial(unless_overlapping, run) if donations and home.is_mutable else run
+
     can_be_direct = device is None or executable.signature.has_whole_bytes
-    direct = home.direct(executable, device, sizes) if can_be_direct else None
-    run = through_numpy if direct is None else after_moving if strangers else direct
-    return unless_overlapping if donations and home.is_mutable else run
+    direct = home.direct(executable, device) if can_be_direct else None
+    return run_at
 
 
-def _precedence(place: tuple[Framework, Any]) -> tuple[bool, bool, bool]:
+def _precedence(place: Place) -> tuple[bool, bool, bool]:
     framework, device = place
     return device is not None, framework.gpu(device) is None, framework is NUMPY
 

@@ -12,26 +12,24 @@ from typing import TYPE_CHECKING, Any
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel.ir import WIDEST_ACCESS
 from inbounds.indexing.errors import ArgumentError
-from inbounds.runtime.backend import CompiledExecutable, Executable, Run
+from inbounds.runtime.backend import CompiledExecutable, Executable, Run, RunAt
 from inbounds.runtime.memory import no_room
 from inbounds.runtime.signature import Shape, Sizes
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+Blank = tuple[Shape, Shape, Any]  # an array to allocate: its shape, its strides in elements, and its dtype
+
 
 class Framework:
-    """NumPy, and what every adapter offers. A `device` is whatever the framework's arrays call theirs."""
+    """NumPy, and what every adapter offers. A `device` is the framework's own, and can be hashed."""
 
     is_mutable = True
     address: Callable[[Any], int] = staticmethod(attrgetter("ctypes.data"))  # of the first element
 
     def __init__(self, module: Any = None) -> None:
         self.module = module
-
-    def dtype_name(self, array: Any) -> str:
-        """NumPy's name for the array's type."""
-        return str(array.dtype.name)
 
     def device(self, array: Any) -> Any:
         return array.device
@@ -62,7 +60,7 @@ class Framework:
         """In bytes."""
         return tuple(array.strides)
 
-    def direct(self, executable: Executable, device: Any, sizes: Sizes) -> Run | None:
+    def direct(self, executable: Executable, device: Any) -> RunAt | None:
         """A way to run on arrays where they lie, if that is better than through NumPy."""
         return None
 
@@ -70,31 +68,38 @@ class Framework:
 class Allocating(Framework):
     """A framework that lets us launch on its stream and allocate from its pool."""
 
-    def direct(self, executable: Executable, device: Any, sizes: Sizes) -> Run | None:
+    def direct(self, executable: Executable, device: Any) -> RunAt | None:
         if not isinstance(executable, CompiledExecutable) or executable.platform != self.platform(device):
             return None
         gpu = self.gpu(device) or 0
         compiled = executable.on(gpu)
-        layout, in_place = compiled.layout(sizes), compiled.in_place
-        # The frameworks round every allocation up to 16 bytes or more, which pads it to a word.
-        wanted = enumerate(zip(layout.result_shapes, compiled.results, strict=True))
-        allocators = [
-            self.allocator(shape, each.type, device) for k, (shape, each) in wanted if k not in in_place
+        placed, order = sorted(compiled.in_place.items()), compiled.order
+        fresh = [
+            (k, self.dtype(each.type))
+            for k, each in enumerate(compiled.results)
+            if k not in compiled.in_place
         ]
-        if layout.scratch_bytes:
-            allocators.append(self.allocator((layout.scratch_bytes,), ElementType.U8, device))
-        count = len(layout.input_bytes) + len(layout.result_bytes)
-        pack = struct.Struct(f"{count}q" + ("q" if layout.scratch_bytes else "8x")).pack
-        dense, address, stream, run = self.dense, self.address, self.stream(device), compiled.entry.run
-        script, placed, order = layout.script, sorted(in_place.items()), compiled.order
+        byte, count = self.dtype(ElementType.U8), len(compiled.signature.inputs) + len(compiled.results)
+        pack = struct.Struct(f"{count}q" + ("q" if compiled.has_scratch else "8x")).pack
+        dense, address, allocate = self.dense, self.address, self.allocator(device)
+        stream, run = self.stream(device), compiled.entry.run
 
-        def call(inputs: Sequence[Any]) -> list[Any]:
+        def run_at(sizes: Sizes) -> Run:
+            layout = compiled.layout(sizes)
+            # The frameworks round every allocation up to 16 bytes or more, which pads it to a word.
+            wanted = [(shape := layout.result_shapes[k], _row_major(shape), dtype) for k, dtype in fresh]
+            if compiled.has_scratch:
+                wanted.append(((layout.scratch_bytes,), (1,), byte))
+            return partial(call, layout.script, wanted, sum(layout.result_bytes) + layout.scratch_bytes)
+
+        def call(script: bytes, wanted: Sequence[Blank], needed: int, inputs: Sequence[Any]) -> list[Any]:
             try:
-                given = [dense(array) for array in inputs]
-                made = [allocate() for allocate in allocators]
+                given, made = [*map(dense, inputs)], [*map(allocate, wanted)]
             except Exception as error:
                 if self.is_out_of_memory(error):
-                    raise no_room(sum(layout.result_bytes) + layout.scratch_bytes, str(device)) from error
+                    raise no_room(
+                        needed, "the host" if compiled.platform == "cpu" else f"GPU {gpu}"
+                    ) from error
                 raise
             for result, number in placed:
                 made.insert(result, given[number])
@@ -104,7 +109,7 @@ class Allocating(Framework):
                 made[result] = self.assign(inputs[number], made[result])
             return [made[result] for result in order]
 
-        return call
+        return run_at
 
     def platform(self, device: Any) -> str:
         """As `CompiledExecutable.platform` calls it."""
@@ -118,7 +123,10 @@ class Allocating(Framework):
         """The array if it lies row-major and aligned, or else a copy that does."""
         raise NotImplementedError
 
-    def allocator(self, shape: Shape, element: ElementType, device: Any) -> Callable[[], Any]:
+    def dtype(self, element: ElementType) -> Any:
+        return element.dtype
+
+    def allocator(self, device: Any) -> Callable[[Blank], Any]:
         """Gives an array with no values, which is safe to write on the current stream."""
         raise NotImplementedError
 
@@ -133,9 +141,6 @@ class Torch(Allocating):
 
     def is_row_major(self, array: Any) -> Any:
         return array.is_contiguous()
-
-    def dtype_name(self, array: Any) -> str:
-        return str(array.dtype).removeprefix("torch.")
 
     def device(self, array: Any) -> Any:
         if array.layout is not self.module.strided or array.is_meta:
@@ -156,7 +161,7 @@ class Torch(Allocating):
             return super().to_numpy(dense.cpu().numpy())
         # NumPy knows bf16 and the like only through ml_dtypes, which PyTorch does not use.
         bits = dense.view(getattr(self.module, f"int{8 * array.dtype.itemsize}")).cpu().numpy()
-        return super().to_numpy(bits).view(element_type(self.dtype_name(array)).dtype)
+        return super().to_numpy(bits).view(element_type(name_of_dtype(array.dtype)).dtype)
 
     def from_numpy(self, values: NDArray[Any], device: Any) -> Any:
         dense = values if values.flags.c_contiguous and values.flags.writeable else values.copy()
@@ -193,18 +198,19 @@ class Torch(Allocating):
             )
         return array
 
-    def allocator(self, shape: Shape, element: ElementType, device: Any) -> Callable[[], Any]:
-        dtype = getattr(self.module, dtype_name(element))
-        anywhere = partial(self.module.empty, shape, dtype=dtype, device=device)
+    def dtype(self, element: ElementType) -> Any:
+        return getattr(self.module, dtype_name(element))
+
+    def allocator(self, device: Any) -> Callable[[Blank], Any]:
+        def anywhere(blank: Blank) -> Any:
+            return self.module.empty(blank[0], dtype=blank[2], device=device)
+
         if device.type != "cuda":
             return anywhere
         # Inductor's way is much quicker, but only for the current device.
         quick, current = self.module._C._dynamo.guards._empty_strided_cuda, self.module._C._cuda_getDevice
-        strides, step, index = [0] * len(shape), 1, device.index
-        for axis in reversed(range(len(shape))):
-            strides[axis], step = step, step * max(shape[axis], 1)
-        arguments = shape, tuple(strides), dtype
-        return lambda: quick(*arguments) if current() == index else anywhere()
+        index = device.index
+        return lambda blank: quick(*blank) if current() == index else anywhere(blank)
 
     def is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, self.module.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
@@ -232,13 +238,15 @@ class Jax(Framework):
         with self.module.enable_x64(True):  # or 64-bit results would be cut to 32
             return self.module.device_put(values, device)
 
-    def direct(self, executable: Executable, device: Any, sizes: Sizes) -> Run | None:
+    def direct(self, executable: Executable, device: Any) -> RunAt | None:
         from inbounds.runtime import xla
 
         if device is None:
-            return xla.traceable(executable, sizes)
+            return partial(xla.traceable, executable)
         ordinal = self.gpu(device)
-        return xla.jitted(executable, sizes, ordinal) if ordinal is not None or executable.donations else None
+        if ordinal is None and not executable.donations:
+            return None
+        return partial(xla.jitted, executable, ordinal=ordinal)
 
     def assign(self, array: Any, values: Any) -> Any:
         return values
@@ -247,18 +255,22 @@ class Jax(Framework):
 class CuPy(Allocating):
     address = staticmethod(attrgetter("data.ptr"))
 
+    def device(self, array: Any) -> Any:
+        """Its ordinal, since CuPy's own object has no hash."""
+        return array.device.id
+
     def gpu(self, device: Any) -> int | None:
-        return int(device.id)
+        return int(device)
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
         return super().to_numpy(array.get())
 
     def from_numpy(self, values: NDArray[Any], device: Any) -> Any:
-        with self.module.cuda.Device(device.id):
+        with self.module.cuda.Device(device):
             return self.module.asarray(values)
 
     def stream(self, device: Any) -> Callable[[], int]:
-        return lambda: int(self.module.cuda.get_current_stream(device.id).ptr)
+        return lambda: int(self.module.cuda.get_current_stream(device).ptr)
 
     def dense(self, array: Any) -> Any:
         if array.data.ptr % WIDEST_ACCESS or not array.flags.c_contiguous:
@@ -266,10 +278,11 @@ class CuPy(Allocating):
                 return array.copy(order="C")
         return array
 
-    def allocator(self, shape: Shape, element: ElementType, device: Any) -> Callable[[], Any]:
-        def allocate() -> Any:
-            with self.module.cuda.Device(device.id):
-                return self.module.empty(shape, element.dtype)
+    def allocator(self, device: Any) -> Callable[[Blank], Any]:
+        def allocate(blank: Blank) -> Any:
+            shape, _, dtype = blank
+            with self.module.cuda.Device(device):
+                return self.module.empty(shape, dtype)
 
         return allocate
 
@@ -293,11 +306,25 @@ def dtype_name(element: ElementType) -> str:
     return element._dtype_name.partition(".")[2]
 
 
+@cache
+def name_of_dtype(dtype: Any) -> str:
+    """NumPy's name for any framework's dtype."""
+    return str(dtype.name) if hasattr(dtype, "name") else str(dtype).removeprefix("torch.")
+
+
 def element_type(name: str) -> ElementType:
     for element in ElementType:
         if element.runnable and dtype_name(element) == name:
             return element
     raise ArgumentError(f"arrays of {name} are not supported")
+
+
+def _row_major(shape: Shape) -> Shape:
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent or 1
+    return tuple(strides[::-1])
 
 
 @cache

@@ -18,5 +18,5 @@ def on_the_reference(monkeypatch):
         return Evaluation(lowered(graph, dict(fixed)), dict(enumerate(donated)))
 
     monkeypatch.setattr(running, "_family", family)
-    monkeypatch.setattr(running, "RUNS", {})
+    monkeypatch.setattr(running, "RUNS", type(running.RUNS)())
     monkeypatch.setattr(segments, "_gains_by_sorting", lambda _: True)
