@@ -41,7 +41,6 @@ _OPERATIONS: Mapping[Op, Callable[..., Expr]] = {
     Op.BIT_OR: lambda x, y: x + y - _masked(x, y),
     Op.BIT_XOR: lambda x, y: x + y - 2 * _masked(x, y),
     Op.WRAP: lambda x, low, high: (x - low) % (high - low + 1) + low,
-    Op.STEP: lambda x: x,
 }
 
 

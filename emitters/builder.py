@@ -154,7 +154,7 @@ class KernelBuilder:
             return expr
         value = self._lowering.lower(expr)
         named = ir.IndexVariable(self._fresh(name), self._lowering.type_for(expr))
-        self.add(ir.LetIndex(named, value, step=True))
+        self.add(ir.LetIndex(named, value))
         low, high = map(int, self.domain.bounds(expr))
         return self._declare(named, low, high if last is None or last.as_int is not None else last)
 

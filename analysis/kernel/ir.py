@@ -151,15 +151,10 @@ class Comment:
 
 @dataclass(frozen=True, slots=True)
 class LetIndex:
-    """Names an index, which must fit the variable's type.
-
-    Later expressions may treat a `step` as a variable of its own, as a composition of maps does.
-    Any other name only abbreviates its value.
-    """
+    """Names an index, which must fit the variable's type."""
 
     variable: IndexVariable
     value: Index
-    step: bool = False
 
 
 @dataclass(frozen=True, slots=True)

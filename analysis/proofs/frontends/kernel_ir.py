@@ -183,8 +183,7 @@ class _Reader:
         )
 
     def let_index(self, node: ir.LetIndex) -> _Statements:
-        value = self._index(node.value, node.variable.type)
-        return self._let(node.variable, build(Op.STEP, value) if node.step else value)
+        return self._let(node.variable, self._index(node.value, node.variable.type))
 
     def to_index(self, node: ir.ToIndex) -> _Statements:
         low, high = map(constant, node.operand.type.limits)

@@ -80,7 +80,6 @@ RULES: Mapping[Op, Callable[..., Ends]] = {
     Op.BIT_XOR: _bit_or,
     Op.SELECT: lambda c, x, y: x if c[0] else hull(x, y) if c[1] else y,
     Op.WRAP: lambda x, low, high: x if low[0] <= x[0] and x[1] <= high[1] else (low[0], high[1]),
-    Op.STEP: lambda x: x,
     Op.CHECKED: lambda x, *_: x,
     Op.LESS_EQUAL: lambda x, y: _compared(x[1] <= y[0], x[0] > y[1]),
     Op.LESS: lambda x, y: _compared(x[1] < y[0], x[0] >= y[1]),

@@ -37,7 +37,6 @@ class Op(Enum):
     BIT_XOR = "^"
     SELECT = "select"  # condition, then, otherwise
     WRAP = "wrap"  # (x, low, high): the number in [low, high] that equals x modulo that range's length
-    STEP = "step"  # its operand's value; a procedure may gain by taking it for a variable of its own
     CHECKED = "checked"  # its first operand's value: see `machine.checked`. No obligation holds one.
     # Conditions
     TRUTH = "truth"  # its label is True or False
@@ -68,7 +67,6 @@ MEANINGS: Mapping[Op, Callable[..., int]] = {
     Op.BIT_XOR: operator.xor,
     Op.SELECT: lambda condition, then, otherwise: then if condition else otherwise,
     Op.WRAP: lambda x, low, high: low + (x - low) % (high - low + 1),
-    Op.STEP: lambda x: x,
     Op.CHECKED: lambda x, *_: x,
     Op.LESS_EQUAL: operator.le,
     Op.LESS: operator.lt,
@@ -397,7 +395,7 @@ def text(term: Term) -> str:
     shown: dict[Term, tuple[str, int]] = {}
     for part in walk(term):
         operands, level = [shown[operand] for operand in part.operands], _BINDING.get(part.op, len(_LEVELS))
-        if part.op is Op.STEP or part.op is Op.CHECKED:
+        if part.op is Op.CHECKED:
             words, level = operands[0]
         elif part.op in _BINDING:
             words = f" {part.op.value} ".join(

@@ -11,7 +11,7 @@ from inbounds.analysis.proofs.model.terms import ONE, ZERO, Op, Term, walk
 
 Sum = dict[Term, int]  # each atom's coefficient. The constant is that of `ONE`.
 
-_LINEAR = frozenset({Op.ADD, Op.SUBTRACT, Op.STEP})
+_LINEAR = frozenset({Op.ADD, Op.SUBTRACT})
 
 
 def as_sum(term: Term, modulus: int = 0) -> Sum:

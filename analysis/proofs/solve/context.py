@@ -262,7 +262,6 @@ _TRANSLATIONS: Mapping[Op, Callable[..., Expr]] = {
     Op.BIT_XOR: lambda _, __, x, y: x + y - bit_and(x, y) * 2,
     Op.SELECT: Context._select,
     Op.WRAP: Context._wrap,
-    Op.STEP: lambda _, __, x: x,
     Op.TRUTH: lambda _, term: ZERO if term.label else NEVER,
     Op.LESS_EQUAL: lambda context, _, x, y: context._comparison(y - x),
     Op.LESS: lambda context, _, x, y: context._comparison(y - x - 1),

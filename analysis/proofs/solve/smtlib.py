@@ -54,7 +54,6 @@ _FORMS: Mapping[Op, str] = {
     Op.BIT_AND: "(bitand {} {})",
     Op.SELECT: "(ite {} {} {})",
     Op.WRAP: "(+ {1} (mod (- {0} {1}) (+ (- {2} {1}) 1)))",
-    Op.STEP: "{}",
     Op.LESS_EQUAL: "(<= {} {})",
     Op.LESS: "(< {} {})",
     Op.EQUAL: "(= {} {})",

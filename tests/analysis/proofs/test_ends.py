@@ -12,7 +12,6 @@ from inbounds.analysis.proofs.model.terms import MEANINGS, Op
 CONDITION, NUMBER = range(2), range(-6, 7)
 OPERANDS = {
     Op.POWER_OF_TWO: [NUMBER],
-    Op.STEP: [NUMBER],
     Op.SELECT: [CONDITION, NUMBER, NUMBER],
     Op.WRAP: [NUMBER, [-2], [1]],
     Op.AND: [CONDITION, CONDITION],
