@@ -159,6 +159,18 @@ def test_each_later_procedure_is_right_alone(name, monkeypatch):
     assert sum(itertools.starmap(agrees, answers)) >= len(cases) // 4
 
 
+@pytest.mark.parametrize(("threads", "is_true"), [(64, True), (65, False)])
+def test_residues_tell_whose_bin_the_data_picks(threads, is_true, monkeypatch):
+    monkeypatch.setitem(table.PROCEDURES, Exclusive, (table.Procedure(Effort.QUICK, "races.by_residues"),))
+    byte, other = Function("byte", constant(0), constant(255)), variable("x'")
+    own, others = (Range(each, constant(0), constant(threads - 1)) for each in (X, other))
+    accesses = (Footprint(Scope((own,)), (X + byte(X) * 64,), (X,)),)
+    meeting = Scope((own, others)).where(equal(X + byte(X) * 64, other + byte(other) * 64))
+    question = Exclusive(Scope(()), accesses, accesses, lambda *_: Always(meeting, equal(X, other)))
+    answer = solver.Solver().decide(question, Effort.QUICK, Deadline())
+    assert isinstance(answer, Holds) is is_true
+
+
 def test_isl_decides_linear_coverage_alone(monkeypatch):
     monkeypatch.setitem(table.PROCEDURES, Covered, (table.Procedure(Effort.QUICK, "isl.by_projection"),))
     cases = [coverage_question(random.Random(seed)) for seed in seeds(80, 1500)]
