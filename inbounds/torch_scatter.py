@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from inbounds.arrays import checks, functions, scatters
+from inbounds.arrays.kinds import Request, call_checked_once, dtype_of
 from inbounds.arrays.torch_autograd import is_transforming
 from inbounds.indexing.errors import ArgumentError
 from inbounds.runtime.autograd import may_need_derivatives
@@ -68,15 +69,20 @@ class _Groups:
             n not in (1, whole) for n, whole in zip(padded, shape, strict=True)
         ):
             raise ArgumentError(f"index has shape {list(index.shape)}, which does not fit {list(shape)}")
-        self._index = index.reshape(padded).expand(
-            [*padded[: self.axis], shape[self.axis], *padded[self.axis + 1 :]]
-        )
-        self._shape = shape
+        self._given, self._padded, self._shape = index, padded, shape
         self.vector = index if self.axis == 0 and index.shape == shape[:1] else None
+
+    @property
+    def _index(self) -> Tensor:
+        """With the array's rank, and its length along the axis."""
+        padded, axis = self._padded, self.axis
+        return self._given.reshape(padded).expand([*padded[:axis], self._shape[axis], *padded[axis + 1 :]])
 
     def combined(
         self, src: Tensor, reduce: str, start: Tensor | None = None, in_place: bool = False
     ) -> Tensor:
+        if start is None and self.vector is not None:
+            return call_checked_once(_into_rows, (src, self.vector), self.count, reduce, self._settings)
         if start is not None and (start.shape != self.result_shape or start.dtype != src.dtype):
             wanted, found = f"{src.dtype} {list(self.result_shape)}", f"{start.dtype} {list(start.shape)}"
             raise ArgumentError(f"out must be {wanted}, but is {found}")
@@ -104,6 +110,8 @@ class _Groups:
         return (self._index >= 0) & (self._index < self.count)
 
     def mean(self, src: Tensor, out: Tensor | None, rounding: str) -> Tensor:
+        if out is None and self.vector is not None and src.is_floating_point():
+            return self.combined(src, "mean")
         total = self.combined(src, "add", out, in_place=out is not None)
         is_exact = src.is_floating_point() or src.is_complex()
         return total.div_(self.sizes().clamp(min=1), rounding_mode=None if is_exact else rounding)
@@ -157,6 +165,10 @@ class _Ranges(_Groups):
 
     def _without_winner(self, start: Tensor) -> Tensor:
         return torch.where(self.sizes() > 0, start, 0)
+
+
+def _into_rows(src: Tensor, index: Tensor, count: int, reduce: str, settings: scatters.Settings) -> Request:
+    return scatters.into_slices(None, 0, (index,), src, count, reduce, dtype_of(src), settings)
 
 
 def _stored(values: Tensor, out: Tensor | None) -> Tensor:
