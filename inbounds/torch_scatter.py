@@ -5,13 +5,13 @@ Write `from inbounds import torch_scatter`. An index that is outside is dropped.
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from inbounds.arrays import checks, functions, scatters
-from inbounds.arrays.kinds import Request, call_checked_once, dtype_of
+from inbounds.arrays.kinds import Request, call, call_checked_once, dtype_of
 from inbounds.arrays.torch_autograd import is_transforming
 from inbounds.indexing.errors import ArgumentError
 from inbounds.runtime.autograd import may_need_derivatives
@@ -83,16 +83,16 @@ class _Groups:
     ) -> Tensor:
         if start is None and self.vector is not None:
             return call_checked_once(_into_rows, (src, self.vector), self.count, reduce, self._settings)
-        if start is not None and (start.shape != self.result_shape or start.dtype != src.dtype):
-            wanted, found = f"{src.dtype} {list(self.result_shape)}", f"{start.dtype} {list(start.shape)}"
-            raise ArgumentError(f"out must be {wanted}, but is {found}")
+        self._check_start(start, src)
         return scatters.along_axis(
             start, self.axis, self._index, src, self.count, reduce, self._settings, in_place
         )
 
-    @property
-    def result_shape(self) -> tuple[int, ...]:
-        return (*self._shape[: self.axis], self.count, *self._shape[self.axis + 1 :])
+    def _check_start(self, start: Tensor | None, src: Tensor) -> None:
+        shape = (*self._shape[: self.axis], self.count, *self._shape[self.axis + 1 :])
+        if start is not None and (start.shape != shape or start.dtype != src.dtype):
+            wanted, found = f"{src.dtype} {list(shape)}", f"{start.dtype} {list(start.shape)}"
+            raise ArgumentError(f"out must be {wanted}, but is {found}")
 
     def sizes(self) -> Tensor:
         """The number of elements in each group, in a shape that broadcasts to a result's."""
@@ -122,24 +122,27 @@ class _Groups:
             raise ArgumentError(f"src holds {src.dtype}, which has no {reduce}")
         limits = (torch.finfo if src.is_floating_point() else torch.iinfo)(src.dtype)
         worst, better = (limits.min, torch.gt) if reduce == "max" else (limits.max, torch.lt)
-        start = src.new_full(self.result_shape, worst) if out is None else out.detach()
-        numbers = src.detach()
-        if src.is_floating_point():
-            numbers = numbers.nan_to_num(-math.inf if reduce == "max" else math.inf, math.inf, -math.inf)
-        best = self.combined(numbers, reduce, start)
-        has_winner, length, places = better(best, start), src.shape[self.axis], None
         is_tracked = src.is_floating_point() and (may_need_derivatives([src]) or is_transforming())
-        if needs_places or is_tracked:
-            along = torch.arange(length, device=src.device).reshape(length, *[1] * (src.ndim - self.axis - 1))
-            first = self.combined(torch.where(numbers == self.spread(best), along, length), "min")
-            places = torch.where(has_winner, first, length)
-            if is_tracked:  # an empty src has no place to read, but still gets its gradient
-                best = src.gather(self.axis, places.clamp(max=length - 1)) if length else best + src.sum()
-        values = torch.where(has_winner, best, self._without_winner(start) if out is None else out)
+        best, *first = self._winners(src, reduce, out, needs_places or is_tracked)
+        has_winner, length = better(best, worst if out is None else out), src.shape[self.axis]
+        places = torch.where(has_winner, first[0], length) if first else None
+        if (
+            places is not None and is_tracked
+        ):  # an empty src has no place to read, but still gets its gradient
+            best = src.gather(self.axis, places.clamp(max=length - 1)) if length else best + src.sum()
+        values = torch.where(has_winner, best, self._without_winner(src, worst) if out is None else out)
         return _stored(values, out), places
 
-    def _without_winner(self, start: Tensor) -> Tensor:
-        """The extreme of a group in which nothing beats the type's limit, which `start` holds."""
+    def _winners(self, src: Tensor, reduce: str, start: Tensor | None, has_places: bool) -> Sequence[Tensor]:
+        self._check_start(start, src)
+        index, axes = scatters.without_repeats(self._index, self.axis, src.shape)
+        options = (reduce, self.axis, axes, start is not None, has_places, self._settings.indices_are_sorted)
+        if start is None:
+            return call("winners", options, [src.detach(), index], (self.count,))
+        return call("winners", options, [src.detach(), index, start.detach()])
+
+    def _without_winner(self, src: Tensor, limit: float) -> Tensor:
+        """The extreme of a group in which nothing beats the type's limit."""
         return 0
 
     def reduced(self, src: Tensor, reduce: str, out: Tensor | None, rounding: str) -> Tensor:
@@ -163,8 +166,8 @@ class _Groups:
 class _Ranges(_Groups):
     """Groups that offsets give. The package makes an extreme 0 only if the range is empty."""
 
-    def _without_winner(self, start: Tensor) -> Tensor:
-        return torch.where(self.sizes() > 0, start, 0)
+    def _without_winner(self, src: Tensor, limit: float) -> Tensor:
+        return torch.where(self.sizes() > 0, src.new_full((), limit), 0)
 
 
 def _into_rows(src: Tensor, index: Tensor, count: int, reduce: str, settings: scatters.Settings) -> Request:

@@ -225,6 +225,30 @@ def _softmax(inputs: _Inputs, id_arrays: int, is_sorted: bool) -> list[Output]:
     return [Output(graph.node("softmax", [shares, data, ids], data.type, adding), (_EDGES, *widths))]
 
 
+def _winners(
+    inputs: _Inputs, reduce: str, axis: int, id_axes: Sequence[int], has_start: bool, has_places: bool,
+    is_sorted: bool,
+) -> list[Output]:  # fmt: skip
+    """Each group's extreme along an axis, in which NaN takes no part. It has no derivative.
+
+    The places say where that first occurs, and are past the end if no element equals it.
+    """
+    whole = [Axis((k,), f"axis{k}", k > axis) for k in range(inputs.rank())]
+    edges = Axis((axis,), "edges")
+    updated = [*whole[:axis], edges, *whole[axis + 1 :]]
+    data, ids = graph.frozen(inputs.next(*updated)), inputs.next(*(updated[k] for k in id_axes))
+    how = Scatter(Lookup((whole[axis],), is_sorted=is_sorted), reduce, (edges,))
+    worst = identity(reduce, data.type)
+    start = graph.frozen(inputs.next(*whole)) if has_start else worst
+    best = scatter(start, ids, where(compare(data, "EQ", data), data, worst), how)
+    if not has_places:
+        return [Output(best, tuple(whole))]
+    position, nowhere = graph.iota(edges, ElementType.S64), identity("min", ElementType.S64)
+    candidates = where(compare(data, "EQ", graph.take(best, ids, how.lookup)), position, nowhere)
+    first = scatter(nowhere, ids, candidates, how._replace(reduce="min"))
+    return [Output(each, tuple(whole)) for each in (best, first)]
+
+
 def _sort(inputs: _Inputs, is_sorted: bool) -> list[Output]:
     """What a `Segments` holds besides its ids."""
     ids = inputs.next(_EDGES)
@@ -243,6 +267,7 @@ _FUNCTIONS: Mapping[str, Callable[..., list[Output]]] = {
     "gather": _gather,
     "aggregate": _aggregate,
     "softmax": _softmax,
+    "winners": _winners,
     "sort": _sort,
     "from_offsets": _from_offsets,
 }

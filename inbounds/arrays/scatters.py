@@ -53,24 +53,27 @@ def along_axis(
     settings: Settings, in_place: bool = False,
 ) -> Array:  # fmt: skip
     """Each update goes to where it is, but to its index along `axis`. The index broadcasts to the updates."""
-    # An index that is the same along an axis moves whole slices, which is much faster.
-    strides = index.stride() if has_lasting_strides(index) else [1] * index.ndim
-    is_same = [
-        k != axis and (index.shape[k] != updates.shape[k] or strides[k] == 0) for k in range(index.ndim)
-    ]
-    kept = [k for k in range(index.ndim) if not is_same[k]]
-    if any(flag and index.shape[k] == 0 for k, flag in enumerate(is_same)):  # it has no slice to take
-        index = index.sum(tuple([k for k, flag in enumerate(is_same) if flag]))
-    else:
-        index = index[tuple([0 if flag else slice(None) for flag in is_same])]
+    index, kept = without_repeats(index, axis, updates.shape)
     batch = tuple([k for k in kept if k != axis])
-    window = tuple([k for k in range(updates.ndim) if is_same[k]])
+    window = tuple([k for k in range(updates.ndim) if k not in kept])
     numbers = (window, (axis,), (axis,), batch, tuple([kept.index(k) for k in batch]))
     given = (rows,) if operand is None else ()
     dtype = dtype_of(updates)
-    return call(*_request(operand, (index,), updates, given, dtype, numbers, (), reduce, settings, in_place))[
-        0
-    ]
+    request = _request(operand, (index,), updates, given, dtype, numbers, (), reduce, settings, in_place)
+    return call(*request)[0]
+
+
+def without_repeats(index: Array, axis: int, shape: Sequence[int]) -> tuple[Array, tuple[int, ...]]:
+    """An index that broadcasts to `shape`, with only `axis` and the axes that it varies along; and those.
+
+    Along any other it moves whole slices, which is much faster.
+    """
+    strides = index.stride() if has_lasting_strides(index) else [1] * index.ndim
+    is_same = [k != axis and (index.shape[k] != shape[k] or strides[k] == 0) for k in range(index.ndim)]
+    kept = tuple([k for k in range(index.ndim) if not is_same[k]])
+    if any(flag and index.shape[k] == 0 for k, flag in enumerate(is_same)):  # it has no slice to take
+        return index.sum(tuple([k for k, flag in enumerate(is_same) if flag])), kept
+    return index[tuple([0 if flag else slice(None) for flag in is_same])], kept
 
 
 def general(

@@ -107,6 +107,14 @@ def test_the_first_of_equal_maxima_gets_the_gradient_and_nan_never_wins():
     assert torch.autograd.grad(values, src)[0].tolist() == [0, 1, 0]
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_place_is_past_the_end_unless_an_element_beats_out(device):
+    src = torch.tensor([5.0, 9.0, 1.0, math.nan, 7.0, 7.0, 9.0], device=device)
+    index = torch.tensor([0, -1, 1, 2, 3, 3, 4], device=device)
+    values, places = torch_scatter.scatter_max(src, index, out=torch.full((4,), 5.0, device=device))
+    assert (values.tolist(), places.tolist()) == ([5, 5, 5, 7], [7, 7, 7, 4])
+
+
 def test_offsets_may_leave_elements_out_and_integers_round_as_in_the_package():
     src = torch.tensor([9, -1, -2, 9])
     assert torch_scatter.segment_mean_csr(src, torch.tensor([1, 3])).tolist() == [-1]
