@@ -16,6 +16,7 @@ from inbounds.analysis.progress import working
 from inbounds.cli.progress import shown_on_terminal
 from inbounds.coverage import Coverage
 from inbounds.indexing.errors import ArgumentError
+from inbounds.torch_backend import lowering
 from inbounds.torch_backend.report import Report
 from inbounds.torch_backend.rewriting import rewrite
 
@@ -25,6 +26,8 @@ _HOOK = "joint_custom_post_pass"
 _HERE = Path(__file__).parent
 # What decides the text of a fusion, and what that text means.
 _SOURCES = tuple(map(str, [*sorted(_HERE.glob("*.py")), _HERE.parent / "arrays" / "graph.py"]))
+
+lowering.register()
 
 
 def compile_with_inductor(
@@ -41,7 +44,8 @@ def compile_with_inductor(
     theirs = settings.get(_HOOK, getattr(config, _HOOK))
     earlier = theirs if isinstance(theirs, list | tuple) else [theirs] if theirs else []
     traced = torch._guards.TracingContext.get_traced_code()
-    settings[_HOOK] = _TakeScatters(earlier, bool(strict), listener, traced[0].co_name if traced else "graph")
+    name, obstacle = traced[0].co_name if traced else "graph", lowering.obstacle(settings)
+    settings[_HOOK] = _TakeScatters(earlier, bool(strict), obstacle, listener, name)
     # A graph that comes from PyTorch's cache is not traced, so there would be nothing to report.
     tracing = torch._functorch.config.patch({"enable_autograd_cache": False} if listener else {})
     with tracing:
@@ -56,13 +60,16 @@ def _generate_code(*arguments: Any, **settings: Any) -> Any:
 
 
 class _TakeScatters(CustomGraphPass):  # type: ignore[misc]
-    def __init__(self, earlier: Sequence[Any], strict: bool, listener: Listener | None, name: str) -> None:
-        self._earlier, self._strict, self._listener, self._name = earlier, strict, listener, name
+    def __init__(
+        self, earlier: Sequence[Any], strict: bool, obstacle: str | None, listener: Listener | None, name: str
+    ) -> None:
+        self._earlier, self._strict, self._obstacle = earlier, strict, obstacle
+        self._listener, self._name = listener, name
 
     def __call__(self, graph: Any) -> None:
         for users_pass in self._earlier:
             users_pass(graph)
-        rewrite(graph, report := Report(self._name), takes_all=self._strict)
+        rewrite(graph, report := Report(self._name), takes_all=self._strict, obstacle=self._obstacle)
         if self._strict:
             report.of_scatters().require_all_taken()
         if self._listener and (coverage := report.of_all(graph)).ops:
@@ -72,7 +79,8 @@ class _TakeScatters(CustomGraphPass):  # type: ignore[misc]
         """Part of the key of PyTorch's caches. None turns them off."""
         theirs = [each.uuid() if isinstance(each, CustomGraphPass) else None for each in self._earlier]
         is_dynamic = not torch._dynamo.config.assume_static_by_default
-        return None if None in theirs else (get_hash_for_files(_SOURCES), self._strict, is_dynamic, *theirs)
+        ours = get_hash_for_files(_SOURCES), self._strict, self._obstacle, is_dynamic
+        return None if None in theirs else (*ours, *theirs)
 
     def __deepcopy__(self, _: object) -> _TakeScatters:
         """Inductor copies its settings, and a copy of the listener would hear the reports in its place."""

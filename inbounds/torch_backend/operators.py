@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 from weakref import WeakSet
 
@@ -18,13 +19,16 @@ from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.progress import working
 from inbounds.arrays import graph, running
 from inbounds.arrays.graph import Axis, Graph, Lookup, Node, Output, Scatter
+from inbounds.arrays.torch_autograd import is_deterministic
 from inbounds.cli.progress import shown_on_terminal
+from inbounds.runtime.backend import Run
 from inbounds.torch_backend.tensors import ELEMENT_TYPES, FxNode, Size
 
 Tensor = Any
 
 _RECORDS = {each.__name__: each for each in (Axis, Lookup, Scatter)}
 _DTYPES = {element: dtype for dtype, element in ELEMENT_TYPES.items()}
+_KIND = attrgetter("dtype", "shape", "device")
 _MOST_GRAPHS = 4096
 _HAVE_RUN: WeakSet[Graph] = WeakSet()
 
@@ -73,16 +77,22 @@ def _parsed(text: str) -> tuple[Graph, list[int]]:
     return program, [_size_names(program).index(name) for name in program.unbound]
 
 
-def _run(
+def run(
     text: str, inputs: Sequence[Tensor], sizes: Sequence[int], donated: tuple[int, ...] = ()
 ) -> Sequence[Tensor]:
+    """What `fusion` does."""
+    key = (text, is_deterministic(), donated, *sizes, *map(_KIND, inputs))
+    return (running.RUNS.get(key) or running.keep(key, _prepared(text, inputs, sizes, donated)))(inputs)
+
+
+def _prepared(text: str, inputs: Sequence[Tensor], sizes: Sequence[int], donated: tuple[int, ...]) -> Run:
     program, unbound = _parsed(text)
-    given, deterministic = tuple([sizes[k] for k in unbound]), torch.are_deterministic_algorithms_enabled()
+    arguments = program, inputs, tuple([sizes[k] for k in unbound]), is_deterministic(), donated
     if program in _HAVE_RUN:
-        return running.run(program, inputs, given, deterministic, donated)
+        return running.prepared(*arguments)
     _HAVE_RUN.add(program)
     with shown_on_terminal(), working("inbounds: proving and compiling a fusion"):
-        return running.run(program, inputs, given, deterministic, donated)
+        return running.prepared(*arguments)
 
 
 def _update(text: str, target: Tensor, others: Sequence[Tensor], sizes: Sequence[int]) -> None:
@@ -91,7 +101,7 @@ def _update(text: str, target: Tensor, others: Sequence[Tensor], sizes: Sequence
     others = [each.clone() if each.untyped_storage().data_ptr() == memory else each for each in others]
     if 1 in target.shape:  # the graph may have no axis for such a dimension
         target = target.view(_output_shapes(text, sizes)[0])
-    _run(text, [target, *others], sizes, donated=(0,))
+    run(text, [target, *others], sizes, donated=(0,))
 
 
 def _output_shapes(text: str, sizes: Sequence[Size]) -> list[tuple[Size, ...]]:
@@ -114,7 +124,7 @@ def _define(name: str, signature: str, real: Any, fake: Any) -> Any:
     return getattr(torch.ops.inbounds_backend, name).default
 
 
-fusion = _define("fusion", "(str graph, Tensor[] inputs, SymInt[] sizes) -> Tensor[]", _run, _empty_outputs)
+fusion = _define("fusion", "(str graph, Tensor[] inputs, SymInt[] sizes) -> Tensor[]", run, _empty_outputs)
 # A fusion whose result replaces its first input.
 update = _define(
     "update_",

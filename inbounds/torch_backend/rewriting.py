@@ -28,8 +28,8 @@ from inbounds.torch_backend.tensors import FxNode, is_overwritten
 from inbounds.torch_backend.translation import Translation
 
 
-def rewrite(graph: Any, report: Report, *, takes_all: bool) -> None:
-    """With `takes_all`, a scatter is left only if it cannot be translated."""
+def rewrite(graph: Any, report: Report, *, takes_all: bool, obstacle: str | None = None) -> None:
+    """With `takes_all`, a scatter is left only if it cannot be translated, or an `obstacle` bars them all."""
     if not any(map(is_scatter, graph.nodes)):
         return
     stable_topological_sort(graph)
@@ -43,7 +43,9 @@ def rewrite(graph: Any, report: Report, *, takes_all: bool) -> None:
             report.leave(node, str(reason))
             continue
         frame = Frame(scatter.access)
-        if not takes_all and (why := choice.why_left(scatter, frame, deterministic=deterministic)):
+        if why := obstacle or (
+            not takes_all and choice.why_left(scatter, frame, deterministic=deterministic)
+        ):
             report.leave(node, why)
         else:
             taken[node] = scatter, frame

@@ -22,4 +22,5 @@ def reference_kernels(monkeypatch):
     from inbounds.arrays import running
     from tests.inbounds.torch_backend.harness import on_reference
 
-    monkeypatch.setattr(running, "run", on_reference)
+    monkeypatch.setattr(running, "prepared", on_reference)
+    monkeypatch.setattr(running, "RUNS", type(running.RUNS)())

@@ -46,11 +46,16 @@ class Rewritten:
         return [node for node in nodes if f'["{op}",' in node.args[0]]
 
 
-def on_reference(graph, arrays, given, deterministic, donated):
-    """Stands in for `running.run`. It compiles nothing, and uses sorted ids as a GPU does."""
-    module = lowered(graph, graph.sizes([each.shape for each in arrays], given))
-    results = inbounds.compile(str(module), backend="reference")(*(each.detach() for each in arrays))
-    return [arrays[0].copy_(results[0])] if donated else [each.contiguous().clone() for each in results]
+def on_reference(graph, examples, given, deterministic, donated):
+    """Stands in for `running.prepared`. It compiles nothing, and uses sorted ids as a GPU does."""
+    module = lowered(graph, graph.sizes([each.shape for each in examples], given))
+    program = inbounds.compile(str(module), backend="reference")
+
+    def run(arrays):
+        results = program(*(each.detach() for each in arrays))
+        return [arrays[0].copy_(results[0])] if donated else [each.contiguous().clone() for each in results]
+
+    return run
 
 
 def observed(function, inputs):

@@ -165,6 +165,21 @@ def test_a_graph_without_a_scatter_of_ours_is_inductors_own():
     assert code("inbounds") == code("inductor")
 
 
+def test_generated_code_calls_a_fusion_directly_and_trusts_its_alignment():
+    from torch._inductor.utils import run_and_get_code
+
+    inputs = [each.detach() for each in a_graph(9, 20, "cpu")]
+    result, (code,) = run_and_get_code(strictly(two_layers), *inputs)
+    assert_close(result, two_layers(*inputs))
+    assert "= extern_kernels.inbounds_fusion(" in code and "= torch.ops.inbounds" not in code
+    assert "not aligned" not in code
+
+
+def test_nothing_is_taken_under_a_wrapper_in_cpp():
+    with pytest.raises(Exception, match="cpp_wrapper cannot call"):
+        strictly(two_layers, {"cpp_wrapper": True})(*a_graph(9, 20, "cpu"))
+
+
 def test_strict_names_the_line_that_it_cannot_take():
     def masked(x, mask):
         return x.index_put((mask,), x[0], accumulate=True)
