@@ -49,10 +49,11 @@ def fill(job: Job, outputs: Outputs, name: str = "loop", planes: Planes | None =
     lanes = memory.widest_lanes(*outputs.values(), *large) if size >= _FEWEST_ELEMENTS_FOR_VECTORS else 1
     lanes = memory.dividing_lanes(planes.distance, lanes) if planes else lanes
     build = partial(_kernel, job, outputs, name, any(_reads_by_coordinates(job, node) for node in fused))
-    if not planes and _looks_up_cached_rows(job, outputs, fused, [*outputs.values(), *large], lanes):
+    streams = (*outputs.values(), *large)
+    if not planes and _looks_up_cached_rows(job, outputs, fused, streams, lanes):
         kernel = build(Planes(_LOOKUPS_IN_FLIGHT, THREADS * lanes), lanes)
         reason = f"each thread looks up {_LOOKUPS_IN_FLIGHT} vectors of {lanes} in cached rows"
-        return replace(kernel, streamed=tuple(outputs.values()), reason=reason)
+        return replace(kernel, streamed=streams, reason=reason)
     kernel = build(planes, lanes)
     widths = {each.access.lanes for each in walk.accesses(kernel.body) if each.access.buffer in large}
     indices = sum(isinstance(each, ir.LetIndex) for each in walk.statements(kernel.body))

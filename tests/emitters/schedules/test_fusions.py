@@ -122,6 +122,19 @@ def test_gathered_rows_bypass_a_cache_that_they_would_fill(device, is_streamed):
     assert ("store_streamed(&y_buffer" in source) == is_streamed and "load_streamed" not in source
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_so_do_inputs_that_are_as_large_as_those_rows(target):
+    text = hlo.entry(
+        "x = f32[30,20] parameter(0)", "i = s32[503] parameter(1)", "z = f32[503,20] parameter(2)",
+        "g = gather(x, i), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0}, "
+        "index_vector_dim=1, slice_sizes={1,20}", "y = add(g, z)",
+    )  # fmt: skip
+    plan = hlo.planned(text, device=SMALL_CACHE)
+    source = print_cuda(plan.kernels)
+    assert "load_streamed<4>(&z_buffer" in source and "load<4>(&x_buffer" in source
+    check(plan, text, target)
+
+
 @pytest.mark.parametrize("ids", ["m", "m,3", "8,m", "n,m"])
 def test_gathered_rows_are_proved_wherever_the_named_sizes_stand(ids):
     rank = len(ids.split(","))
