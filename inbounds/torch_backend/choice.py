@@ -17,9 +17,10 @@ from inbounds.torch_backend.frames import Frame
 from inbounds.torch_backend.row_sums import RowSum
 from inbounds.torch_backend.tensors import fake, shape
 
-# A fusion costs the host about 100 microseconds, which is what Inductor takes for so many updates:
+# A fusion costs the host up to 100 microseconds, which is what Inductor takes for so many updates:
 _FEWEST_AGAINST_FAST = 3 << 24  # with atomics that seldom collide
-_FEWEST_AGAINST_SLOW = 1 << 23  # with atomics that often do, or with PyTorch's kernel
+_FEWEST_AGAINST_SLOW = 1 << 23  # with atomics that often do
+_FEWEST_AGAINST_FALLBACK = 1 << 20  # with PyTorch's kernels, which cost the host about as much as ours
 _GROWTH_BEFORE_RECOMPILING = 8  # so that sizes near those limits do not cause a compilation each
 _SHARED_TABLE_BYTES = 48 << 10  # a table up to here is totalled in shared memory, unsorted
 _NARROWEST_ROW = 32  # for shorter rows, atomics are as fast as reading the updates in sorted order
@@ -37,8 +38,10 @@ def why_left(scatter: Scatter, frame: Frame, *, deterministic: bool) -> str | No
     seldom_collides = scatter.reduce == "add" and not _fits_shared_memory(scatter)
     if seldom_collides and frame.columns < _NARROWEST_ROW:
         return "Inductor adds such short rows to a large tensor as fast"
-    is_fast = seldom_collides and not needs_fallback_due_to_atomic_add_limitations(table.dtype)
-    fewest = _FEWEST_AGAINST_FAST if is_fast else _FEWEST_AGAINST_SLOW
+    if scatter.reduce != "add" or needs_fallback_due_to_atomic_add_limitations(table.dtype):
+        fewest = _FEWEST_AGAINST_FALLBACK
+    else:
+        fewest = _FEWEST_AGAINST_FAST if seldom_collides else _FEWEST_AGAINST_SLOW
     if (count := tensors.expected(frame.count)) < fewest:
         tensors.guard_at_most(frame.count, fewest * _GROWTH_BEFORE_RECOMPILING)
         return f"for {count:,} updates, Inductor's kernel is faster to launch"

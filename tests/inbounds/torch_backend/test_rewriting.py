@@ -223,6 +223,9 @@ def test_an_elementwise_op_is_fused_and_keeps_its_special_values(expression):
     [
         (100_000, 2_000_000, 128, "sum", None),
         (100_000, 2_000_000, 8, "amax", None),
+        (100_000, 2_000_000, 1, "amax", None),
+        (100_000, 500_000, 1, "amax", "for 500,000 updates"),
+        (256, 2_000_000, 1, "sum", "for 2,000,000 updates"),
         (256, 20_000_000, 1, "sum", None),
         (100_000, 20_000_000, 8, "sum", "short rows"),
         (100_000, 2_000, 128, "sum", "for 256,000 updates"),
