@@ -110,7 +110,7 @@ class _Groups:
         return (self._index >= 0) & (self._index < self.count)
 
     def mean(self, src: Tensor, out: Tensor | None, rounding: str) -> Tensor:
-        if out is None and self.vector is not None and src.is_floating_point():
+        if out is None and src.is_floating_point():
             return self.combined(src, "mean")
         total = self.combined(src, "add", out, in_place=out is not None)
         is_exact = src.is_floating_point() or src.is_complex()

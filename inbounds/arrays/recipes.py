@@ -231,7 +231,7 @@ def _winners(
 ) -> list[Output]:  # fmt: skip
     """Each group's extreme along an axis, in which NaN takes no part. It has no derivative.
 
-    The places say where that first occurs, and are past the end if no element equals it.
+    A place is that of the first element that equals the extreme, or the largest int64 if none does.
     """
     whole = [Axis((k,), f"axis{k}", k > axis) for k in range(inputs.rank())]
     edges = Axis((axis,), "edges")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from inbounds.analysis.hlo.sizes import MAX_SIZE
@@ -25,7 +25,7 @@ _WIDEST_ATOMIC_BYTES = 8
 # By whatever the caller knows to decide a run, so that a call like an earlier one costs one look-up.
 RUNS: OrderedDict[object, Run] = OrderedDict()
 # A call with new sizes misses there, but shares most of the work with the others of its size class.
-_prepare = lru_cache(maxsize=_MOST_PROGRAMS)(prepare)
+_run_at = lru_cache(maxsize=_MOST_PROGRAMS)(prepare)
 
 
 def run(
@@ -33,8 +33,8 @@ def run(
     donated: tuple[int, ...] = (),
 ) -> Sequence[Any]:  # fmt: skip
     """`given` are the graph's unbound sizes."""
-    places = [(type(each), each.dtype, each.shape, _hashable(each.device)) for each in arrays]
-    key = (graph, given, deterministic, donated, *places)
+    kinds = [(type(each), each.dtype, each.shape, _hashable(each.device)) for each in arrays]
+    key = (graph, given, deterministic, donated, *kinds)
     return (RUNS.get(key) or keep(key, prepared(graph, arrays, given, deterministic, donated)))(arrays)
 
 
@@ -43,8 +43,8 @@ def _hashable(device: Any) -> object:
 
 
 def keep(key: object, found: Run) -> Run:
-    # One goes for each that comes. A table that keeps growing would set off Python's garbage collector.
-    if len(RUNS) >= _MOST_RUNS:
+    # Only the oldest goes. Refilling an emptied table would keep setting off Python's garbage collector.
+    while len(RUNS) >= _MOST_RUNS:
         RUNS.popitem(last=False)
     RUNS[key] = found
     return found
@@ -55,19 +55,22 @@ def prepared(
 ) -> Run:
     """How to run on arrays of these ones' kinds, types, shapes and devices."""
     places = places_of(arrays)
-    gpu = _checked_gpu(graph, places, tuple([each.dtype for each in arrays]))
+    _require_types(graph, tuple([each.dtype for each in arrays]))
     sizes = graph.sizes([each.shape for each in arrays], given)
     if given and max(given) > MAX_SIZE:
         raise LimitError(f"a result cannot have {max(given):,} rows; the most is {MAX_SIZE:,}")
-    return _prepare(executable(graph, sizes, deterministic, donated, gpu), places)(sizes)
+    return _run_at(executable(graph, sizes, deterministic, donated, _gpu_of(places)), places)(sizes)
 
 
 @lru_cache(maxsize=_MOST_PROGRAMS)
-def _checked_gpu(graph: Graph, places: tuple[Place, ...], dtypes: tuple[Any, ...]) -> int | None:
-    """Where the graph runs, if it takes arrays of these types."""
+def _require_types(graph: Graph, dtypes: tuple[Any, ...]) -> None:
     found, wanted = list(map(name_of_dtype, dtypes)), [dtype_name(each.type) for each in graph.inputs]
     if found != wanted:
         raise ArgumentError(f"the call was traced with arrays of {', '.join(wanted)}, not {', '.join(found)}")
+
+
+@cache
+def _gpu_of(places: tuple[Place, ...]) -> int | None:
     return next((gpu for home, device in places if (gpu := home.gpu(device)) is not None), None)
 
 

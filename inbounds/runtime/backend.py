@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Run = Callable[[Sequence[Any]], Sequence[Any]]  # from inputs to outputs
-RunAt = Callable[[Sizes], Run]  # it is quick, since a caller's every call may have new sizes
+RunAt = Callable[[Sizes], Run]  # from a call's sizes to its run; quick, since every call may have new ones
 _BATCHES, _BATCH_SECONDS = 7, 0.02
 _SLOW_SECONDS = 0.5  # a slower call is timed once
 

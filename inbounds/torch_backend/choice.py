@@ -20,7 +20,8 @@ from inbounds.torch_backend.tensors import fake, shape
 # A fusion costs the host up to 100 microseconds, which is what Inductor takes for so many updates:
 _FEWEST_AGAINST_FAST = 3 << 24  # with atomics that seldom collide
 _FEWEST_AGAINST_SLOW = 1 << 23  # with atomics that often do
-_FEWEST_AGAINST_FALLBACK = 1 << 20  # with PyTorch's kernels, which cost the host about as much as ours
+# PyTorch's kernels, where Inductor calls them, cost the host about as much, so a fusion pays sooner.
+_FEWEST_AGAINST_FALLBACK = 1 << 20
 _GROWTH_BEFORE_RECOMPILING = 8  # so that sizes near those limits do not cause a compilation each
 _SHARED_TABLE_BYTES = 48 << 10  # a table up to here is totalled in shared memory, unsorted
 _NARROWEST_ROW = 32  # for shorter rows, atomics are as fast as reading the updates in sorted order
@@ -44,7 +45,7 @@ def why_left(scatter: Scatter, frame: Frame, *, deterministic: bool) -> str | No
         fewest = _FEWEST_AGAINST_FAST if seldom_collides else _FEWEST_AGAINST_SLOW
     if (count := tensors.expected(frame.count)) < fewest:
         tensors.guard_at_most(frame.count, fewest * _GROWTH_BEFORE_RECOMPILING)
-        return f"for {count:,} updates, Inductor's kernel is faster to launch"
+        return f"for {count:,} updates, Inductor's code is faster to launch"
     return None
 
 

@@ -1,6 +1,7 @@
 """How Inductor's generated code calls a fusion: as a plain function, as it calls its own kernels.
 
-Much other code runs between two calls. With cold caches, the dispatcher costs as much as the rest of a call.
+So much other code runs between two calls that the CPU's caches are cold. PyTorch's dispatcher would then
+cost as much as the rest of a call.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ def obstacle(settings: Mapping[str, Any]) -> str | None:
 
 def _lower(*arguments: Any) -> Sequence[Any]:
     outputs: Sequence[Any] = _as_operator(*arguments)
-    # Inductor doubts the alignment of a result if it doubts an input's, and then reads it element by element.
+    # Results are fresh allocations. Inductor would doubt their alignment if it doubted an input's.
     V.graph.unaligned_buffers.difference_update([each.get_name() for each in outputs])
     if not V.graph.fx_wrapper:
         calls = (
@@ -39,5 +40,5 @@ def _lower(*arguments: Any) -> Sequence[Any]:
             for each in reversed(V.graph.operations)
             if getattr(each, "op_overload", None) is operators.fusion
         )
-        next(calls).python_kernel_name = "extern_kernels.inbounds_fusion"
+        next(calls).python_kernel_name = "extern_kernels.inbounds_fusion"  # the latest is the one just made
     return outputs

@@ -144,12 +144,12 @@ def test_new_sizes_are_not_prepared_from_the_start(call, monkeypatch):
     monkeypatch.setattr(running, "RUNS", type(running.RUNS)())
     monkeypatch.setattr(running, "_MOST_RUNS", 2)
     call(inbounds.segment_sum, numbers(3, 2), np.int32([0, 1, 1]), 7)
-    misses = running._prepare.cache_info().misses
+    misses = running._run_at.cache_info().misses
     for count, rows in (4, 7), (3, 8), (5, 2), (3, 7):
         data, ids = numbers(count, 2), RNG.integers(0, rows, count, dtype=np.int32)
         want = at(np.add, np.zeros((rows, 2), np.float32), ids, data)
         np.testing.assert_array_equal(call(inbounds.segment_sum, data, ids, rows), want)
-    assert (running._prepare.cache_info().misses, len(running.RUNS)) == (misses, 2)
+    assert (running._run_at.cache_info().misses, len(running.RUNS)) == (misses, 2)
 
 
 def test_segments_from_offsets(call):

@@ -115,6 +115,12 @@ def test_a_place_is_past_the_end_unless_an_element_beats_out(device):
     assert (values.tolist(), places.tolist()) == ([5, 5, 5, 7], [7, 7, 7, 4])
 
 
+@pytest.mark.parametrize(("shape", "dim"), [((3000,), 0), ((3000, 1), 0), ((1, 3000), 1)])
+def test_a_mean_of_halves_does_not_overflow(shape, dim):
+    src, index = torch.full(shape, 100.0, dtype=torch.half), torch.zeros(shape, dtype=torch.long)
+    assert torch_scatter.scatter_mean(src, index, dim).item() == 100
+
+
 def test_offsets_may_leave_elements_out_and_integers_round_as_in_the_package():
     src = torch.tensor([9, -1, -2, 9])
     assert torch_scatter.segment_mean_csr(src, torch.tensor([1, 3])).tolist() == [-1]
