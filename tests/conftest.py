@@ -1,5 +1,6 @@
 """Skips tests whose tools are missing, and keeps tests out of the user's cache."""
 
+import os
 from collections import Counter
 
 import pytest
@@ -8,6 +9,9 @@ from inbounds import BackendError
 from inbounds.clang import toolchain
 from inbounds.runtime.compilers import find_nvcc
 from inbounds.runtime.cuda import CudaBackend
+
+# Or each worker's JAX would take three quarters of the GPU's free memory, and leave the last ones none.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def pytest_runtest_setup(item):
