@@ -273,15 +273,17 @@ def operands(statement: Statement) -> Sequence[Term]:
             return (statement.condition,)
         case For():
             return statement.start, statement.stop, statement.step
-        case Barrier() if statement.members is not None:
-            return (statement.members,)
+        case Barrier():
+            return () if statement.members is None else (statement.members,)
         case Shuffle():
             return statement.value, statement.source
         case Use():
             return statement.values
         case AssumeDisjoint():
             return *statement.key, *statement.starts, *statement.extents
-    return ()
+        case Block() | Break() | Loop() | Return() | Unmodelled():
+            return ()
+    raise TypeError(f"the operands of {type(statement).__name__} are not known")
 
 
 def statements(body: Body) -> Iterator[Statement]:
