@@ -22,6 +22,7 @@ import inbounds
 
 Calls = dict[str, timing.Call]
 _TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 2e-2}
+_STEPS_OF_A_SIZE = 100  # two sizes then make more pairs than inbounds remembers calls
 
 
 def normal(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
@@ -60,8 +61,8 @@ def changing_sums(count: int, rows: int, width: int) -> Calls:
     index, data = ids(count, rows), normal(count, width)
     batches = [
         (data[: count - less], index[: count - less], rows + more)
-        for less in range(100)
-        for more in range(100)
+        for less in range(_STEPS_OF_A_SIZE)
+        for more in range(_STEPS_OF_A_SIZE)
     ]
 
     def in_turn(function: Callable[..., Any]) -> timing.Call:

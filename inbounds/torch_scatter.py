@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from inbounds.arrays import checks, functions, scatters
-from inbounds.arrays.kinds import Request, call, call_checked_once, dtype_of
+from inbounds.arrays.kinds import call
 from inbounds.arrays.torch_autograd import is_transforming
 from inbounds.indexing.errors import ArgumentError
 from inbounds.runtime.autograd import may_need_derivatives
@@ -74,7 +74,7 @@ class _Groups:
 
     @property
     def _index(self) -> Tensor:
-        """With the array's rank, and its length along the axis."""
+        """The index with the array's rank, and with the array's length along the axis."""
         padded, axis = self._padded, self.axis
         return self._given.reshape(padded).expand([*padded[:axis], self._shape[axis], *padded[axis + 1 :]])
 
@@ -82,7 +82,7 @@ class _Groups:
         self, src: Tensor, reduce: str, start: Tensor | None = None, in_place: bool = False
     ) -> Tensor:
         if start is None and self.vector is not None:
-            return call_checked_once(_into_rows, (src, self.vector), self.count, reduce, self._settings)
+            return functions.reduce_rows(reduce, src, self.vector, self.count, self._settings)
         self._check_start(start, src)
         return scatters.along_axis(
             start, self.axis, self._index, src, self.count, reduce, self._settings, in_place
@@ -126,14 +126,14 @@ class _Groups:
         best, *first = self._winners(src, reduce, out, needs_places or is_tracked)
         has_winner, length = better(best, worst if out is None else out), src.shape[self.axis]
         places = torch.where(has_winner, first[0], length) if first else None
-        if (
-            places is not None and is_tracked
-        ):  # an empty src has no place to read, but still gets its gradient
+        if places is not None and is_tracked:
+            # An empty src has no place to read, but still gets its gradient.
             best = src.gather(self.axis, places.clamp(max=length - 1)) if length else best + src.sum()
         values = torch.where(has_winner, best, self._without_winner(src, worst) if out is None else out)
         return _stored(values, out), places
 
     def _winners(self, src: Tensor, reduce: str, start: Tensor | None, has_places: bool) -> Sequence[Tensor]:
+        """Each group's extreme, and with `has_places` the first position that has it."""
         self._check_start(start, src)
         index, axes = scatters.without_repeats(self._index, self.axis, src.shape)
         options = (reduce, self.axis, axes, start is not None, has_places, self._settings.indices_are_sorted)
@@ -168,10 +168,6 @@ class _Ranges(_Groups):
 
     def _without_winner(self, src: Tensor, limit: float) -> Tensor:
         return torch.where(self.sizes() > 0, src.new_full((), limit), 0)
-
-
-def _into_rows(src: Tensor, index: Tensor, count: int, reduce: str, settings: scatters.Settings) -> Request:
-    return scatters.into_slices(None, 0, (index,), src, count, reduce, dtype_of(src), settings)
 
 
 def _stored(values: Tensor, out: Tensor | None) -> Tensor:

@@ -68,9 +68,9 @@ def fill(job: Job, outputs: Outputs, name: str = "loop", planes: Planes | None =
 
 
 def _looks_up_cached_rows(
-    job: Job, outputs: Outputs, fused: Sequence[Instruction], large: Sequence[ir.Buffer], lanes: int
+    job: Job, outputs: Outputs, fused: Sequence[Instruction], streams: Sequence[ir.Buffer], lanes: int
 ) -> bool:
-    """Whether it gathers whole vectors from a table many times over, while `large` overflows the cache.
+    """Whether it gathers whole vectors from a table many times over, while `streams` overflow the cache.
 
     Pads and concatenations are left out: one vector at an edge would put all of a thread's on the slow path.
     """
@@ -78,7 +78,7 @@ def _looks_up_cached_rows(
     computed = [node for node in fused if node not in job.inputs]
     tables = (node.operands[0].array for node in computed if node.opcode == "gather")
     return (
-        array.expected_size * sum(each.type.bytes for each in large) > job.device.l2_bytes
+        array.expected_size * sum(each.type.bytes for each in streams) > job.device.l2_bytes
         and memory.dividing_lanes(array.extents[-1], lanes) == lanes
         and all(isinstance(each, int) for each in array.extents[1:])  # dividing by a size slows the proofs
         and all(node.opcode not in ("pad", "concatenate") for node in computed)

@@ -37,7 +37,7 @@ def segment_sum(
 ) -> Array:  # fmt: skip
     """Row `k` is the sum of the rows of `data` whose id is `k`. Without `num_segments`, the ids give it."""
     settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
-    return _segments("add", data, segment_ids, count_of(segment_ids, num_segments), settings)
+    return reduce_rows("add", data, segment_ids, count_of(segment_ids, num_segments), settings)
 
 
 def segment_max(
@@ -46,7 +46,7 @@ def segment_max(
 ) -> Array:  # fmt: skip
     """Like `segment_sum`. An empty segment has the type's least value, and a NaN wins."""
     settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
-    return _segments("max", data, segment_ids, count_of(segment_ids, num_segments), settings)
+    return reduce_rows("max", data, segment_ids, count_of(segment_ids, num_segments), settings)
 
 
 def segment_min(
@@ -55,7 +55,7 @@ def segment_min(
 ) -> Array:  # fmt: skip
     """Like `segment_sum`. An empty segment has the type's greatest value, and a NaN wins."""
     settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
-    return _segments("min", data, segment_ids, count_of(segment_ids, num_segments), settings)
+    return reduce_rows("min", data, segment_ids, count_of(segment_ids, num_segments), settings)
 
 
 def segment_mean(
@@ -64,7 +64,7 @@ def segment_mean(
 ) -> Array:  # fmt: skip
     """Like `segment_sum`. An empty segment is 0, and the mean of integers is a float32."""
     settings = Settings(indices_are_sorted, unique_indices, deterministic, check_indices)
-    return _segments("mean", data, segment_ids, count_of(segment_ids, num_segments), settings)
+    return reduce_rows("mean", data, segment_ids, count_of(segment_ids, num_segments), settings)
 
 
 def segment_softmax(
@@ -134,14 +134,14 @@ def bincount(
     ids, weights = as_arrays(arrays_of(x)[0], weights)
     widest = "int32" if is_jax(ids) else "int64"
     if weights is None:
-        return cast(_segments("add", None, x, rows, settings, "int32", "x"), widest)
+        return cast(reduce_rows("add", None, x, rows, settings, "int32", "x"), widest)
     if weights.shape != ids.shape:
         raise ArgumentError(f"the weights have shape {list(weights.shape)}, but x has {list(ids.shape)}")
     narrow = ["bool", "int8", "int16"]
     if widest == "int64":
         narrow.append("int32")
     dtype = widest if dtype_of(weights).removeprefix("u") in narrow else dtype_of(weights)
-    return _segments("add", weights, x, rows, settings, dtype, "x")
+    return reduce_rows("add", weights, x, rows, settings, dtype, "x")
 
 
 def index_add(
@@ -199,10 +199,11 @@ def scatter(
     )
 
 
-def _segments(
+def reduce_rows(
     reduce: str, data: Array | None, segment_ids: Array, rows: int, settings: Settings,
     dtype: str | None = None, name: str = "segment_ids",
 ) -> Array:  # fmt: skip
+    """What `segment_sum` and its kin share. `name` is what an error calls the ids."""
     if settings.check_indices:
         segment_ids = _checked(name, segment_ids, rows, data)
     return call_checked_once(_into_rows, (data, segment_ids), reduce, rows, settings, dtype, name)

@@ -15,7 +15,7 @@ from inbounds.indexing.errors import ArgumentError, LimitError
 from inbounds.runtime.backend import Backend, CompiledExecutable, Run
 from inbounds.runtime.call import Place, places_of, prepare
 from inbounds.runtime.cuda import CudaBackend
-from inbounds.runtime.frameworks import dtype_name, name_of_dtype
+from inbounds.runtime.frameworks import dtype_name, numpy_name
 from inbounds.runtime.host import HostBackend
 
 _MOST_PROGRAMS = 1024
@@ -64,7 +64,7 @@ def prepared(
 
 @lru_cache(maxsize=_MOST_PROGRAMS)
 def _require_types(graph: Graph, dtypes: tuple[Any, ...]) -> None:
-    found, wanted = list(map(name_of_dtype, dtypes)), [dtype_name(each.type) for each in graph.inputs]
+    found, wanted = list(map(numpy_name, dtypes)), [dtype_name(each.type) for each in graph.inputs]
     if found != wanted:
         raise ArgumentError(f"the call was traced with arrays of {', '.join(wanted)}, not {', '.join(found)}")
 

@@ -64,9 +64,9 @@ def along_axis(
 
 
 def without_repeats(index: Array, axis: int, shape: Sequence[int]) -> tuple[Array, tuple[int, ...]]:
-    """An index that broadcasts to `shape`, with only `axis` and the axes that it varies along; and those.
+    """The index without the axes along which it only repeats to fill `shape`, and the axes that stay.
 
-    Along any other it moves whole slices, which is much faster.
+    `axis` always stays. Along a dropped axis the scatter moves whole slices, which is much faster.
     """
     strides = index.stride() if has_lasting_strides(index) else [1] * index.ndim
     is_same = [k != axis and (index.shape[k] != shape[k] or strides[k] == 0) for k in range(index.ndim)]

@@ -170,7 +170,7 @@ class _Differentiable(_Derivatives):
         running_call = Call(counting, call.given, call.deterministic, call.in_place) if keeps_counts else call
         outputs = _forward(running_call, *tensors)
         _save(ctx, (call, *tensors), outputs[:results])
-        # They are no saved tensors, since a checkpoint needs as many of those with a tracer as without.
+        # Not `save_for_backward`: a checkpoint must save as many tensors when traced as when not.
         ctx.counts = outputs[results:]
         return outputs[:results]
 

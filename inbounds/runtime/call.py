@@ -10,7 +10,7 @@ from inbounds.analysis.hlo.types import Kind
 from inbounds.analysis.kernel.plan import Array
 from inbounds.indexing.errors import ArgumentError
 from inbounds.runtime.backend import Executable, Run, RunAt
-from inbounds.runtime.frameworks import NUMPY, Framework, dtype_name, framework_of, name_of_dtype
+from inbounds.runtime.frameworks import NUMPY, Framework, dtype_name, framework_of, numpy_name
 from inbounds.runtime.overlap import require_apart
 from inbounds.runtime.signature import Signature, Sizes, mismatch
 
@@ -33,7 +33,7 @@ def as_arrays(signature: Signature, arguments: Sequence[Any]) -> list[Any]:
 def check_arguments(signature: Signature, arguments: Sequence[Any], given: Sizes) -> Sizes:
     """Checks the arrays' types and shapes, and gives the value of every size."""
     for number, (argument, array) in enumerate(zip(arguments, signature.inputs, strict=True)):
-        found, wanted = name_of_dtype(argument.dtype), dtype_name(array.type)
+        found, wanted = numpy_name(argument.dtype), dtype_name(array.type)
         if found != wanted:
             raise mismatch(number, array, f"type {found}, not {wanted}")
     return signature.sizes_of([tuple(argument.shape) for argument in arguments], given)

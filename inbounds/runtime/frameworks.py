@@ -87,7 +87,9 @@ class Allocating(Framework):
         def run_at(sizes: Sizes) -> Run:
             layout = compiled.layout(sizes)
             # The frameworks round every allocation up to 16 bytes or more, which pads it to a word.
-            wanted = [(shape := layout.result_shapes[k], _row_major(shape), dtype) for k, dtype in fresh]
+            wanted = [
+                (shape := layout.result_shapes[k], _row_major_strides(shape), dtype) for k, dtype in fresh
+            ]
             if compiled.has_scratch:
                 wanted.append(((layout.scratch_bytes,), (1,), byte))
             return partial(call, layout.script, wanted, sum(layout.result_bytes) + layout.scratch_bytes)
@@ -161,7 +163,7 @@ class Torch(Allocating):
             return super().to_numpy(dense.cpu().numpy())
         # NumPy knows bf16 and the like only through ml_dtypes, which PyTorch does not use.
         bits = dense.view(getattr(self.module, f"int{8 * array.dtype.itemsize}")).cpu().numpy()
-        return super().to_numpy(bits).view(element_type(name_of_dtype(array.dtype)).dtype)
+        return super().to_numpy(bits).view(element_type(numpy_name(array.dtype)).dtype)
 
     def from_numpy(self, values: NDArray[Any], device: Any) -> Any:
         dense = values if values.flags.c_contiguous and values.flags.writeable else values.copy()
@@ -307,7 +309,7 @@ def dtype_name(element: ElementType) -> str:
 
 
 @cache
-def name_of_dtype(dtype: Any) -> str:
+def numpy_name(dtype: Any) -> str:
     """NumPy's name for any framework's dtype."""
     return str(dtype.name) if hasattr(dtype, "name") else str(dtype).removeprefix("torch.")
 
@@ -319,7 +321,7 @@ def element_type(name: str) -> ElementType:
     raise ArgumentError(f"arrays of {name} are not supported")
 
 
-def _row_major(shape: Shape) -> Shape:
+def _row_major_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for extent in reversed(shape):
         strides.append(step)

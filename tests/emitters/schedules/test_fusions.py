@@ -123,7 +123,7 @@ def test_gathered_rows_bypass_a_cache_that_they_would_fill(device, is_streamed):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_so_do_inputs_that_are_as_large_as_those_rows(target):
+def test_an_input_as_large_as_the_gathered_rows_bypasses_the_cache(target):
     text = hlo.entry(
         "x = f32[30,20] parameter(0)", "i = s32[503] parameter(1)", "z = f32[503,20] parameter(2)",
         "g = gather(x, i), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0}, "
