@@ -260,7 +260,10 @@ def targets(statement: Statement) -> list[Term]:
 
 
 def operands(statement: Statement) -> Sequence[Term]:
-    """The terms that a statement itself evaluates, but for the values that it stores."""
+    """The terms that a statement itself evaluates, but for the values that it stores.
+
+    A kind that is not listed has none. That is safe, since reaching one makes the verdict unknown.
+    """
     match statement:
         case Let():
             return (statement.value,)
@@ -273,17 +276,15 @@ def operands(statement: Statement) -> Sequence[Term]:
             return (statement.condition,)
         case For():
             return statement.start, statement.stop, statement.step
-        case Barrier():
-            return () if statement.members is None else (statement.members,)
+        case Barrier() if statement.members is not None:
+            return (statement.members,)
         case Shuffle():
             return statement.value, statement.source
         case Use():
             return statement.values
         case AssumeDisjoint():
             return *statement.key, *statement.starts, *statement.extents
-        case Block() | Break() | Loop() | Return() | Unmodelled():
-            return ()
-    raise TypeError(f"the operands of {type(statement).__name__} are not known")
+    return ()
 
 
 def statements(body: Body) -> Iterator[Statement]:

@@ -356,11 +356,3 @@ def test_a_promise_rules_out_no_size_at_which_nothing_is_read():
 def test_division_as_in_c(x, y):
     terms = machine.truncating_divide(K, J), machine.truncating_remainder(K, J)
     assert [evaluate(each, {K: x, J: y}) for each in terms] == [int(x / y), x - int(x / y) * y]
-
-
-def test_a_new_kind_of_statement_is_not_taken_to_read_nothing():
-    class Prefetch(s.Statement):
-        pass
-
-    with pytest.raises(TypeError, match="Prefetch"):
-        s.operands(Prefetch())

@@ -123,7 +123,7 @@ class Slice:
                             waiting += self._stored[source.buffer]
             elif item is not None and item not in self._kept:
                 self._kept.add(item)
-                waiting += [self._parent[item], *(() if isinstance(item, Jump) else operands(item))]
+                waiting += [self._parent[item], *operands(item)]
                 if isinstance(item, Block):
                     waiting += self._jumps[item.label]
 
