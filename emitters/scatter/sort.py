@@ -97,11 +97,13 @@ class _Tiling:
 
     @cached_property
     def items_per_thread(self) -> int:
-        """As many as fit, or fewer if the tiles still take as many waves."""
+        """As many as fit, or fewer if the tiles of the largest count still take as many waves."""
         items, device = self.items, self.items.job.device
         counter_bytes = self.digits // ir.WARP * _U16.bytes + items.counter.bytes + _SCANNING_BYTES
         room = min(_RECORD_BYTES_PER_THREAD, device.shared_bytes // self.digits - counter_bytes)
-        in_one_wave = max(1, -(-items.expected_count // (_RESIDENT_THREADS * device.multiprocessors)))
+        in_one_wave = max(
+            1, -(-items.job.largest(items.count) // (_RESIDENT_THREADS * device.multiprocessors))
+        )
         waves = -(-in_one_wave // (room // (items.words * items.counter.bytes)))
         return -(-in_one_wave // waves)
 

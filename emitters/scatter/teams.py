@@ -40,9 +40,7 @@ class Teams:
         self._threads = expr_of(shape.threads)
         blocks = per_strip = ceildiv(units * self._threads, THREADS)
         if shape.strips > 1:  # a few spare blocks cost less than proofs about a named divisor
-            per_strip = as_expr(
-                blocks.evaluate({each.variable.name: each.high for each in s.job.options.sizes})
-            )
+            per_strip = as_expr(s.job.largest(blocks))
         self.b, self.e = b, _ = s.job.start(per_strip * shape.strips)
         strip, block = (
             delinearize(b.block, [shape.strips, per_strip]) if shape.strips > 1 else (ZERO, b.block)

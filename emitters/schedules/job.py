@@ -14,7 +14,7 @@ from inbounds.analysis.kernel.device import Device
 from inbounds.emitters.builder import KernelBuilder, identifier
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.fusion.group import Group
-from inbounds.indexing.expr import ExprLike, as_expr
+from inbounds.indexing.expr import Expr, ExprLike, as_expr
 
 THREADS = 256
 
@@ -54,6 +54,10 @@ class Job:
     @property
     def device(self) -> Device:
         return self.options.device
+
+    def largest(self, count: Expr) -> int:
+        """Of a count that grows with the sizes."""
+        return count.evaluate({each.variable.name: each.high for each in self.options.sizes})
 
     def start(self, grid: ExprLike, threads: int = THREADS) -> tuple[KernelBuilder, Elements]:
         b = KernelBuilder(grid, threads, self.options.sizes)
