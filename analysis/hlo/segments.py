@@ -3,7 +3,8 @@
 It takes three ops that XLA does not have:
 
 - `sort-ids(ids), segments=n` gives the ids in rising order and the position that each came from. The sort is
-  stable, and ids outside `[0, n)` come last, as `n`.
+  stable, and ids outside `[0, n)` come last, as `n`. `sort-ids(ids, values)` gives each id's value in place
+  of its position.
 - `count-below(sorted, bounds)` gives, for each bound, how many of the sorted integers are less.
 - `with-offsets(ids, offsets)` is `ids`, with a promise that `offsets[k]` of them are less than `k`.
 """
@@ -16,9 +17,9 @@ from inbounds.analysis.hlo.sizes import Dimension
 from inbounds.analysis.hlo.types import ArrayShape, ElementType
 
 
-def sort_ids(ids: Instruction, segments: Dimension) -> tuple[Instruction, Instruction]:
-    """The ids in rising order, and where each came from."""
-    both = make("sort-ids", [ids], "sort", segments=segments)
+def sort_ids(ids: Instruction, segments: Dimension, *values: Instruction) -> tuple[Instruction, Instruction]:
+    """The ids in rising order, and where each came from, or else its value."""
+    both = make("sort-ids", [ids, *values], "sort", segments=segments)
     return (
         make("get-tuple-element", [both], "sorted_ids", index=0),
         make("get-tuple-element", [both], "order", index=1),

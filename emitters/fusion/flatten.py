@@ -74,7 +74,7 @@ def flatten(computation: Computation, is_entry: bool = False) -> Graph:
     for merge in MERGES:
         replacements = merge(graph.nodes, set(graph.results))
         if replacements and graph.opaque.keys().isdisjoint(replacements):
-            graph = _replaced(graph, replacements)
+            graph = replaced(graph, replacements)
     return graph
 
 
@@ -97,7 +97,7 @@ def _graph(
     return Graph(tuple(parameters), tuple(results), nodes, parts, opaque, {}, frozenset())
 
 
-def _replaced(graph: Graph, replacements: Replacements) -> Graph:
+def replaced(graph: Graph, replacements: Replacements) -> Graph:
     """A replacement for an op with several results may be a `tuple` of them."""
 
     def operands_of(node: Instruction) -> Sequence[Instruction]:
@@ -163,7 +163,7 @@ class _Flattener:
         if op.opcode == "get-dimension-size":
             return rewrites.dimension_size(op)
         if op.opcode == "sort-ids" and op.attributes["segments"] == 0:
-            return rewrites.sorted_without_segments(op)
+            return rewrites.sorted_without_segments(op, _flat(tuple(operands[1:])))
         if op.opcode == "scan" and not _why_opaque(op):
             body = flatten(op.called[0])
             on_scalars = scans.on_scalars(op.called[0].name, body.parameters, body.nodes, body.results)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from inbounds.analysis.hlo.build import filled, make
 from inbounds.analysis.hlo.module import Instruction, Padding, Slice
 from inbounds.analysis.hlo.types import ArrayShape, ElementType, leaves
@@ -87,10 +89,13 @@ def dimension_size(op: Instruction) -> Instruction:
     return Instruction(op.name, op.opcode, op.shape, (), {"extent": extent}, op.span)
 
 
-def sorted_without_segments(op: Instruction) -> tuple[Instruction, Instruction]:
+def sorted_without_segments(
+    op: Instruction, values: Sequence[Instruction]
+) -> tuple[Instruction, Instruction]:
     """Every id is outside, so they stay in their order."""
     shape = leaves(op.shape)[0]
-    return filled(shape, 0, op.name), make("iota", (), op.name, shape, iota_dimension=0)
+    in_order = values[0] if values else make("iota", (), op.name, shape, iota_dimension=0)
+    return filled(shape, 0, op.name), in_order
 
 
 def _reshaped(array: Instruction, *dimensions: int) -> Instruction:

@@ -194,9 +194,10 @@ def scatter(operand: Node | complex, ids: Node, updates: Node, how: Scatter) -> 
     return node("scatter", [start, ids, updates], updates.type, how)
 
 
-def sorted_ids(ids: Node, rows: Axis) -> tuple[Node, Node]:
-    """A vector of ids in rising order, with those outside last; and the position that each came from."""
-    return node("sorted", [ids], ElementType.S32, rows), node("order", [ids], ElementType.S32, rows)
+def sorted_ids(ids: Node, rows: Axis, *values: Node) -> tuple[Node, Node]:
+    """A vector of ids in rising order, with those outside last; and each one's position, or its value."""
+    rising, order = (node(op, [ids, *values], ElementType.S32, rows) for op in ("sorted", "order"))
+    return rising, order
 
 
 def offsets(rising_ids: Node, rows: Axis) -> Node:

@@ -74,10 +74,10 @@ def _with_components(op: Instruction, ids: Array) -> Array:
     return ids[..., None] if op.attributes["index_vector_dim"] == ids.ndim else ids
 
 
-def _sort_ids(op: Instruction, ids: Array) -> Sequence[Array]:
+def _sort_ids(op: Instruction, ids: Array, *values: Array) -> Sequence[Array]:
     count, wide = op.attributes["segments"], ids.astype(jnp.int64)
     keys = jnp.where((wide >= 0) & (wide < count), wide, count).astype(jnp.int32)
-    both: Sequence[Array] = lax.sort_key_val(keys, lax.iota(jnp.int32, len(ids)))
+    both: Sequence[Array] = lax.sort_key_val(keys, *values or [lax.iota(jnp.int32, len(ids))])
     return both
 
 

@@ -33,7 +33,7 @@ class _Lowering:
     def __init__(self, inputs: Sequence[Node], constants: Mapping[str, int], use_prepared: bool) -> None:
         self._constants, self._use_prepared = constants, use_prepared
         self._done: dict[Node, Instruction] = {}
-        self._sorts: dict[tuple[Node, Axis], tuple[Instruction, Instruction]] = {}
+        self._sorts: dict[tuple[Sequence[Node], Axis], tuple[Instruction, Instruction]] = {}
         self.parameters = []
         for number, each in enumerate(inputs):
             shape = self._shape(each.type, axes_in_memory(each))
@@ -159,9 +159,9 @@ class _Lowering:
         return self.of(node.operands[0])
 
     def _sorted(self, node: Node) -> Instruction:
-        key = node.operands[0], node.attribute
+        key, values = (node.operands, node.attribute), map(self.of, node.operands[1:])
         if key not in self._sorts:
-            self._sorts[key] = segments.sort_ids(self._vector(node), self._length(node.attribute))
+            self._sorts[key] = segments.sort_ids(self._vector(node), self._length(node.attribute), *values)
         return self._sorts[key][node.op == "order"]
 
     def _offsets(self, node: Node) -> Instruction:

@@ -24,6 +24,14 @@ class Sorting(NamedTuple):
     order: FxNode  # the position that each came from
 
 
+class _Reordering(NamedTuple):
+    """Another index of the fusion that first needs a sorting, and that index in the sorting's order."""
+
+    sorting: Sorting
+    given: FxNode
+    result: FxNode
+
+
 class _Key(NamedTuple):
     """Equal for uses that share their checked and sorted tensors."""
 
@@ -40,6 +48,9 @@ class Indices:
         self._rows: dict[int, list[Size]] = {}
         self._never_negative: set[Hashable] = set()
         self._made: dict[Hashable, list[FxNode]] = {}
+        self._sorted_from: dict[Sorting, Ids] = {}
+        self._first_users: dict[Sorting, FxNode] = {}
+        self._reorderings: list[_Reordering] = []
 
     def expect(self, ids: Ids) -> None:
         """Notes a use that will be checked. If it refuses negative indices, the others need not wrap them."""
@@ -85,6 +96,8 @@ class Indices:
 
         sorting = Sorting(*self._once(("sorted", self.key(ids)), make))
         self._made[sorting, self.key(ids)] = [sorting.ids]  # they are `in_order` already
+        self._sorted_from.setdefault(sorting, ids)
+        self._first_users.setdefault(sorting, self._editor.anchor)
         return sorting
 
     def in_order(self, ids: Ids, sorting: Sorting) -> FxNode:
@@ -93,9 +106,27 @@ class Indices:
         def make() -> list[FxNode]:
             given, order = (graph.parameter(number, [_ENTRIES], ElementType.S32) for number in range(2))
             inputs = {given: self.checked(ids), order: sorting.order}
-            return self._call(inputs, [graph.take(given, order, Lookup((_ENTRIES,)))], ids.rows)
+            made = self._call(inputs, [graph.take(given, order, Lookup((_ENTRIES,)))], ids.rows)
+            if self._first_users[sorting] is self._editor.anchor:  # a later index may depend on the sort
+                self._reorderings.append(_Reordering(sorting, self.checked(ids), *made))
+            return made
 
         return self._once((sorting, self.key(ids)), make)[0]
+
+    def sort_along(self) -> None:
+        """Where an order only serves to reorder one index, that index is sorted in place of the positions.
+
+        PyTorch's later passes remove the calls that this leaves unused.
+        """
+        ids, values = (graph.parameter(number, [_ENTRIES], ElementType.S32) for number in range(2))
+        for sorting, given, result in self._reorderings:
+            if len(sorting.order.users) == 1:
+                self._editor.anchor, keys = result, self._sorted_from[sorting]
+                inputs = {ids: self.checked(keys), values: given}
+                made = self._call(inputs, graph.sorted_ids(ids, _ROWS, values), keys.rows)
+                for old, new in zip((sorting.ids, result), made, strict=True):
+                    self._editor.anchor = old
+                    self._editor.replace_anchor(new)
 
     def _identity(self, ids: Ids) -> Hashable:
         """A graph often has several symbols for one number of rows."""

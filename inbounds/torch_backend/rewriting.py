@@ -89,6 +89,7 @@ class _Rewriting:
             else:
                 # A scatter that has its index to itself is free to choose a schedule that needs no sort.
                 self._fuse_scatter(node, shares_sort=node in keys and uses[keys[node]] > 1)
+        self._indices.sort_along()
 
     def _sort_key(self, frame: Frame) -> Hashable:
         """Equal for frames that can share a sort, and None for one whose index cannot be sorted."""

@@ -77,6 +77,7 @@ CASES = {
                                  "y = subtract(x, s)"),
     "aggregation": aggregation(),
     "sort": program("s64[m]", "y = sort-ids(x), segments=n"),
+    "sort with values": program("s32[m]", "v = negate(x)  y = sort-ids(x, v), segments=n"),
 }  # fmt: skip
 SCATTERS = {
     "rows": hlo.scatter("f32[n,8]", "s32[m]", "f32[m,8]", windows="1"),

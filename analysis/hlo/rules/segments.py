@@ -28,13 +28,17 @@ def _require_countable(op: Draft, count: Dimension) -> None:
 
 
 def _sort_ids(op: Draft) -> Shape:
-    (ids,) = _integers(op)
+    if len(op.operands) not in (1, 2):
+        raise op.error(f"takes ids and perhaps values, not {len(op.operands)} operands")
+    ids, *values = _integers(op)
+    if any((each.element, each.extents) != (_POSITION, ids.extents) for each in values):
+        raise op.error(f"needs a value of {_POSITION} for each id, not {values[0]}")
     _require_countable(op, op["segments"] + 1)
     return TupleShape((ArrayShape(_POSITION, ids.extents),) * 2)
 
 
 RULES: Mapping[str, Rule] = {
-    "sort-ids": Rule(_sort_ids, 1, {"segments": REQUIRED}),
+    "sort-ids": Rule(_sort_ids, None, {"segments": REQUIRED}),
     "count-below": Rule(lambda op: ArrayShape(_POSITION, _integers(op)[1].extents), 2),
     "with-offsets": Rule(lambda op: _integers(op)[0], 2),
 }

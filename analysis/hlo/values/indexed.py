@@ -84,11 +84,11 @@ def scatter(apply: Apply, op: Instruction, *arrays: Array) -> Any:
     return fold.result()
 
 
-def sort_ids(op: Instruction, ids: Array) -> tuple[Array, Array]:
+def sort_ids(op: Instruction, ids: Array, carried: Array | None = None) -> tuple[Array, Array]:
     count, values = op.attributes["segments"], _as_s64(ids, op.operands[0].array.element)
     keys = np.where((values >= 0) & (values < count), values, count).astype(np.int32)
     order = np.argsort(keys, kind="stable")
-    return keys[order], order.astype(np.int32)
+    return keys[order], order.astype(np.int32) if carried is None else carried[order]
 
 
 def count_below(op: Instruction, *arrays: Array) -> Array:

@@ -79,6 +79,19 @@ def test_each_index_is_sorted_once_and_no_messages_are_stored():
     assert max(each.numel() for each in saved if isinstance(each, torch.Tensor)) == NODES * WIDTH
 
 
+def test_without_weights_the_other_index_is_sorted_along():
+    def layers(x, edges):
+        for _ in range(2):
+            x = summed(x[edges[0]], edges[1], len(x)).tanh()
+        return x
+
+    backend = checked(layers, doubles(NODES, WIDTH), torch.randint(NODES, (2, EDGES)), dynamic=True)
+    assert [(call.graph, len(call.args[1])) for call in backend.calls("sorted")] == [
+        (each, 2) for each in backend.graphs
+    ]
+    assert backend.calls("take") == backend.calls("scatter")
+
+
 def test_two_symbols_for_the_rows_share_a_sort_only_while_they_are_equal():
     def both(a, b, messages, targets):
         return a.index_add(0, targets, messages), b.index_add(0, targets, messages)
