@@ -8,7 +8,7 @@ that have the same key, and a thread just reads and writes; those two keep a fix
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -38,6 +38,8 @@ _ENTRIES_PER_COPY = (
     4  # for each row; with fewer, clearing a copy costs more than the collisions that it avoids
 )
 _MOST_BLOCKS_PER_SLICE = 512
+
+_Entry = tuple[ir.Operand, ir.Operand]  # a key and an update
 
 
 @dataclass(frozen=True)
@@ -185,7 +187,9 @@ class _Tally:
             start = (turn * layout.blocks + self.share) * per_block
             with b.when(below(start, entries)):
                 own = b.step(start // layout.batch + team, "i") * layout.batch + first
-                for key, value in s.batch(self.e, own, layout.batch, [self.across * columns + column]):
+                batch = s.batch(self.e, own, layout.batch, [self.across * columns + column])
+                collides = layout.owner == "block" and layout.copies * columns < ir.WARP
+                for key, value in self._by_runs(batch) if collides and self.monoid.type.is_float else batch:
                     if layout.owner == "warp":
                         self._in_turns(self._in_slice(key), value, copy, b.thread % width)
                         continue
@@ -195,6 +199,19 @@ class _Tally:
                             self.monoid.apply_atomically(b, self.table, [point], value)
                         else:
                             self._add(point, value, relaxed=False)
+
+    def _by_runs(self, batch: Sequence[_Entry]) -> Iterator[_Entry]:
+        """The last of consecutive entries with one key takes their total, and the others are dropped.
+
+        Shared memory adds floats by compare-and-swap, which is slow where a warp's threads collide.
+        """
+        b, (key, total) = self.b, batch[0]
+        for following, value in batch[1:]:
+            ends = b.compare("NE", following, key)
+            yield b.select(ends, key, self.s.rows), total
+            so_far = b.select(ends, self.monoid.identity, b.convert(total, self.monoid.type))
+            key, (total,) = following, self.monoid.combine(b, (so_far,), (value,))
+        yield key, total
 
     def _in_slice(self, key: ir.Operand) -> ir.Operand:
         """The key's row in the block's slice, or the slice's number of rows if it lies outside."""
