@@ -9,7 +9,7 @@ from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
 from inbounds.emitters import memory
 from inbounds.emitters.builder import Condition, KernelBuilder, Operands, Point, at_most, split
-from inbounds.indexing.expr import Expr, as_expr
+from inbounds.indexing.expr import Expr, as_expr, maximum
 
 Combine = Callable[[Operands, Operands], Operands]
 
@@ -73,6 +73,22 @@ def bisect(
     return b.fold(steps, "halving", [ir.Constant(counter, 0), top], halve)[0]
 
 
+def search_by_warp(
+    b: KernelBuilder, length: Expr, counter: ElementType, precedes: Callable[[Expr], ir.Operand]
+) -> ir.Operand:
+    """Like `bisect`, in fewer steps: each thread of a warp tries one position, for the same search."""
+    found: ir.Operand = ir.Constant(counter, 0)
+    count, steps = (b.from_index(each, counter) for each in (length, b.thread % ir.WARP + 1))
+    bits, per_step = int(b.domain.bounds(length)[1]).bit_length(), ir.WARP.bit_length() - 1
+    for shift in [*range(bits - per_step, 0, -per_step), 0]:
+        more = b.compute("add", found, b.arithmetic("shift-left", steps, shift))
+        position = b.clamped(b.arithmetic("subtract", more, 1), length - 1, "position")
+        before = b.vote("ballot", b.compute("and", precedes(position), b.compare("LE", more, count)))
+        passed = b.convert(b.compute("popcnt", before), counter)
+        found = b.compute("add", found, b.arithmetic("shift-left", passed, shift), name="found")
+    return found
+
+
 @contextmanager
 def reduce_down(
     b: KernelBuilder, values: Operands, across: int, combine: Combine, *wanted: Condition
@@ -102,14 +118,16 @@ def peers(b: KernelBuilder, key: ir.Operand, bits: int) -> tuple[ir.Operand, ir.
 
     A ballot per bit is faster than the match instruction, whose time grows with the number of distinct keys.
     """
-    same: ir.Operand = ir.Constant(ElementType.U32, ElementType.U32.limits[1])
+    others: ir.Operand = ir.Constant(ElementType.U32, 0)
     for bit in range(bits):
-        is_set = b.compare("NE", b.arithmetic("and", key, 1 << bit), 0)
-        ones = b.vote("ballot", is_set)
-        same = b.compute("and", same, b.select(is_set, ones, b.compute("not", ones)), name="same")
-    return b.compute("popcnt", same, name="equal"), b.compute(
-        "popcnt", b.compute("and", same, _earlier(b)), name="rank"
-    )
+        # As a sign, the bit gives both a predicate and a mask, in fewer instructions than a select takes.
+        signed = b.arithmetic("shift-left", b.convert(key, ElementType.S32), ir.WARP - 1 - bit)
+        own = b.convert(b.arithmetic("shift-right-arithmetic", signed, ir.WARP - 1), ElementType.U32)
+        differ = b.compute("xor", b.vote("ballot", b.compare("LT", signed, 0)), own)
+        others = b.compute("or", others, differ, name="others")
+    same = b.compute("not", others, name="same")
+    earlier = b.compute("and", same, _earlier(b))
+    return b.compute("popcnt", same, name="equal"), b.compute("popcnt", earlier, name="rank")
 
 
 def reduce_runs(
@@ -128,8 +146,42 @@ def reduce_runs(
     for doubling in range(ir.WARP.bit_length() - 1):
         same_run = b.compare("EQ", b.arithmetic("and", ahead, (1 << (1 << doubling)) - 1), 0)
         joined = combine(values, tuple(b.shuffle("down", value, 1 << doubling) for value in values))
-        values = tuple(b.select(same_run, new, old) for new, old in zip(joined, values, strict=True))
+        values = b.select_each(same_run, joined, values)
     return starts, values
+
+
+def scan_runs(
+    b: KernelBuilder, key: ir.Operand, values: Operands, across: int, length: int, combine: Combine
+) -> tuple[Operands, Operands]:
+    """Sees the block as rows of `across` threads, and scans down each `length` rows, a power of two.
+
+    Gives the total of the run of equal keys that ends in the row above, unless this is the first row, and
+    that of the run that ends in this one. The whole block must call it.
+    """
+    lanes, keys = max(value.lanes for value in values), b.shared("keys", key.type, b.threads)
+    shared = [b.shared("totals", value.type, b.threads, lanes) for value in values]
+    place = b.from_index(b.thread // across % length, ElementType.U32)
+
+    def slot(thread: Expr) -> list[Point]:
+        return [(thread, as_expr(lane)) for lane in range(lanes)]
+
+    def double(_: Expr, state: Operands) -> Operands:
+        distance, totals = state[0], state[1:]
+        above = maximum(b.thread - across * b.clamped(distance, length, "distance"), 0)
+        is_same = b.compare("EQ", memory.read(b, keys, [(above,)]), key)
+        in_run = b.compute("and", b.compare("GE", place, distance), is_same)
+        totals = b.select_each(in_run, combine(memory.read_each(b, shared, slot(above)), totals), totals)
+        b.barrier()
+        memory.write_each(b, shared, slot(b.thread), totals)
+        b.barrier()
+        return b.arithmetic("shift-left", distance, 1), *totals
+
+    memory.write(b, keys, [(b.thread,)], key)
+    memory.write_each(b, shared, slot(b.thread), values)
+    b.barrier()
+    start, widths = (ir.Constant(ElementType.U32, 1), *values), [1] + [lanes] * len(values)
+    totals = b.fold(length.bit_length() - 1, "doubling", start, double, widths)[1:]
+    return memory.read_each(b, shared, slot(maximum(b.thread - across, 0))), totals
 
 
 def _earlier(b: KernelBuilder) -> ir.Operand:
@@ -165,7 +217,7 @@ def scan_warp(b: KernelBuilder, values: Operands, team: int, combine: Combine) -
     for doubling in range(team.bit_length() - 1):
         has_earlier = b.compare("GE", member, 1 << doubling)
         joined = combine(tuple(b.shuffle("up", value, 1 << doubling) for value in values), values)
-        values = tuple(b.select(has_earlier, new, old) for new, old in zip(joined, values, strict=True))
+        values = b.select_each(has_earlier, joined, values)
     return values
 
 

@@ -268,6 +268,9 @@ class KernelBuilder:
     ) -> ir.Operand:
         return self.compute("select", condition, chosen, self._typed(otherwise, chosen.type), name="selected")
 
+    def select_each(self, condition: ir.Operand, chosen: Operands, otherwise: Operands) -> Operands:
+        return tuple(self.select(condition, *pair) for pair in zip(chosen, otherwise, strict=True))
+
     def convert(self, operand: ir.Operand, element: ElementType) -> ir.Operand:
         if operand.type is element:
             return operand

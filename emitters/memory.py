@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from inbounds.analysis.hlo.sizes import Dimension, known_factor
 from inbounds.analysis.kernel import ir
-from inbounds.emitters.builder import KernelBuilder, Point, split
+from inbounds.emitters.builder import KernelBuilder, Operands, Point, split
 from inbounds.indexing.expr import Expr, delinearize
 
 
@@ -40,11 +40,11 @@ def hold(b: KernelBuilder, buffer: ir.Buffer, offsets: Sequence[Expr], elements:
         b.remember((buffer, offset), part)
 
 
-def read(b: KernelBuilder, buffer: ir.Buffer, points: Sequence[Point]) -> ir.Operand:
+def read(b: KernelBuilder, buffer: ir.Buffer, points: Sequence[Point], relaxed: bool = False) -> ir.Operand:
     """Reads exactly these elements, as they are now."""
     parts: dict[int, ir.Operand] = {}
     for access, lanes in accesses(b, buffer, points):
-        parts.update(zip(lanes, split(b.load(access), len(lanes)), strict=True))
+        parts.update(zip(lanes, split(b.load(access, relaxed=relaxed), len(lanes)), strict=True))
     return b.pack([parts[lane] for lane in range(len(points))])
 
 
@@ -53,6 +53,18 @@ def write(
 ) -> None:
     for access, part in parts_by_access(b, buffer, points, operand):
         b.add(ir.Store(access, part, relaxed))
+
+
+def read_each(b: KernelBuilder, buffers: Sequence[ir.Buffer], points: Sequence[Point]) -> Operands:
+    return tuple(read(b, buffer, points) for buffer in buffers)
+
+
+def write_each(
+    b: KernelBuilder, buffers: Sequence[ir.Buffer], points: Sequence[Point], operands: Operands,
+    relaxed: bool = False,
+) -> None:  # fmt: skip
+    for buffer, operand in zip(buffers, operands, strict=True):
+        write(b, buffer, points, operand, relaxed)
 
 
 def parts_by_access(

@@ -22,6 +22,7 @@ from inbounds.emitters.fusion import crossing, dots, rewrites
 from inbounds.emitters.fusion.flatten import Graph, flatten, invariants
 from inbounds.emitters.fusion.group import Group, Kind
 from inbounds.emitters.fusion.partition import is_given
+from inbounds.emitters.scatter import winners
 from inbounds.emitters.schedules.job import BufferNames, Job, Options, Scheduled
 from inbounds.indexing.errors import ArgumentError
 from inbounds.indexing.expr import Expr, as_expr
@@ -179,6 +180,8 @@ class _Planner:
         self, graph: Graph, arguments: Sequence[ir.Buffer], writable: Container[ir.Buffer]
     ) -> tuple[list[plan.Step], list[ir.Buffer]]:
         """The steps that compute a graph, and its results' buffers. Only `writable` arguments change."""
+        if self.options.schedule is None:  # few schedules can run a scatter of pairs
+            graph = winners.in_one_pass(graph)
         buffers = dict(zip(graph.parameters, arguments, strict=True))
         borrowed = {node for node, buffer in buffers.items() if buffer not in writable}
         groups = crossing.groups_of(

@@ -7,7 +7,8 @@ from inbounds.emitters.planner import plan_module
 from inbounds.emitters.scatter.choice import SCHEDULES
 from inbounds.runtime.signature import flattened, shape_of
 
-SCHEDULES_OF_ROWS = [name for name in SCHEDULES if name != "tiles"]  # which needs windows of several rows
+# Of the others, one needs windows of several rows, and one needs sorted indices.
+SCHEDULES_OF_ROWS = [name for name in SCHEDULES if name not in ("tiles", "bisect")]
 
 
 def entry(*lines, before=""):

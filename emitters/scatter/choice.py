@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from inbounds.analysis.kernel import ir
 from inbounds.emitters.scatter import (
+    bisecting,
     filtering,
     grouped,
     indices,
@@ -44,6 +45,7 @@ SCHEDULES: Mapping[str, _Schedule] = {
     "runs": _Schedule(grouped.run_kernels, Costs.runs),
     "inverse": _Schedule(inverse.kernels, Costs.inverse, inverse.obstacle, writes_rows=True),
     "filter": _Schedule(filtering.kernels, Costs.filter, filtering.obstacle, writes_rows=True),
+    "bisect": _Schedule(bisecting.kernels, Costs.bisect, bisecting.obstacle, writes_rows=True),
     "search": _Schedule(search.kernels, Costs.search, writes_rows=True),
 }
 

@@ -45,6 +45,10 @@ class Monoid:
     identity: ir.Constant
 
     @property
+    def identities(self) -> Operands:
+        return (self.identity,)
+
+    @property
     def is_exact(self) -> bool:
         """Whether the order of combining leaves no trace in the result."""
         return self.type.is_integer or self.opcode not in _ROUNDING
@@ -76,13 +80,19 @@ def monoid_of(computation: Computation) -> Monoid | None:
         return None
     element, root = graph.results[0].array.element, _without_widening(graph.results[0])
     operands = [_without_widening(operand) for operand in root.operands]
-    if root.opcode not in _IDENTITIES or set(operands) != set(graph.parameters):
+    if set(operands) != set(graph.parameters):
         return None
     if root.array.element.bits < element.bits:
         return None  # the conversions lose bits
-    if element.is_float and element.bits < 16 and root.opcode in _ROUNDING:
+    return monoid_on(root.opcode, element)
+
+
+def monoid_on(opcode: str, element: ElementType) -> Monoid | None:
+    if opcode not in _IDENTITIES:
+        return None
+    if element.is_float and element.bits < 16 and opcode in _ROUNDING:
         return None  # fp8 rounds at every step
-    opcode = _ON_PRED.get(root.opcode, root.opcode) if element is ElementType.PRED else root.opcode
+    opcode = _ON_PRED.get(opcode, opcode) if element is ElementType.PRED else opcode
     wide = element if element.bits >= 32 else _WIDENED[element.kind]
     identity = _IDENTITIES[opcode](wide if wide.is_float else element)
     return None if identity is None else Monoid(opcode, wide, ir.Constant(wide, identity))

@@ -11,7 +11,19 @@ from functools import cached_property
 
 from inbounds.analysis.hlo.sizes import expected, product
 from inbounds.analysis.kernel import ir
-from inbounds.emitters.scatter import filtering, indices, private, sort, stretches, target, tiles, updates
+from inbounds.emitters.scatter import (
+    bisecting,
+    filtering,
+    indices,
+    owners,
+    pieces,
+    private,
+    sort,
+    stretches,
+    target,
+    tiles,
+    updates,
+)
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.schedules.job import THREADS
 
@@ -25,10 +37,10 @@ _ATOMICS_TO_ONE_SECTOR = 30  # if skewed indices are allowed for
 _FEWEST_ATOMICS = 500
 _SHARED_UPDATES = 700e3
 _SCATTERED_READS = 100e3  # from the cache
-_SORTED_ENTRIES = 95e3  # per pass
+_SORTED_ENTRIES = 105e3  # per pass
 _FILTER_LANES = 550  # of a block's table, that `filter` clears and merges; starting a block counts as one
 _BLOCKS = 1.7e3  # that the GPU can start and end
-_PASS_LATENCY = 12.0  # of the sort's three kernels, with some of the host's time for them
+_PASS_LATENCY = 6.0  # of the sort's three kernels
 _WALKING = 1.05  # the time to read sorted entries by stretches, over that of a copy
 _BYTES_LOST_PER_JUMP = 40  # what it costs memory to go to a random place
 _BISECTION_STEPS = 300e3
@@ -38,6 +50,8 @@ _SWAP_PENALTY = 4
 _EXTREME_PENALTY = 1.25  # a minimum or maximum reads first
 _FLAGS_SET = 0.25  # the share of atomics that is left when zeros are skipped
 _LOAD_LATENCY = 0.6
+_BISECTING_LATENCY = 2.0  # of a block of `bisect`, to find its entries and to join its teams' totals
+_HOT_BLOCK_SHARE = 0.25  # of sorted entries, that one block's rows are taken to have
 _HOT_SHARE = 0.02  # of the entries, that one row is taken to have
 _SHORT_ROW = 64  # bytes
 _SHORT_ROW_PENALTY = 1.3  # threads that walk short rows spread a warp's loads and atomics over more sectors
@@ -125,19 +139,21 @@ class Costs:
 
     def grouped(self) -> float:
         s = self.s
-        if s.monoid:
+        if s.associative:
             spans = self._moving(3 * 2 * s.counter.bytes * s.expected_rows)  # cleared, noted and read
-            return self._grouping(spans + self._rewrite, kernels=stretches.levels(s) + 3)
-        bisecting = 0 if s.offsets else self._bisecting(s.expected_rows)
-        return self._grouping(bisecting + self._rewrite, kernels=1 if s.offsets else 2)
+            return self._grouping(spans + self._rewrite, kernels=pieces.levels(s) + 3)
+        searching = 0 if s.offsets else self._bisecting(s.expected_rows)
+        return self._grouping(searching + self._rewrite, kernels=1 if s.offsets else 2)
 
     def runs(self) -> float:
         s, entries = self.s, self.s.expected_entries
         rows = min(entries, s.expected_rows)
         touched = self._moving(2 * rows * max(s.expected_columns * self._bytes, _RANDOM_READ))
-        if s.monoid:
-            bisecting = self._bisecting(entries // stretches.length(s) * s.expected_columns // s.lanes)
-            return self._copy + self._grouping(bisecting + touched, kernels=stretches.levels(s) + 2)
+        if s.associative:
+            searching = self._bisecting(
+                entries // stretches.section_length(s) * s.expected_columns // s.lanes
+            )
+            return self._copy + self._grouping(searching + touched, kernels=pieces.levels(s) + 2)
         return self._copy + self._grouping(self._bisecting(entries) + touched, kernels=1)
 
     def inverse(self) -> float:
@@ -152,17 +168,26 @@ class Costs:
 
     def filter(self) -> float:
         s, entries = self.s, self.s.expected_entries
-        blocks = -(-s.expected_rows // filtering.ROWS) * expected(filtering.strips(s))
+        blocks = (bands := filtering.DIVISION.expected_bands(s)) * expected(filtering.DIVISION.strips(s))
         looking = self._moving(blocks * entries * s.indices.array.element.bytes) / _CACHE_SPEEDUP
         # A warp waits for its share of the keys, for its share of the block's entries, and for the rest.
-        found = (
-            entries / s.expected_rows + entries * _HOT_SHARE / filtering.ROWS
-        ) / filtering.UPDATES_IN_FLIGHT
+        own = entries * (1 / bands + _HOT_SHARE)
+        found = own / filtering.ROWS / filtering.UPDATES_IN_FLIGHT
         turns = math.ceil(entries / THREADS / filtering.KEYS_IN_FLIGHT) + math.ceil(found)
         waiting = (turns + 1) * _LOAD_LATENCY
         waves = max(1, blocks * THREADS / s.job.device.resident_threads)
-        merging = blocks * (filtering.lanes(s) + 1) / self._scaled(_FILTER_LANES)
+        merging = blocks * (owners.lanes(s) + 1) / self._scaled(_FILTER_LANES)
         return _LAUNCH + max(looking + self._stream + self._rewrite, waiting * waves, merging)
+
+    def bisect(self) -> float:
+        s, entries = self.s, self.s.expected_entries
+        blocks = (bands := bisecting.DIVISION.expected_bands(s)) * expected(bisecting.DIVISION.strips(s))
+        waves = max(1, blocks * THREADS / s.job.device.resident_threads)
+        own = entries * max(_HOT_BLOCK_SHARE, 1 / bands)
+        walking = math.ceil(own / bisecting.ENTRIES_PER_TURN) * _LOAD_LATENCY
+        return _LAUNCH + max(
+            _BISECTING_LATENCY * waves + walking, self._stream * self._scattering + self._rewrite
+        )
 
     def search(self) -> float:
         s = self.s
@@ -177,14 +202,14 @@ class Costs:
         s, entries = self.s, self.s.expected_entries
         passes = 0 if s.is_sorted else sort.Items.entries_of(s).passes
         row_bytes = s.expected_columns * self._bytes * self._scattering
-        read = entries + stretches.length(s) if s.monoid else entries  # the last stretch is walked whole
+        read = entries + stretches.length(s) if s.associative else entries  # the last stretch is walked whole
         if s.is_sorted:
             gathering = _WALKING * self._moving(read * (row_bytes + 4))
         else:
             gathering = self._moving(read * (max(row_bytes, _SECTOR) + _BYTES_LOST_PER_JUMP))
-        if s.monoid and stretches.strips(s) > 1:
+        if s.associative and stretches.strips(s) > 1:
             gathering /= _CACHE_SPEEDUP
-        serial = 0 if s.monoid else entries / s.expected_rows * _LOAD_LATENCY
+        serial = 0 if s.associative else entries / s.expected_rows * _LOAD_LATENCY
         time = self._sorting(entries, passes) + kernels * _LAUNCH + gathering + writing + serial
         return max(time, (3 * passes + kernels) * _QUEUEING)
 

@@ -31,6 +31,7 @@ from inbounds.emitters.builder import (
 from inbounds.emitters.elements.arithmetic import scalar
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter.combiner import Monoid, is_overwrite, monoid_of
+from inbounds.emitters.scatter.winners import AmongWinners, among_winners_of
 from inbounds.emitters.schedules.job import Job
 from inbounds.indexing.errors import UnsupportedError
 from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum
@@ -77,6 +78,11 @@ class Scatter:
     @cached_property
     def monoid(self) -> Monoid | None:
         return monoid_of(self.op.attributes["to_apply"])
+
+    @cached_property
+    def associative(self) -> Monoid | AmongWinners | None:
+        """The combiner, if updates may be combined with each other first. It may have several operands."""
+        return self.monoid or among_winners_of(self.op.attributes["to_apply"])
 
     @cached_property
     def overwrites(self) -> bool:

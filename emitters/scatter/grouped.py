@@ -1,7 +1,7 @@
 """Grouping by destination: entries are put in the order of their rows, and each row is written once. Nothing
 is atomic, and the order of combining is fixed.
 
-An associative combiner's entries are totalled by `stretches`. Any other's are folded in one by one.
+An associative combiner's entries are totalled by `walking`. Any other's are folded in one by one.
 """
 
 from __future__ import annotations
@@ -12,13 +12,14 @@ from functools import partial
 
 from inbounds.analysis.hlo.sizes import expected
 from inbounds.analysis.kernel import ir
-from inbounds.emitters import blocks, memory
+from inbounds.emitters import memory
 from inbounds.emitters.builder import Operands, at_most, below
 from inbounds.emitters.elements.arithmetic import widened
 from inbounds.emitters.elements.emitter import Elements
+from inbounds.emitters.scatter import walking
 from inbounds.emitters.scatter.form import Scatter
 from inbounds.emitters.scatter.in_order import InOrder, with_order
-from inbounds.emitters.scatter.stretches import Stretches
+from inbounds.emitters.scatter.pieces import Pieces
 from inbounds.emitters.scatter.target import RowWriter
 from inbounds.emitters.scatter.teams import Teams, TeamShape
 from inbounds.emitters.schedules.grid import each_item, start_flat
@@ -35,9 +36,9 @@ def kernels(s: Scatter) -> list[ir.Kernel]:
     writer = RowWriter(s)
 
     def from_order(order: InOrder) -> list[ir.Kernel]:
-        if s.monoid:
-            stretches = Stretches(order, writer, notes_spans=True)
-            return [*stretches.kernels(), _remaining_rows(stretches)]
+        if s.associative:
+            pieces = Pieces(order, has_spans=True)
+            return [*walking.kernels(pieces, writer), _remaining_rows(pieces, writer)]
         if s.offsets:
             return [_fold_rows(order, None, writer)]
         offsets = s.job.names.buffer("offsets", s.counter, s.rows + 1)
@@ -51,18 +52,18 @@ def run_kernels(s: Scatter) -> list[ir.Kernel]:
     writer = RowWriter(s, every_row=False)
 
     def from_order(order: InOrder) -> list[ir.Kernel]:
-        if not s.monoid:
+        if not s.associative:
             return [_fold_runs(order, writer)]
-        stretches = Stretches(order, writer, notes_spans=False)
-        return [*stretches.kernels(), _rows_in_pieces(stretches)]
+        pieces = Pieces(order, has_spans=False)
+        return [*walking.kernels(pieces, writer), _rows_in_pieces(pieces, writer)]
 
     return [*writer.before, *with_order(s, from_order)]
 
 
-def _remaining_rows(stretches: Stretches) -> ir.Kernel:
+def _remaining_rows(pieces: Pieces, writer: RowWriter) -> ir.Kernel:
     """A team for each few rows. It skips a row only if the walk noted that it wrote it, so all are written
     even if a promise is broken."""
-    s, monoid = stretches.s, stretches.monoid
+    s, combiner = pieces.s, pieces.combiner
     threads = s.expected_rows * expected(s.columns // s.lanes)
     count = min(_MOST_ROWS_PER_TEAM, floor_power_of_two(threads // s.job.device.resident_threads))
     teams = Teams(s, TeamShape.narrow(s), ceildiv(s.rows, count))
@@ -72,33 +73,29 @@ def _remaining_rows(stretches: Stretches) -> ir.Kernel:
         b.loop(count, "k") as k,
         b.when(below(row := unit * count + k, s.rows)),
     ):
-        first, stop, is_left = stretches.span(b, row)
+        first, stop, is_left = pieces.span(b, row)
         with b.when_set(is_left, stored_before=_NOTED):
             total = b.choose(
                 b.compare("NE", stop, 0),
-                lambda: [stretches.total(b, first, stop, columns)],
-                lambda: [monoid.identity],
+                lambda: pieces.total(b, first, stop, columns),
+                lambda: combiner.identities,
             )
-            stretches.writer.update(teams.e, row, columns, partial(monoid.combine, b, right=total))
-    return b.finish(
-        "scatter_rows", fills=stretches.writer.fills, schedule="grouped", reason="it writes the other rows"
-    )
+            writer.update(teams.e, row, columns, partial(combiner.combine, b, right=total))
+    return b.finish("scatter_rows", fills=writer.fills, schedule="grouped", reason="it writes the other rows")
 
 
-def _rows_in_pieces(stretches: Stretches) -> ir.Kernel:
-    """A team for each stretch but the last. If the stretch has a tail, the team writes that row."""
-    s, order, length = stretches.s, stretches.order, stretches.length
-    teams = Teams(s, TeamShape.narrow(s), stretches.count)
+def _rows_in_pieces(pieces: Pieces, writer: RowWriter) -> ir.Kernel:
+    """A team for each section but the last. If the section has a tail, the team writes that row."""
+    s, order, length = pieces.s, pieces.order, pieces.length
+    teams = Teams(s, TeamShape.narrow(s), pieces.sections)
     b, e = teams.b, teams.e
-    with teams.each_unit() as (stretch, columns), b.when(at_most(stretch + 2, stretches.count)):
-        before, key = (stretches.row_before(e, at) for at in (stretch, stretch + 1))
+    with teams.each_unit() as (section, columns), b.when(at_most(section + 2, pieces.sections)):
+        before, key = (pieces.row_before(e, at) for at in (section, section + 1))
         with b.when_set(b.compare("NE", before, key)), s.row_of(b, key) as row:
             last = b.arithmetic("shift-right-logical", _end_of_run(order, e, key), length.bit_length() - 1)
-            total = stretches.total(
-                b, b.from_index(stretch, s.counter), b.arithmetic("add", last, 1), columns
-            )
-            order.assume_one_run(b, row, stretch)
-            stretches.writer.update(e, row, columns, partial(stretches.monoid.combine, b, right=(total,)))
+            total = pieces.total(b, b.from_index(section, s.counter), b.arithmetic("add", last, 1), columns)
+            order.assume_one_run(b, row, section)
+            writer.update(e, row, columns, partial(pieces.combiner.combine, b, right=total))
     return b.finish("scatter_runs", schedule="runs", reason="it writes the rows that the walk left in pieces")
 
 
@@ -106,7 +103,7 @@ def _find_offsets(order: InOrder, offsets: ir.Buffer) -> ir.Kernel:
     s = order.s
     b, e = start_flat(s.job, s.rows + 1)
     with each_item(b, s.rows + 1, "row") as row:
-        memory.write(b, offsets, [(row,)], _entries_before(order, e, b.from_index(row, s.counter)))
+        memory.write(b, offsets, [(row,)], order.entries_before(e, b.from_index(row, s.counter)))
     return b.finish("scatter_offsets", fills=(offsets,), schedule="grouped", reason="it bisects the keys")
 
 
@@ -159,9 +156,5 @@ def _fold(
     return b.fold(count, "k", [widened(b, each) for each in old], apply, len(columns))
 
 
-def _entries_before(order: InOrder, e: Elements, row: ir.Operand) -> ir.Operand:
-    return blocks.bisect(e.b, order.s.entries, order.s.counter, lambda at: order.precedes(e, at, row))
-
-
 def _end_of_run(order: InOrder, e: Elements, row: ir.Operand) -> ir.Operand:
-    return _entries_before(order, e, e.b.arithmetic("add", row, 1))
+    return order.entries_before(e, e.b.arithmetic("add", row, 1))

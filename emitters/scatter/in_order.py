@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -19,12 +19,12 @@ from inbounds.analysis.hlo.module import Instruction
 from inbounds.analysis.hlo.sizes import expr_of
 from inbounds.analysis.hlo.types import ArrayShape, ElementType
 from inbounds.analysis.kernel import ir
-from inbounds.emitters import memory, words
-from inbounds.emitters.builder import KernelBuilder, Operands, UnknownIndex, at_most, split
+from inbounds.emitters import blocks, memory, words
+from inbounds.emitters.builder import KernelBuilder, Operands, UnknownIndex, at_most, between, split
 from inbounds.emitters.elements.emitter import Elements
 from inbounds.emitters.scatter import sort
 from inbounds.emitters.scatter.form import Scatter
-from inbounds.indexing.expr import Expr, as_expr, delinearize, minimum
+from inbounds.indexing.expr import Expr, as_expr, delinearize, maximum, minimum
 
 _ONE_RUN = "the keys are sorted, so the entries of a row are one run"
 _MOST_PASSED_ON = 4  # per-entry arrays; each takes registers for a whole batch
@@ -105,7 +105,18 @@ class InOrder:
             return memory.read(e.b, self.records, [(position, sort.KEY)])
         return self.s.keys(e, [position])
 
-    def precedes(self, e: Elements, position: Expr, row: ir.Operand) -> ir.Operand:
+    def key_before(self, e: Elements, position: Expr) -> ir.Operand:
+        """The key just before a position. Outside the entries, it is that of a dropped one."""
+        s, b, last = self.s, e.b, self.s.entries - 1
+        key = self.key(e, b.step(minimum(maximum(position - 1, 0), last), "position", last))
+        return b.choose(
+            between(0, position - 1, last), lambda: [key], lambda: [b.from_index(s.rows, s.counter)]
+        )[0]
+
+    def entries_before(self, e: Elements, row: ir.Operand) -> ir.Operand:
+        return blocks.bisect(e.b, self.s.entries, self.s.counter, partial(self.precedes, e, row))
+
+    def precedes(self, e: Elements, row: ir.Operand, position: Expr) -> ir.Operand:
         """Whether a position comes before a row's entries. Sorted indices may be outside on either side."""
         b = e.b
         if self.records:

@@ -23,6 +23,7 @@ PROGRAMS = {
     "scan by teams": (affine((3, 301), 1), None, "scan"),
     "scan by threads": (affine((301, 6), 0), None, "scan"),
     "filter": (ROWS, "filter", "scatter_filter"),
+    "bisect": (ROWS.replace("to_apply", "indices_are_sorted=true, to_apply"), "bisect", "scatter_bisect"),
     "slices": (hlo.scatter("f32[5,30]", "s32[501]", "f32[5,501]", "add", 0, 1, 1), "private", "scatter"),
     "walk": (hlo.scatter("f32[41,8]", "s32[301]", "f32[301,8]", windows="1"), "grouped", "scatter_walk"),
     "other rows": (ROWS, "grouped", "scatter_rows"),

@@ -212,3 +212,17 @@ def test_strips_of_a_named_table_are_proved_without_a_solver(target):
     report = prove_plan(plan)
     assert report and not {str(claim.tier) for claim in report.claims} & {"z3", "isl"}
     check(module, sizes, [{"m": 700, "n": 21}], target, device=small, schedule="grouped")
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("schedule", ["filter", "bisect"])
+def test_one_launch_serves_few_rows_and_many(schedule, target):
+    text = hlo.scatter("s32[n,12]", "s32[m]", "s32[m,12]", windows="1", more=", indices_are_sorted=true")
+    program, rng = inbounds.compile(text, schedule=schedule, **settings(target)), np.random.default_rng(0)
+    for rows in 1, 33, 128, 129, 1100:
+        ids = np.sort(rng.integers(0, rows, 700, np.int32))
+        operand, updates = (rng.integers(-9, 9, (count, 12), np.int32) for count in (rows, 700))
+        want = operand.copy()
+        np.add.at(want, ids, updates)
+        np.testing.assert_array_equal(program(operand, ids, updates), want)
+    assert prove_plan(hlo.planned(text, schedule=schedule))

@@ -34,7 +34,7 @@ def first_that_fits(generate, schedule, seed):
 
 @pytest.mark.parametrize("target", ["host", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("seed", seeds(3, 500))
-@pytest.mark.parametrize("schedule", hlo.SCHEDULES_OF_ROWS)
+@pytest.mark.parametrize("schedule", [*hlo.SCHEDULES_OF_ROWS, "bisect"])
 def test_many_blocks(schedule, seed, target):
     case, deterministic = first_that_fits(random_large_scatter, schedule, seed)
     case.check(inbounds.compile(case.text, target, deterministic, schedule=schedule)(*case.inputs))
@@ -53,13 +53,16 @@ def test_any_dimension_numbers(schedule, seed, target):
 def text_for(schedule, text=ROWS):
     if schedule == "tiles":
         return hlo.scatter("f32[40,8]", "s32[1100]", "f32[1100,2,8]", windows="1,2", inserted="")
+    if schedule == "bisect":
+        return text.replace("to_apply", "indices_are_sorted=true, to_apply")
     return text.replace("add(a, b)", "copy(b)") if schedule == "inverse" else text
 
 
 @pytest.mark.parametrize("promise", ["indices_are_sorted", "unique_indices"])
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_a_broken_promise_touches_nothing_outside(schedule, promise):
-    text = text_for(schedule).replace("to_apply", f"{promise}=true, to_apply")
+    text = text_for(schedule)
+    text = text if promise in text else text.replace("to_apply", f"{promise}=true, to_apply")
     if (schedule, promise) == ("banded", "unique_indices"):
         pytest.skip("it does not take unique indices")
     operand, indices, updates = hlo.whole_inputs(text, low=-60, high=100)

@@ -45,10 +45,34 @@ def test_rows_that_end_at_and_beside_the_ends_of_stretches(seed, schedule, targe
 
 @pytest.mark.parametrize("target", ["host", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("schedule", ["grouped", "runs"])
+@pytest.mark.parametrize("seed", seeds(4, 40))
+def test_rows_that_end_at_and_beside_the_ends_of_sections(seed, schedule, target):
+    rng, is_sorted = np.random.default_rng(seed), seed % 2 == 0
+    lengths = rng.choice([0, 1, 31, 32, 255, 256, 257, 511, 512, 513, 1024, 2049], ROWS + 2)
+    lengths[-1] += -lengths.sum() % 1024 * (seed % 3 == 0)
+    indices = np.repeat(np.arange(-1, ROWS + 1, dtype=np.int32), lengths)
+    text = rows_of(len(indices), [1, 128, 32, 2, 8][seed % 5], is_sorted)
+    operand, _, updates = hlo.whole_inputs(text, seed, -99, 99)
+    run(text, schedule, target, operand, indices if is_sorted else rng.permutation(indices), updates)
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("seed", seeds(4, 60))
+def test_rows_that_end_at_and_beside_the_ends_of_a_bisecting_teams_part(seed, target):
+    rng = np.random.default_rng(seed)
+    lengths = rng.choice([[0, 1, 2], [0, 7, 8, 9, 16], [0, 0, 0, 0, 1, 256, 300]][seed % 3], ROWS + 2)
+    indices = np.repeat(np.arange(-1, ROWS + 1, dtype=np.int32), lengths)
+    text = rows_of(len(indices), [1, 32, 44, 5][seed % 4], is_sorted=True)
+    operand, _, updates = hlo.whole_inputs(text, seed, -99, 99)
+    run(text, "bisect", target, operand, indices, updates)
+
+
+@pytest.mark.parametrize("target", ["host", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("schedule", ["grouped", "runs"])
 def test_hot_rows_take_groups_from_every_level(schedule, target):
     lengths = np.random.default_rng(0).choice([0, 3, 255, 256, 257, 4096, 4097, 20_000], ROWS)
     indices = np.repeat(np.arange(ROWS, dtype=np.int32), lengths)
-    text = rows_of(len(indices), 2, is_sorted=True)
+    text = rows_of(len(indices), 3, is_sorted=True)  # teams of 3 are not joined, so sections are short
     operand, _, updates = hlo.whole_inputs(text, 0, -99, 99)
     plan = run(text, schedule, target, operand, indices, updates)
     assert sum(each.name.startswith("scatter_groups") for each in plan.kernels) == 2
