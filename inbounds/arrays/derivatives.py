@@ -61,6 +61,8 @@ def tangent(primal: Graph, perturbed: Sequence[bool]) -> Derived:
         for (each, _), saved in zip(primal.outputs, outputs, strict=True)
         if each.operands and each.axes == saved.axes
     }
+    extremes = (each for each in primal.nodes if is_extreme(each) and is_differentiable(each.type))
+    known |= {_sharers(each): known[ties(each)] for each in extremes if ties(each) in known}
     results = graph.rewritten(results, known)
     return offered.derived(
         [Output(each, old.axes) for each, old in zip(results, primal.outputs, strict=True)]
@@ -156,16 +158,46 @@ def _of_scatter(result: Node, of_operand: Node | None, _: None, of_updates: Node
     if how.reduce == "mul":  # of factors that are not zero: see `product`
         of_factors = of_updates and scatter(0, ids, of_updates / updates, adding) * result
         return _sum_of(of_operand and of_operand * scatter(1, ids, updates, how), of_factors)
-    # Equal extremes share. An operand that is a constant only stands for an empty row.
-    won = graph.take(result, ids, how.lookup)
-    wins = compare(updates, "EQ", won) | compare(won, "NE", won)
-    keeps, is_nan = compare(operand, "EQ", result), compare(result, "NE", result)
-    wide = ElementType.F64 if result.type is ElementType.F64 else ElementType.F32
-    count = scatter(0 if operand.op == "constant" else keeps.to(wide), ids, wins.to(wide), adding)
+    # Equal extremes share.
+    count, is_nan = _sharers(result), compare(result, "NE", result)
     shares = where(is_nan, math.nan, graph.elementwise("maximum", count, 1))
-    kept = where(keeps | is_nan, of_operand, 0) if of_operand else zero
-    summed = scatter(kept, ids, where(wins, of_updates, 0), adding) if of_updates else kept
-    return (summed.to(wide) / shares).to(result.type)
+    kept = where(compare(operand, "EQ", result) | is_nan, of_operand, 0) if of_operand else zero
+    summed = scatter(kept, ids, where(_wins(result), of_updates, 0), adding) if of_updates else kept
+    return (summed.to(count.type) / shares).to(result.type)
+
+
+def is_extreme(node: Node) -> bool:
+    return node.op == "scatter" and node.attribute.reduce in ("min", "max")
+
+
+def ties(extreme: Node) -> Node:
+    """How many terms equal an extreme. The pass that finds the extreme can count them."""
+    return _count(extreme, compare(extreme.operands[2], "EQ", _won(extreme)))
+
+
+def _sharers(extreme: Node) -> Node:
+    """The `ties`, counted from the flags that the derivative needs anyway.
+
+    They differ only for an extreme that is NaN, whose derivative is NaN whatever the count.
+    """
+    return _count(extreme, _wins(extreme))
+
+
+def _count(extreme: Node, flags: Node) -> Node:
+    """An operand that is a constant only stands for an empty row."""
+    operand, ids, _ = extreme.operands
+    wide = ElementType.F64 if extreme.type is ElementType.F64 else ElementType.F32
+    start = 0 if operand.op == "constant" else compare(operand, "EQ", extreme).to(wide)
+    return scatter(start, ids, flags.to(wide), extreme.attribute._replace(reduce="add"))
+
+
+def _wins(extreme: Node) -> Node:
+    return compare(extreme.operands[2], "EQ", won := _won(extreme)) | compare(won, "NE", won)
+
+
+def _won(extreme: Node) -> Node:
+    """For each update, the extreme of its row."""
+    return graph.take(extreme, extreme.operands[1], extreme.attribute.lookup)
 
 
 def _of_softmax(result: Node, _: None, of_scores: Node, __: None) -> Node:

@@ -65,13 +65,23 @@ def derived(recipe: Recipe, order: int = 0) -> Derived:
 
 
 def counts_of(recipe: Recipe, perturbed: Sequence[bool]) -> list[Output]:
-    """The scatters of integers, such as a mean's counts, that both a function and its tangent compute.
+    """The counts that a function's tangent needs, and that cost least beside the function itself.
 
     A `counting` recipe has them as further outputs, which its derivatives then read.
     """
-    needed = set(graph_of(("tangent", recipe, perturbed)).nodes)
-    shared = (each for each in graph_of(recipe).nodes if each in needed and each.op == "scatter")
-    return [Output(each, each.axes) for each in shared if each.type.is_integer]
+    primal = graph_of(recipe)
+    offered = [Output(count, count.axes) for count in filter(None, map(_count_in, primal.nodes))]
+    taken = derivatives.tangent(Graph(primal.inputs, (*primal.outputs, *offered)), perturbed).taken
+    first = len(primal.inputs) + len(primal.outputs)
+    return [each for number, each in enumerate(offered, first) if number in taken]
+
+
+def _count_in(node: Node) -> Node | None:
+    """A scatter of integers, as a mean has, or the ties of an extreme in a new array."""
+    if node.op == "scatter" and node.type.is_integer:
+        return node
+    is_new_extreme = derivatives.is_extreme(node) and node.operands[0].op == "constant"
+    return derivatives.ties(node) if is_new_extreme else None
 
 
 def identity(reduce: str, element: ElementType) -> float:

@@ -142,6 +142,7 @@ class _Derivatives(torch.autograd.Function):  # type: ignore[misc]
         primal, saved = ctx.call.operation, ctx.saved_tensors
         if ctx.counts and _is_untraced([each for each in (*saved, *gradients) if each is not None]):
             primal, saved = primal.counting, (*saved, *ctx.counts)
+        ctx.counts = ()  # they may be as large as the result; a second backward pass counts again
         if adjoint := primal.adjoint(tuple(ctx.needs_input_grad[1:])):
             # PyTorch's gradient is the transpose, between two conjugations.
             offered = [*saved, *map(_conjugate, gradients)]
@@ -156,6 +157,15 @@ def _is_untraced(tensors: Sequence[Tensor]) -> bool:
     return is_plain(tensors) and not may_need_derivatives(tensors)
 
 
+def _saves_unchanged() -> bool:
+    """Whether no hook, such as a checkpoint's, may drop the saved tensors or give back other values.
+
+    Older releases of PyTorch cannot tell.
+    """
+    innermost_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+    return innermost_hooks is not None and innermost_hooks(True) is None
+
+
 def _conjugate(tensor: Tensor) -> Tensor:
     return tensor.conj() if tensor.is_complex() else tensor
 
@@ -166,7 +176,7 @@ class _Differentiable(_Derivatives):
     @staticmethod
     def forward(ctx: Any, call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         counting, results = call.operation.counting, len(call.operation.graph.outputs)
-        keeps_counts = counting is not call.operation and is_plain(tensors)
+        keeps_counts = counting is not call.operation and is_plain(tensors) and _saves_unchanged()
         running_call = Call(counting, call.given, call.deterministic, call.in_place) if keeps_counts else call
         outputs = _forward(running_call, *tensors)
         _save(ctx, (call, *tensors), outputs[:results])

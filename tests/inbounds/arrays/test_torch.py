@@ -357,3 +357,21 @@ def test_segments_in_their_sorted_order_give_what_plain_ids_do(reduce, monkeypat
     )
     monkeypatch.setattr(running, "run", in_sorted_order)
     torch.testing.assert_close(with_gradients(*segments), want)
+
+
+def test_ties_are_those_of_the_tensors_that_a_hook_gives_back():
+    x = torch.tensor([1, 1.001, 1.002, 0.5], requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: t.bfloat16() if t.is_floating_point() else t, lambda t: t
+    ):
+        y = inbounds.segment_max(x, torch.zeros(4, dtype=torch.long), 1)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], torch.tensor([1, 1, 1, 0]) / 3)
+
+
+def test_ties_are_counted_in_the_forward_pass_and_freed_by_the_backward_pass():
+    x = torch.tensor([2.0, 2.0, 1.0], requires_grad=True)
+    y = inbounds.segment_max(x, torch.zeros(3, dtype=torch.long), 1)
+    assert [each.tolist() for each in y.grad_fn.counts] == [[2]]
+    for _ in range(2):
+        assert torch.autograd.grad(y.sum(), x, retain_graph=True)[0].tolist() == [0.5, 0.5, 0]
+        assert not y.grad_fn.counts
