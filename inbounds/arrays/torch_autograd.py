@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from inbounds.arrays import running
+from inbounds.arrays import running, torch_legacy_vmap
 from inbounds.arrays.derivatives import is_differentiable
 from inbounds.arrays.recipes import Recipe, counts_of, derived
 from inbounds.runtime.autograd import may_need_derivatives
@@ -102,7 +102,14 @@ class Call:
     def derive(self, of: Operation, sizes: Mapping[str, int], tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         """Applies a derivative. A tangent, or a saved tensor from a hook, may have any type."""
         typed = [x if x.dtype is dtype else x.to(dtype) for x, dtype in zip(tensors, of.dtypes, strict=True)]
-        return Call(of, of.graph.given(sizes), self.deterministic).apply(typed)
+        return Call(of, of.graph.given(sizes), self.deterministic)._apply_to_batches(typed)
+
+    def _apply_to_batches(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not any(map(torch_legacy_vmap.is_batched, tensors)):
+            return self.apply(tensors)
+        batch = torch_legacy_vmap.innermost(tensors)
+        wider, moved = self.batched(batch.tensors, batch.dims)
+        return batch.wrapped(wider._apply_to_batches(moved))
 
     def batched(self, tensors: Sequence[Tensor], dims: Sequence[int | None]) -> tuple[Call, list[Tensor]]:
         wider = operation(("batch", self.operation.recipe, tuple([dim is not None for dim in dims])))

@@ -48,9 +48,37 @@ def arguments(device, dtype=torch.double):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_gradients_match_finite_differences(name, device):
-    settings = {"nondet_tol": 1e-12, "fast_mode": True}
-    assert torch.autograd.gradcheck(FUNCTIONS[name], arguments(device), check_forward_ad=True, **settings)
+    settings = {"nondet_tol": 1e-12, "fast_mode": True, "check_batched_grad": True}
+    forward = {"check_forward_ad": True, "check_batched_forward_grad": True}
+    assert torch.autograd.gradcheck(FUNCTIONS[name], arguments(device), **forward, **settings)
     assert torch.autograd.gradgradcheck(FUNCTIONS[name], arguments(device), **settings)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
+@pytest.mark.parametrize("name", ["mean", "max", "softmax", "aggregate", "in_place"])
+def test_a_vectorized_hessian_is_the_one_from_a_loop(name, strategy, device):
+    *inputs, ids = arguments(device)
+
+    def hessian(**options):
+        return torch.autograd.functional.hessian(
+            lambda x, u: FUNCTIONS[name](x.sin(), u.sin(), ids).pow(3).sum(), tuple(inputs), **options
+        )
+
+    torch.testing.assert_close(hessian(vectorize=True, outer_jacobian_strategy=strategy), hessian())
+
+
+def test_a_batch_of_gradients_has_a_gradient():
+    _, u, ids = arguments("cpu")
+    seeds = torch.randn(5, 4, 3, dtype=u.dtype, requires_grad=True)
+
+    def second(result):
+        (first,) = torch.autograd.grad(result, u, seeds, create_graph=True, is_grads_batched=True)
+        return torch.autograd.grad(first.square().sum(), (u, seeds))
+
+    ids = ids.abs()
+    want = second(u.new_zeros(4, 3).index_add(0, ids, u.sin()))
+    torch.testing.assert_close(second(inbounds.segment_sum(u.sin(), ids, 4)), want)
 
 
 @pytest.mark.parametrize("device", DEVICES)
