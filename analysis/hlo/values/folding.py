@@ -39,17 +39,21 @@ class Fold:
         self._outer = [parameter.array.element for parameter in combiner.parameters[: len(initial)]]
         self._inner = [parameter.array.element for parameter in self._combiner.parameters[: len(initial)]]
         self._ufunc = _as_ufunc(self._combiner)
+        self._orders_floats = self._ufunc in (np.maximum, np.minimum) and self._inner[0].is_float
         self._accumulators = [np.broadcast_to(x, shape).copy() for x in self._widened(initial)]
 
     def _widened(self, arrays: Sequence[Array]) -> list[Array]:
         arrays = list(map(formats.convert, arrays, self._outer, self._inner))
-        return list(map(formats.lifted, arrays, self._inner)) if self._ufunc else arrays
+        if not self._ufunc:
+            return arrays
+        lifted = formats.lifted(arrays[0], self._inner[0])
+        return [_with_signs(lifted) if self._orders_floats else lifted]
 
     def result(self) -> Any:
         """The accumulators as the op's value: an array, or a tuple of several."""
-        arrays = (
-            [formats.stored(self._accumulators[0], self._inner[0])] if self._ufunc else self._accumulators
-        )
+        arrays = [self._accumulators[0].real.copy()] if self._orders_floats else self._accumulators
+        if self._ufunc:
+            arrays = [formats.stored(arrays[0], self._inner[0])]
         results = tuple(map(formats.convert, arrays, self._inner, self._outer))
         return results if len(results) > 1 else results[0]
 
@@ -97,6 +101,13 @@ def _as_ufunc(combiner: Computation) -> np.ufunc | None:
         element.is_complex if root.opcode in ("maximum", "minimum") else formats.is_narrow_float(element)
     )
     return None if differs else _UFUNCS[root.opcode]
+
+
+def _with_signs(floats: Array) -> Array:
+    """NumPy's extremes see no order between -0 and +0, but break a tie by the imaginary part."""
+    pairs = np.array(floats, np.result_type(floats, np.complex64))
+    pairs.imag = np.copysign(1, floats)
+    return pairs
 
 
 def _rounds(places: Array) -> list[Array]:

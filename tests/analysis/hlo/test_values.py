@@ -44,3 +44,25 @@ def test_a_tuple_member_may_be_written_with_a_hash(target):
     assert inbounds.compile(text, **settings(target))() == 102
     with pytest.raises(inbounds.ShapeError, match="cannot take element 2"):
         inbounds.parse_hlo(text.replace("#0#1", "#0#2"))
+
+
+@pytest.mark.parametrize("target", BACKENDS)
+@pytest.mark.parametrize("element", ["bf16", "f32", "f64"])
+@pytest.mark.parametrize(("opcode", "winner"), [("maximum", 0.0), ("minimum", -0.0)])
+def test_a_combiner_puts_negative_zero_below_positive_zero(opcode, winner, element, target):
+    text = hlo.entry(
+        f"x = {element}[4,2] parameter(0)",
+        f"loser = {element}[] constant({-winner})",
+        "reduced = reduce(x, loser), dimensions={1}, to_apply=combine",
+        "pooled = reduce-window(x, loser), window={size=1x2}, to_apply=combine",
+        f"start = {element}[4] broadcast(loser), dimensions={{}}",
+        "rows = s32[4,2] iota(), iota_dimension=0",
+        "scattered = scatter(start, rows, x), update_window_dims={}, inserted_window_dims={0},",
+        "    scatter_dims_to_operand_dims={0}, index_vector_dim=2, to_apply=combine",
+        "y = tuple(reduced, pooled, scattered)",
+        before=hlo.combiner(element, opcode),
+    )
+    rows = [[winner, -winner], [-winner, winner], [-winner, -winner], [np.nan, winner]]
+    x = np.array(rows).astype(inbounds.parse_hlo(text).entry.parameters[0].array.element.dtype)
+    for have in inbounds.compile(text, **settings(target))(x):
+        assert [repr(float(each)) for each in have.flat] == [*map(repr, (winner, winner, -winner)), "nan"]
