@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import jax
@@ -26,14 +26,30 @@ from inbounds.jitting.split import split
 _RECORDED: ContextVar[list[Coverage] | None] = ContextVar("recorded", default=None)
 
 
-def staged(options: Options, compute: Callable[[], Any]) -> Any:
-    """What `compute` returns, as the result of one call. All that it closes over becomes an operand."""
-    closed, result = jax.make_jaxpr(compute, return_shape=True)()
+def staged(options: Options, compute: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """What `compute` returns, as the result of one call. All that it closes over becomes an operand too.
+
+    Traced arguments stay arguments, so that JAX's errors can name them.
+    """
+    traced_args = [each if _is_traced(each) else None for each in args]
+    traced_kwargs = {name: each for name, each in kwargs.items() if _is_traced(each)}
+
+    @wraps(compute)
+    def with_the_rest(*positional: Any, **named: Any) -> Any:
+        merged = (old if new is None else new for old, new in zip(args, positional, strict=True))
+        return compute(*merged, **kwargs | named)
+
+    closed, result = jax.make_jaxpr(with_the_rest, return_shape=True)(*traced_args, **traced_kwargs)
+    operands = jax.tree.leaves((traced_args, traced_kwargs))
     body = jaxprs.with_constants_as_inputs(closed)
     params = call_p.get_bind_params(
         {"call_jaxpr": body if _HAS_CALL_FACTORY else body.jaxpr, "options": options}
     )
-    return jax.tree.structure(result).unflatten(call_p.bind(*closed.consts, **params))
+    return jax.tree.structure(result).unflatten(call_p.bind(*closed.consts, *operands, **params))
+
+
+def _is_traced(argument: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(argument))
 
 
 @contextmanager

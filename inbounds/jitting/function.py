@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 
 import jax
@@ -21,11 +21,12 @@ def jitted(fun: Callable[..., Any], options: Options, jit_options: Mapping[str, 
         def wrapped(*args: Any, **kwargs: Any) -> Any:
             if jax.config.jax_disable_jit:
                 return fun(*args, **kwargs)
-            return call.staged(options, partial(with_donations_marked, args, kwargs))
+            return call.staged(options, with_donations_marked, *args, **kwargs)
 
         return jax.jit(wrapped, **jit_options)
 
-    def with_donations_marked(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    @wraps(fun)
+    def with_donations_marked(*args: Any, **kwargs: Any) -> Any:
         donated = _donated(fun, jit_options, len(args))
 
         def marked(key: int | str, argument: Any) -> Any:

@@ -285,3 +285,15 @@ def test_sorted_segments_and_nan_checks_under_strict():
     close(jit(scores, strict=True)(DATA, IDS), scores(DATA, IDS))
     with jax.debug_nans(True), pytest.raises(FloatingPointError, match="log"):
         jit(lambda x: jnp.log(pool(x)), strict=True)(DATA)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_an_error_in_tracing_names_the_users_function_and_argument(by_name):
+    def branching(mode, scale, values):
+        return scale if values["x"].sum() > 0 and mode == "on" else -scale
+
+    ours, values = inbounds.jit(branching, static_argnums=0), {"x": jnp.ones(3)}
+    with pytest.raises(
+        jax.errors.TracerBoolConversionError, match=r"branching at .*test_jit.py.* values\['x'\]"
+    ):
+        ours("on", 2.0, values=values) if by_name else ours("on", 2.0, values)
