@@ -27,6 +27,10 @@ class Unsupported(Exception):
     """Says why an op has no such form."""
 
 
+class Empty(Unsupported):
+    """The op has no elements to move."""
+
+
 @dataclass(frozen=True)
 class Index:
     """The coordinate is read from a tensor, which is broadcast to these dimensions of the space."""
@@ -186,7 +190,7 @@ def _require_runnable(node: FxNode, access: Access) -> None:
         if each.dtype not in tensors.ELEMENT_TYPES:
             raise Unsupported(f"it has elements of type {each.dtype}")
     if any(tensors.known_equal(size, 0) for size in (*access.space, *shape(access.table))):
-        raise Unsupported("it has no elements")
+        raise Empty
     for size in (shape(access.table)[dim] for dim in access.indices):
         if tensors.expected(size) > MOST_ROWS:
             raise Unsupported(f"it indexes a dimension longer than {MOST_ROWS:,}")

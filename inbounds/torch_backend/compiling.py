@@ -16,7 +16,7 @@ from inbounds.analysis.progress import working
 from inbounds.cli.progress import shown_on_terminal
 from inbounds.coverage import Coverage
 from inbounds.indexing.errors import ArgumentError
-from inbounds.torch_backend import lowering
+from inbounds.torch_backend import lowering, mutations
 from inbounds.torch_backend.report import Report
 from inbounds.torch_backend.rewriting import rewrite
 
@@ -53,10 +53,11 @@ def compile_with_inductor(
     return compiled
 
 
-def _generate_code(*arguments: Any, **settings: Any) -> Any:
+def _generate_code(module: Any, *arguments: Any, **settings: Any) -> Any:
     """Inductor's slow part, which for a backward pass runs only when that is first needed."""
+    mutations.drop_unsaved_copies(module)
     with shown_on_terminal(), working("inbounds: compiling with Inductor"):
-        return compile_fx_inner(*arguments, **settings)
+        return compile_fx_inner(module, *arguments, **settings)
 
 
 class _TakeScatters(CustomGraphPass):  # type: ignore[misc]

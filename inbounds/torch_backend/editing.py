@@ -10,6 +10,10 @@ import torch
 from torch._inductor import inductor_prims
 from torch.fx.node import map_aggregate, map_arg
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
+from torch.fx.proxy import GraphAppendingTracer
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.utils.checkpoint import CheckpointPolicy
 
 from inbounds.analysis.hlo.module import post_order
 from inbounds.torch_backend import tensors
@@ -38,7 +42,7 @@ class Editor:
     def __init__(self, graph: Any) -> None:
         self.graph = graph
         self.anchor: FxNode = None
-        self._sizes: dict[object, FxNode] = {}
+        self._sizes: dict[object, FxNode | None] = {}
         self._numbers: dict[FxNode, int] = {}
         self._spellings: dict[object, int] = {}
 
@@ -58,6 +62,15 @@ class Editor:
         if is_tensor(node):
             node.meta["tensor_meta"] = _extract_tensor_metadata(fake(node))
         return node
+
+    def interpose(self, target: Any, node: FxNode, users: Sequence[FxNode]) -> FxNode:
+        """Makes these users read `target(node)`, which belongs to the same pass and checkpoint as `node`."""
+        self.anchor = node
+        between = self.call(target, node)
+        (self.graph.find_nodes(op="placeholder")[-1] if node.op == "placeholder" else node).append(between)
+        for user in users:
+            user.replace_input_with(node, between)
+        return between
 
     def parts(self, node: FxNode) -> list[FxNode]:
         return [self.call(operator.getitem, node, number) for number in range(len(fake(node)))]
@@ -122,26 +135,43 @@ class Editor:
             return value
         if tensors.is_static(value):
             return int(formula(value))
-        if formula(value) not in self._sizes:
-            self._sizes[formula(value)] = self._first_with(value)
-        return self._sizes[formula(value)]
+        return self._size(formula(value)) or self._computed(formula(value))
 
-    def _first_with(self, size: Size) -> FxNode:
+    def _size(self, wanted: Any) -> FxNode | None:
+        if self._sizes.get(wanted) is None:
+            self._sizes[wanted] = self._first_with(wanted)
+        return self._sizes[wanted]
+
+    def _first_with(self, wanted: Any) -> FxNode | None:
         # The forward pass must not come to depend on a gradient.
-        for node in sorted(
-            self.graph.nodes, key=lambda node: node.op == "placeholder" and "tangents" in node.name
-        ):
-            if isinstance(fake(node), torch.SymInt) and formula(fake(node)) == formula(size):
+        for node in sorted(self.graph.nodes, key=tensors.is_gradient_input):
+            if isinstance(fake(node), torch.SymInt) and formula(fake(node)) == wanted:
                 return node
-            if is_tensor(node) and formula(size) in (formulas := list(map(formula, shape(node)))):
+            if is_tensor(node) and wanted in (formulas := list(map(formula, shape(node)))):
                 with self.graph.inserting_before(max(node.next, self._first_op())):
-                    read = self.graph.call_function(aten.sym_size.int, (node, formulas.index(formula(size))))
-                read.meta["val"] = size
+                    read = self.graph.call_function(aten.sym_size.int, (node, formulas.index(wanted)))
+                read.meta["val"] = shape(node)[formulas.index(wanted)]
                 return read
-        raise AssertionError(f"no tensor has the size {size}")
+        return None
+
+    def _computed(self, wanted: Any) -> FxNode:
+        """A size that no node has, such as a stride, from its symbols."""
+        tracer = GraphAppendingTracer(self.graph)
+        symbols = {each: torch.fx.Proxy(self._size(each), tracer) for each in wanted.free_symbols}
+        with self.graph.inserting_before(self.anchor):
+            result = sympy_interp(PythonReferenceAnalysis, symbols, wanted).node
+        for node in post_order([result], lambda each: [] if "val" in each.meta else each.all_input_nodes):
+            if "val" not in node.meta:
+                node.meta["val"] = node.target(*map_arg(node.args, fake))
+        return result
 
     def _first_op(self) -> FxNode:
         return next(node for node in self.graph.nodes if node.op != "placeholder")
+
+
+def forbid_recomputing(node: FxNode) -> None:
+    """If the backward pass needs it, it or a value that is computed from it is saved."""
+    node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
 def _is_plain(node: FxNode) -> bool:

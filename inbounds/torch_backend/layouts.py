@@ -75,8 +75,6 @@ class Sizes:
         sizes = shape(view.args[0])
         if operator_of(view) is aten.expand:
             return broadcast_from(layout, sizes)
-        if operator_of(view) is aten.clone and tensors.views_mutated_input(view.args[0]):
-            return None  # the backward pass would see the input's new values
         if operator_of(view) is not aten.permute:
             return self.reshaped(layout, sizes)
         if tensors.is_row_major(view):  # it is best read as it is

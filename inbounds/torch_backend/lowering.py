@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch._inductor import config
-from torch._inductor.lowering import fallback_handler, register_lowering
+from torch._inductor.lowering import clone, fallback_handler, register_lowering
 from torch._inductor.select_algorithm import extern_kernels
 from torch._inductor.virtualized import V
 
@@ -22,6 +22,7 @@ _as_operator = fallback_handler(operators.fusion)
 def register() -> None:
     extern_kernels.inbounds_fusion = operators.run  # all generated code imports this namespace
     register_lowering(operators.fusion, type_promotion_kind=None)(_lower)
+    register_lowering(operators.stored, type_promotion_kind=None)(_store)
 
 
 def obstacle(settings: Mapping[str, Any]) -> str | None:
@@ -42,3 +43,11 @@ def _lower(*arguments: Any) -> Sequence[Any]:
         )
         next(calls).python_kernel_name = "extern_kernels.inbounds_fusion"  # the latest is the one just made
     return outputs
+
+
+def _store(values: Any) -> Any:
+    copy = clone(values)
+    copy.realize()
+    if V.graph.is_backward:  # a comparison in the same kernel would get the value before it is rounded
+        V.graph.no_fuse_buffer_names.add(copy.get_name())
+    return copy

@@ -117,8 +117,10 @@ def _empty_outputs(text: str, inputs: Sequence[Tensor], sizes: Sequence[Size]) -
 _library = torch.library.Library("inbounds_backend", "DEF")
 
 
-def _define(name: str, signature: str, real: Any, fake: Any) -> Any:
-    _library.define(name + signature, tags=(torch.Tag.needs_contiguous_strides,))
+def _define(
+    name: str, signature: str, real: Any, fake: Any, layout: Any = torch.Tag.needs_contiguous_strides
+) -> Any:
+    _library.define(name + signature, tags=(layout,))
     _library.impl(name, real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"inbounds_backend::{name}", fake, lib=_library)
     return getattr(torch.ops.inbounds_backend, name).default
@@ -131,4 +133,8 @@ update = _define(
     "(str graph, Tensor(a!) target, Tensor[] others, SymInt[] sizes) -> ()",
     _update,
     lambda *_: None,
+)
+# A copy that Inductor must write to memory, and read from there. It is written in place of the original.
+stored = _define(
+    "stored", "(Tensor values) -> Tensor", torch.clone, torch.empty_like, torch.Tag.flexible_layout
 )

@@ -6,11 +6,10 @@ import math
 from collections.abc import Collection, Iterable
 from functools import cache
 
-import torch
-
 from inbounds.torch_backend import tensors
 from inbounds.torch_backend.accesses import as_gather
 from inbounds.torch_backend.arithmetic import is_elementwise
+from inbounds.torch_backend.contenders import is_compared
 from inbounds.torch_backend.layouts import RESHAPES, VIEWS, Layout, Sizes
 from inbounds.torch_backend.tensors import FxNode, expected_bytes, is_tensor, shape
 
@@ -47,8 +46,7 @@ def feeders(members: Collection[FxNode]) -> set[FxNode]:
     """The gathers and element-wise ops before the members that the fusion should compute.
 
     One that has other users too is computed twice, perhaps once in each pass. That must read less than
-    reading its result would. It must also give one value both times, so it reads no input that the graph
-    mutates.
+    reading its result would. It must also give one value both times, wherever that matters.
     """
     private = set(members)
     candidates: set[FxNode] = set()
@@ -64,12 +62,6 @@ def feeders(members: Collection[FxNode]) -> set[FxNode]:
                 waiting.update(_tensor_inputs(node))
 
     @cache
-    def reads_mutated(node: FxNode) -> bool:
-        if tensors.views_mutated_input(node):
-            return True
-        return (node in candidates or node.target in VIEWS) and any(map(reads_mutated, _tensor_inputs(node)))
-
-    @cache
     def bytes_if_fused(node: FxNode) -> int:
         if access := as_gather(node):
             ids = sum(
@@ -81,7 +73,7 @@ def feeders(members: Collection[FxNode]) -> set[FxNode]:
     def is_fused(node: FxNode) -> bool:
         if node not in candidates or node in private or node.target in VIEWS:
             return node in candidates
-        is_repeatable = not reads_mutated(node) and not (is_elementwise(node) and _is_matched(node))
+        is_repeatable = not (is_elementwise(node) and is_compared(node))
         return is_repeatable and bytes_if_fused(node) < expected_bytes(node)
 
     return {node for node in candidates if node.target not in VIEWS and is_fused(node)}
@@ -90,14 +82,6 @@ def feeders(members: Collection[FxNode]) -> set[FxNode]:
 def inputs(fused: Collection[FxNode]) -> set[FxNode]:
     """The tensors that a fusion of these ops reads, with their views taken off."""
     return {_base(each) for node in fused for each in _tensor_inputs(node)}.difference(fused)
-
-
-def _is_matched(node: FxNode) -> bool:
-    """The gradient of a maximum finds the winner by equality, which a difference in rounding would defeat."""
-    return any(
-        tensors.operator_of(user) is torch.ops.aten.eq or (user.target in VIEWS and _is_matched(user))
-        for user in node.users
-    )
 
 
 def _tensor_inputs(node: FxNode) -> Iterable[FxNode]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Container, Hashable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -17,8 +18,15 @@ from torch._higher_order_ops.auto_functionalize import auto_functionalized
 from torch._inductor.pattern_matcher import stable_topological_sort
 
 from inbounds.arrays.graph import Graph
-from inbounds.torch_backend import choice, operators, regions
-from inbounds.torch_backend.accesses import Scatter, Unsupported, as_scatter, is_scatter, refuses_negatives
+from inbounds.torch_backend import choice, contenders, mutations, operators, regions
+from inbounds.torch_backend.accesses import (
+    Empty,
+    Scatter,
+    Unsupported,
+    as_scatter,
+    is_scatter,
+    refuses_negatives,
+)
 from inbounds.torch_backend.editing import Editor
 from inbounds.torch_backend.frames import Frame
 from inbounds.torch_backend.indices import Indices, Sorting, keep_negatives_outside
@@ -35,10 +43,15 @@ def rewrite(graph: Any, report: Report, *, takes_all: bool, obstacle: str | None
     stable_topological_sort(graph)
     graph.eliminate_dead_code()
     deterministic = torch.are_deterministic_algorithms_enabled()
+    for node in list(filter(is_scatter, graph.nodes)):
+        with suppress(Unsupported):
+            contenders.store(as_scatter(node), Editor(graph))
     taken: dict[FxNode, tuple[Scatter, Frame]] = {}
     for node in filter(is_scatter, graph.nodes):
         try:
             scatter = as_scatter(node)
+        except Empty:  # as in a batch with no edges, which even `strict` must accept
+            continue
         except Unsupported as reason:
             report.leave(node, str(reason))
             continue
@@ -56,7 +69,9 @@ def rewrite(graph: Any, report: Report, *, takes_all: bool, obstacle: str | None
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
         if refuses_negatives(node):
             keep_negatives_outside(node, Editor(graph))
+    contenders.drop_needless_stores(graph)
     stable_topological_sort(graph)
+    mutations.keep_old_values(graph)
 
 
 class _Rewriting:

@@ -66,13 +66,21 @@ def arguments(node: FxNode) -> dict[str, Any]:
 
 def is_overwritten(node: FxNode) -> bool:
     """Whether it is an input that the graph mutates. That is one copy into it, at the end."""
-    return any(user.target is torch.ops.aten.copy_.default and user.args[0] is node for user in node.users)
+    return any(overwrites(user, node) for user in node.users)
 
 
-def views_mutated_input(node: FxNode) -> bool:
-    while node.target is operator.getitem or getattr(node.target, "is_view", False):
-        node = node.args[0]
-    return is_overwritten(node)
+def overwrites(user: FxNode, node: FxNode) -> bool:
+    return user.target is torch.ops.aten.copy_.default and user.args[0] is node
+
+
+def is_view(node: FxNode) -> bool:
+    """Whether it shares the memory of its first operand."""
+    call = node.args[0] if node.target is operator.getitem else node
+    return bool(getattr(call.target, "is_view", False))
+
+
+def is_gradient_input(node: FxNode) -> bool:
+    return node.op == "placeholder" and "tangents" in node.name
 
 
 def formula(size: Size) -> Any:

@@ -4,10 +4,12 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.fx_passes.post_grad import remove_noop_ops
 from torch.testing import assert_close
 
 import inbounds
 from inbounds.arrays.lowering import lowered
+from inbounds.torch_backend.mutations import drop_unsaved_copies
 from inbounds.torch_backend.report import Report
 from inbounds.torch_backend.rewriting import rewrite
 
@@ -20,6 +22,7 @@ class Rewritten:
 
     def __call__(self, module, inputs):
         def rewritten(module):
+            remove_noop_ops(module.graph)  # as Inductor does first
             rewrite(module.graph, report := Report("model"), takes_all=self.takes_all)
             self.reports.append(report.of_scatters())
             module.graph.lint()
@@ -27,6 +30,7 @@ class Rewritten:
             return module
 
         def run(module, _):
+            drop_unsaved_copies(module)
             self.graphs.append(module.graph)
             return torch._functorch.aot_autograd.make_boxed_func(module)
 

@@ -25,6 +25,8 @@ class Model:
             self._random.choice([self._gather, self._view, self._arithmetic, self._scatter, self._scatter])()
         self._scatter()
         self._arithmetic()
+        self._dim_orders = {name: self._dim_order(len(spec[0])) for name, spec in self._inputs.items()}
+        self._overwrite_an_input()
         body = "".join(f"    {line}\n" for line in self._lines)
         made = [name for name in self._floats if name not in self._inputs]
         unused = [name for name in made if len(re.findall(rf"\b{name}\b", body)) == (2 if "w" in name else 1)]
@@ -46,11 +48,22 @@ class Model:
 
         torch.manual_seed(0)
         return [
-            _array([*map(resized, shape)], rows and resized(rows), kind)
+            _laid_out(_array([*map(resized, shape)], rows and resized(rows), kind), self._dim_orders[name])
             .to(device)
             .requires_grad_(rows is None and name not in self._mutated)
             for name, (shape, rows, kind) in self._inputs.items()
         ]
+
+    def _dim_order(self, rank):
+        return self._random.sample(range(rank), rank) if self._random.random() < 0.3 else range(rank)
+
+    def _overwrite_an_input(self):
+        """The function reads a copy of it, and the backward pass must not see its new values."""
+        if self._random.random() < 0.5:
+            return
+        name = self._random.choice([each for each in self._inputs if each not in self._mutated])
+        self._mutated.add(name)
+        self._lines = [f"given, {name} = {name}, {name}.clone()", *self._lines, "given.zero_()"]
 
     def _new_input(self, shape, rows=None, kind=None):
         name = f"{'i' if rows else 'x'}{len(self._inputs)}"
@@ -191,6 +204,10 @@ class Model:
             return f"scatter_add({dim}, {index}, {self._shaped(space)}@)"
         includes = self._random.random() < 0.5
         return f"scatter_reduce({dim}, {index}, {self._shaped(space)}@, {reduce!r}, include_self={includes})"
+
+
+def _laid_out(array, dim_order):
+    return torch.empty_permuted(array.shape, list(dim_order), dtype=array.dtype).copy_(array)
 
 
 def _array(shape, rows, kind):

@@ -12,6 +12,7 @@ import inbounds
 torch = pytest.importorskip("torch", "2.9")
 
 from torch.testing import assert_close  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from tests.inbounds.torch_backend.harness import assert_agrees, copied, observed  # noqa: E402
 from tests.inbounds.torch_backend.random_models import Model  # noqa: E402
@@ -51,6 +52,18 @@ def test_a_random_model_agrees_with_eager(seed, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+def test_a_transposed_table_may_change_its_size(device):
+    def cached(keys, positions, new):
+        return keys.transpose(1, 2).index_copy(2, positions, new)
+
+    compiled = strictly(cached)
+    for length in 9, 11, 14:
+        inputs = [torch.randn(2, length, 3, 8), torch.tensor([1, 4]), torch.randn(2, 3, 2, 8)]
+        inputs = [each.to(device) for each in inputs]
+        assert_close(compiled(*inputs), cached(*inputs), check_stride=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
 def test_changing_sizes_compile_once_and_come_back_from_the_cache(device):
     from torch._dynamo.utils import counters
 
@@ -78,6 +91,64 @@ def test_an_input_is_updated_without_a_copy(device):
     assert_close(have, want)
     assert code.count("= torch.ops.inbounds_backend.fusion") == 0
     assert not re.search(r"empty_strided\w*\(\(9, ", code)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_input_is_updated_without_a_copy_in_training(device):
+    from torch._inductor.utils import run_and_get_code
+
+    def remember(table, ids, x):
+        recalled = table[ids] * x
+        table.index_add_(0, ids, recalled.detach())
+        return recalled
+
+    inputs = [torch.randn(900, 4), torch.tensor([1, 1, 7]), torch.randn(3, 4, requires_grad=True)]
+    inputs = [each.to(device) for each in inputs]
+    have, codes = run_and_get_code(observed, strictly(remember), copied(inputs))
+    assert_close(have, observed(remember, copied(inputs)))
+    assert len(codes) == 2 and not re.search(r"empty_strided\w*\(\(900, ", "".join(codes))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("copy", [torch.Tensor.long, torch.Tensor.clone])
+def test_a_gradient_uses_the_index_as_it_was_before_its_mutation(copy, device):
+    def advance(x, positions):
+        rows = x[copy(positions)] * 2
+        positions.add_(1)
+        return rows
+
+    x = torch.randn(6, 2, device=device, requires_grad=True)
+    assert_agrees(strictly(advance), advance, [x, torch.tensor([0, 2, 2], dtype=torch.int32, device=device)])
+
+
+def highest(x, weights, edges, includes_self=False):
+    targets = edges[1][:, None].expand(-1, x.shape[1])
+    return (x * 1.37).scatter_reduce(
+        0, targets, x[edges[0]] * weights[:, None], "amax", include_self=includes_self
+    )
+
+
+def checkpointed(*inputs):
+    return checkpoint(highest, *inputs, use_reentrant=False)
+
+
+MAXIMA = {
+    "checkpointed": checkpointed,
+    "with its own": lambda *inputs: highest(*inputs, includes_self=True),
+    "saved between checkpoints": lambda x, *rest: checkpointed(checkpointed(x, *rest), *rest),
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("name", MAXIMA)
+def test_a_maximum_of_16_bit_floats_finds_its_winners(name, strict, device):
+    x, weights, edges = a_graph(13, 20, device)
+    inputs = [x.bfloat16(), (weights + 1).bfloat16(), edges]
+    have, want = (
+        observed(each, copied(inputs)) for each in (strictly(MAXIMA[name], {"strict": strict}), MAXIMA[name])
+    )
+    assert (have[-2] - want[-2]).float().norm() <= 0.05 * want[-2].float().norm()
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -178,6 +249,10 @@ def test_generated_code_calls_a_fusion_directly_and_trusts_its_alignment():
 def test_nothing_is_taken_under_a_wrapper_in_cpp():
     with pytest.raises(Exception, match="cpp_wrapper cannot call"):
         strictly(two_layers, {"cpp_wrapper": True})(*a_graph(9, 20, "cpu"))
+
+
+def test_strict_accepts_a_graph_with_no_edges():
+    assert_agrees(strictly(two_layers), two_layers, a_graph(5, 0, "cpu"))
 
 
 def test_strict_names_the_line_that_it_cannot_take():

@@ -151,7 +151,15 @@ def test_the_gradient_of_a_maximum_matches_the_very_values_that_competed():
     assert "sin" not in taken(checked(highest, doubles(5, 8), torch.randint(5, (2, 60))))
 
 
-@pytest.mark.parametrize("read", [lambda state: state.t(), lambda state: state.t().contiguous()])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda state: state.t(),
+        lambda state: state.t().contiguous(),
+        lambda state: state.as_strided((5, 8), (1, 5)),
+        lambda state: state.t().chunk(1)[0],
+    ],
+)
 def test_a_fusion_of_the_backward_pass_reads_no_input_that_was_mutated(read):
     def step(x, state, edges):
         y = summed(x[edges[0]] * read(state)[edges[1]], edges[1], len(x))
@@ -159,6 +167,16 @@ def test_a_fusion_of_the_backward_pass_reads_no_input_that_was_mutated(read):
         return y
 
     checked(step, doubles(5, 8), doubles(8, 5).detach(), torch.randint(5, (2, 60)))
+
+
+def test_an_input_that_needs_a_gradient_may_be_mutated():
+    def step(h, edges):
+        h += summed(h[edges[0]] * h[edges[1]], edges[1], len(h))
+        return h * 2
+
+    compiled = torch.compile(step, backend=Rewritten(), fullgraph=True)
+    inputs = doubles(5, 8), torch.randint(5, (2, 60))
+    assert_agrees(lambda x, edges: compiled(x.sin(), edges), lambda x, edges: step(x.sin(), edges), inputs)
 
 
 def test_a_result_keeps_eagers_strides():
