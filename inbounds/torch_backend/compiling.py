@@ -55,7 +55,7 @@ def compile_with_inductor(
 
 def _generate_code(module: Any, *arguments: Any, **settings: Any) -> Any:
     """Inductor's slow part, which for a backward pass runs only when that is first needed."""
-    mutations.drop_unsaved_copies(module)
+    mutations.copy_endangered_outputs(module)
     with shown_on_terminal(), working("inbounds: compiling with Inductor"):
         return compile_fx_inner(module, *arguments, **settings)
 

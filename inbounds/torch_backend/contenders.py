@@ -17,7 +17,7 @@ from inbounds.torch_backend import operators
 from inbounds.torch_backend.accesses import Scatter, as_gather
 from inbounds.torch_backend.editing import Editor, forbid_recomputing
 from inbounds.torch_backend.layouts import VIEWS
-from inbounds.torch_backend.tensors import FxNode, is_tensor, is_view, operator_of
+from inbounds.torch_backend.tensors import FxNode, expected_bytes, is_tensor, is_view, operator_of
 
 aten = torch.ops.aten
 _OURS = (operators.fusion.overloadpacket, operators.stored.overloadpacket)
@@ -25,21 +25,22 @@ _WRITERS = (*_OURS, aten.mm, aten.addmm, aten.bmm, aten.convolution)  # whose re
 _EXACT_IN_EVERY_TYPE = (0, math.inf, -math.inf)
 
 
-def store(scatter: Scatter, editor: Editor) -> None:
-    """Puts `operators.stored` between each contender and all its users."""
+def store(node: FxNode, scatter: Scatter, editor: Editor) -> None:
+    """Puts `operators.stored` between each contender of the node's scatter and all its users."""
     if scatter.reduce not in ("max", "min"):
         return
     for contender in filter(is_tensor, (scatter.access.table, scatter.updates)):
-        if is_compared(contender) and not _is_exact(source := _source(contender)):
+        if is_compared(contender) and not _is_exact((sources := _sources(contender))[-1]):
+            source = min(reversed(sources), key=expected_bytes)
             stored = editor.interpose(operators.stored, source, list(source.users))
-            if not must_recompute(stored):  # under a checkpoint, the scatter is computed again too
+            if not (must_recompute(stored) and _is_computed_again(node)):
                 forbid_recomputing(stored)
 
 
 def drop_needless_stores(graph: Any) -> None:
     """Those of values that a fusion has come to compute, and so writes anyway."""
     for node in graph.find_nodes(op="call_function", target=operators.stored):
-        if _is_exact(_source(node.args[0])):
+        if _is_exact(_sources(node.args[0])[-1]):
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
 
@@ -51,11 +52,22 @@ def is_compared(node: FxNode) -> bool:
     )
 
 
-def _source(node: FxNode) -> FxNode:
-    """The tensor whose elements the node only moves."""
+def _is_computed_again(node: FxNode) -> bool:
+    """Under a checkpoint it is, except that PyTorch saves a result that a later checkpoint reads."""
+    if not must_recompute(node) or node.meta.get("has_backward_hook"):
+        return False
+    own = node.meta.get("ac_graph_id", math.inf)
+    return not any(must_recompute(user) and user.meta.get("ac_graph_id", -1) > own for user in node.users)
+
+
+def _sources(node: FxNode) -> list[FxNode]:
+    """The gathers that only move its elements, and last the tensor that those come from."""
+    gathers = []
     while node.target in VIEWS or is_view(node) or as_gather(node):
+        if as_gather(node):
+            gathers.append(node)
         node = node.args[0]
-    return node
+    return [*gathers, node]
 
 
 def _is_exact(node: FxNode) -> bool:

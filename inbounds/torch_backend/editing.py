@@ -7,12 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._inductor import inductor_prims
 from torch.fx.node import map_aggregate, map_arg
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
-from torch.fx.proxy import GraphAppendingTracer
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 from torch.utils.checkpoint import CheckpointPolicy
 
 from inbounds.analysis.hlo.module import post_order
@@ -42,7 +38,7 @@ class Editor:
     def __init__(self, graph: Any) -> None:
         self.graph = graph
         self.anchor: FxNode = None
-        self._sizes: dict[object, FxNode | None] = {}
+        self._sizes: dict[object, FxNode] = {}
         self._numbers: dict[FxNode, int] = {}
         self._spellings: dict[object, int] = {}
 
@@ -87,7 +83,10 @@ class Editor:
         """Removes it, and what only it needed."""
         result = self.reshaped(result, shape(self.anchor))
         if not tensors.is_row_major(self.anchor):
-            result = self.call(inductor_prims.force_stride_order, result, list(fake(self.anchor).stride()))
+            order = tensors.dim_order(self.anchor)
+            laid_out = self.call(aten.permute.default, result, order)
+            laid_out = self.call(aten.clone.default, laid_out, memory_format=torch.contiguous_format)
+            result = self.call(aten.permute.default, laid_out, [*map(order.index, range(len(order)))])
         self.anchor.replace_all_uses_with(result)
         unused = [self.anchor]
         while unused:
@@ -135,35 +134,23 @@ class Editor:
             return value
         if tensors.is_static(value):
             return int(formula(value))
-        return self._size(formula(value)) or self._computed(formula(value))
+        if formula(value) not in self._sizes:
+            self._sizes[formula(value)] = self._first_with(value)
+        return self._sizes[formula(value)]
 
-    def _size(self, wanted: Any) -> FxNode | None:
-        if self._sizes.get(wanted) is None:
-            self._sizes[wanted] = self._first_with(wanted)
-        return self._sizes[wanted]
-
-    def _first_with(self, wanted: Any) -> FxNode | None:
+    def _first_with(self, size: Size) -> FxNode:
         # The forward pass must not come to depend on a gradient.
-        for node in sorted(self.graph.nodes, key=tensors.is_gradient_input):
-            if isinstance(fake(node), torch.SymInt) and formula(fake(node)) == wanted:
+        for node in sorted(
+            self.graph.nodes, key=lambda node: node.op == "placeholder" and "tangents" in node.name
+        ):
+            if isinstance(fake(node), torch.SymInt) and formula(fake(node)) == formula(size):
                 return node
-            if is_tensor(node) and wanted in (formulas := list(map(formula, shape(node)))):
+            if is_tensor(node) and formula(size) in (formulas := list(map(formula, shape(node)))):
                 with self.graph.inserting_before(max(node.next, self._first_op())):
-                    read = self.graph.call_function(aten.sym_size.int, (node, formulas.index(wanted)))
-                read.meta["val"] = shape(node)[formulas.index(wanted)]
+                    read = self.graph.call_function(aten.sym_size.int, (node, formulas.index(formula(size))))
+                read.meta["val"] = size
                 return read
-        return None
-
-    def _computed(self, wanted: Any) -> FxNode:
-        """A size that no node has, such as a stride, from its symbols."""
-        tracer = GraphAppendingTracer(self.graph)
-        symbols = {each: torch.fx.Proxy(self._size(each), tracer) for each in wanted.free_symbols}
-        with self.graph.inserting_before(self.anchor):
-            result = sympy_interp(PythonReferenceAnalysis, symbols, wanted).node
-        for node in post_order([result], lambda each: [] if "val" in each.meta else each.all_input_nodes):
-            if "val" not in node.meta:
-                node.meta["val"] = node.target(*map_arg(node.args, fake))
-        return result
+        raise AssertionError(f"no tensor has the size {size}")
 
     def _first_op(self) -> FxNode:
         return next(node for node in self.graph.nodes if node.op != "placeholder")

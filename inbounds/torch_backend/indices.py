@@ -6,12 +6,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import torch
+from torch._functorch.partitioners import must_recompute
 
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.arrays import graph
 from inbounds.arrays.graph import Axis, Graph, Lookup, Node, Output
 from inbounds.torch_backend import operators, tensors
-from inbounds.torch_backend.editing import Editor
+from inbounds.torch_backend.editing import Editor, forbid_recomputing
 from inbounds.torch_backend.frames import Ids
 from inbounds.torch_backend.tensors import FxNode, Size, fake, shape
 
@@ -72,6 +73,7 @@ class Indices:
         key, call = self.key(ids), self._editor.call
 
         def make() -> list[FxNode]:
+            _keep_as_computed(ids.tensor)
             given = (
                 ids.tensor if len(shape(ids.tensor)) == 1 else call(aten.reshape.default, ids.tensor, [-1])
             )
@@ -156,6 +158,12 @@ def keep_negatives_outside(index_put: FxNode, editor: Editor) -> None:
     """Makes a scatter that Inductor keeps fail on a negative index, as the `index_add` behind it would."""
     editor.anchor = index_put
     index_put.update_arg(1, [index and _without_negatives(index, editor) for index in index_put.args[1]])
+
+
+def _keep_as_computed(index: FxNode) -> None:
+    """Eager PyTorch saves it, so the caller may change what it came from before the backward pass."""
+    if index.op == "call_function" and not tensors.is_view(index) and not must_recompute(index):
+        forbid_recomputing(index)
 
 
 def _without_negatives(index: FxNode, editor: Editor) -> FxNode:

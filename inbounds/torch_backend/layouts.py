@@ -75,6 +75,8 @@ class Sizes:
         sizes = shape(view.args[0])
         if operator_of(view) is aten.expand:
             return broadcast_from(layout, sizes)
+        if operator_of(view) is aten.clone and tensors.is_overwritten_afterwards(view.args[0]):
+            return None  # PyTorch may refuse to save the input itself for the backward pass
         if operator_of(view) is not aten.permute:
             return self.reshaped(layout, sizes)
         if tensors.is_row_major(view):  # it is best read as it is

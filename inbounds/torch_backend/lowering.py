@@ -48,6 +48,5 @@ def _lower(*arguments: Any) -> Sequence[Any]:
 def _store(values: Any) -> Any:
     copy = clone(values)
     copy.realize()
-    if V.graph.is_backward:  # a comparison in the same kernel would get the value before it is rounded
-        V.graph.no_fuse_buffer_names.add(copy.get_name())
+    V.graph.mark_buffer_mutated(copy.get_name())  # or one that reads nothing, such as a constant, is inlined
     return copy

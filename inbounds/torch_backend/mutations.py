@@ -1,65 +1,84 @@
-"""Keeps the backward pass from reading an input that the forward pass has overwritten.
+"""Keeps a graph's results, and what it saves for the backward pass, out of the inputs that it overwrites.
 
-PyTorch computes a value again in the backward pass wherever that saves memory, even from such an input.
-Whether it does depends on the sizes of all the tensors nearby, which our fusions change.
+PyTorch may save such an input and compute from it later. Inductor may update it in place, and return the same
+memory as a result. Either way the values then change unseen. Whether that happens depends on the sizes of all
+the tensors nearby, which our fusions change.
 """
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import torch
+from torch._functorch._aot_autograd.descriptors import PlainAOTOutput
+from torch._functorch._aot_autograd.schemas import OutputType
 
-from inbounds.torch_backend import tensors
+from inbounds.torch_backend import operators, tensors
 from inbounds.torch_backend.editing import Editor, forbid_recomputing
-from inbounds.torch_backend.tensors import FxNode, is_tensor, operator_of
+from inbounds.torch_backend.layouts import VIEWS
+from inbounds.torch_backend.tensors import FxNode, is_tensor, is_view, shape
 
-aten = torch.ops.aten
-
-
-def keep_old_values(graph: Any) -> None:
-    """In the joint graph, makes all that read such an input read a copy."""
-    inputs = graph.find_nodes(op="placeholder")
-    if any(map(tensors.is_gradient_input, inputs)):
-        for each in filter(_is_overwritten_in_forward, inputs):
-            _read_from_copy(each, Editor(graph))
+_OVERWRITTEN = "inbounds_overwritten"  # a key of an input's `meta`, which outlasts the parting of the passes
 
 
-def drop_unsaved_copies(module: Any) -> None:
-    """From the forward graph, once PyTorch has chosen what the backward pass gets."""
-    for copy in module.graph.find_nodes(op="call_function", target=aten.clone.default):
-        if copy.meta.get("holds_old_values") and not _is_saved(copy):
-            copy.replace_all_uses_with(copy.args[0])
-            module.graph.erase_node(copy)
-            module.recompile()
+def mark_overwritten_inputs(graph: Any) -> None:
+    """Before the passes are parted."""
+    for each in graph.find_nodes(op="placeholder"):
+        in_backward = {_is_backward(write) for write in tensors.writes_to(each)}
+        if in_backward == {False, True}:  # the backward pass needs the input itself, to write it
+            readers = [user for user in each.users if not user.is_impure()]
+            forbid_recomputing(Editor(graph).interpose(operators.stored, each, readers))
+        elif in_backward == {False} or tensors.is_overwritten_afterwards(each):
+            each.meta[_OVERWRITTEN] = True
+            _save_what_is_read(each)
 
 
-def _is_saved(node: FxNode) -> bool:
-    return any(user.op == "output" or (tensors.is_view(user) and _is_saved(user)) for user in node.users)
+def copy_endangered_outputs(module: Any) -> None:
+    """After they are parted."""
+    graph, output = module.graph, module.graph.output_node()
+    endangered: set[FxNode] = set()
+    for node in graph.nodes:
+        if node.meta.get(_OVERWRITTEN) or not endangered.isdisjoint(_may_lie_in(node)):
+            endangered.add(node)
+    if not endangered:
+        return
+    results = list(output.args[0])
+    for number, description in enumerate(output.meta.get("desc", ())):
+        if is_tensor(results[number]) and results[number] in endangered and _needs_own_memory(description):
+            results[number] = Editor(graph).interpose(operators.stored, results[number], users=[])
+    output.update_arg(0, tuple(results))
+    module.recompile()
 
 
-def _is_overwritten_in_forward(node: FxNode) -> bool:
-    """An input that needs a gradient is overwritten after the graph has run, from one of its outputs."""
-    outputs = node.graph.output_node().meta.get("desc", ())
-    if node.meta.get("desc") in filter(None, (getattr(each, "mutated_input", None) for each in outputs)):
-        return True
-    writes = (user for user in node.users if tensors.overwrites(user, node))
-    return any("backward" not in each.meta.get("partitioner_tag", "") for each in writes)
+def _save_what_is_read(node: FxNode) -> None:
+    """PyTorch takes a module's buffer to be free to save, but a copy of a large one is not."""
+    for user in node.users:
+        if is_view(user):
+            _save_what_is_read(user)
+        elif is_tensor(user) and not _is_backward(user) and not user.is_impure():
+            forbid_recomputing(user)
 
 
-def _read_from_copy(node: FxNode, editor: Editor) -> None:
-    users = [user for user in node.users if not user.is_impure()]
-    for view in users:
-        if _needs_strides(view) and tensors.is_view(view):
-            _read_from_copy(view, editor)
-    if is_tensor(node) and (readers := [user for user in users if not _needs_strides(user)]):
-        copy = editor.interpose(aten.clone.default, node, readers)
-        copy.meta["holds_old_values"] = True
-        forbid_recomputing(copy)
+def _is_backward(node: FxNode) -> bool:
+    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
 
 
-def _needs_strides(node: FxNode) -> bool:
-    """Whether it depends on how its operand lies in memory, which a copy may not keep."""
-    if operator_of(node) in (aten.as_strided, aten.as_strided_scatter, aten.sym_stride):
-        return True
-    return tensors.is_view(node) and any(map(_needs_strides, node.users))
+def _may_lie_in(node: FxNode) -> list[FxNode]:
+    """The operands that the node is a view of, or that Inductor may update in place to make it."""
+    if node.target is operator.getitem or isinstance(node.target, torch._ops.HigherOrderOperator):
+        return list(node.all_input_nodes)
+    first = node.args[0] if node.args else None
+    if not is_tensor(first) or tensors.operator_of(node) is None:
+        return []
+    is_update = is_tensor(node) and tensors.known_alike(shape(node), shape(first))
+    may_share = is_view(node) or node.target in VIEWS  # of which Inductor may drop a `clone`
+    return [first] if may_share or (is_update and torch.Tag.pointwise not in node.target.tags) else []
+
+
+def _needs_own_memory(output: Any) -> bool:
+    """Of the other outputs, PyTorch makes views anew, or copies them into the inputs."""
+    if isinstance(output, PlainAOTOutput):
+        kind = torch._guards.TracingContext.get().fw_metadata.output_info[output.idx].output_type
+        return kind in (OutputType.non_alias, OutputType.unsafe_view_alias)
+    return type(output).__name__.startswith("SavedForBackwards")  # there are several, by release

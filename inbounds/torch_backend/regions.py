@@ -46,7 +46,7 @@ def feeders(members: Collection[FxNode]) -> set[FxNode]:
     """The gathers and element-wise ops before the members that the fusion should compute.
 
     One that has other users too is computed twice, perhaps once in each pass. That must read less than
-    reading its result would. It must also give one value both times, wherever that matters.
+    reading its result would. A value that is compared for equality is not computed twice.
     """
     private = set(members)
     candidates: set[FxNode] = set()

@@ -32,7 +32,7 @@ from inbounds.torch_backend.frames import Frame
 from inbounds.torch_backend.indices import Indices, Sorting, keep_negatives_outside
 from inbounds.torch_backend.report import Report
 from inbounds.torch_backend.row_sums import RowSum, as_row_sum
-from inbounds.torch_backend.tensors import FxNode, is_overwritten
+from inbounds.torch_backend.tensors import FxNode, writes_to
 from inbounds.torch_backend.translation import Translation
 
 
@@ -45,7 +45,7 @@ def rewrite(graph: Any, report: Report, *, takes_all: bool, obstacle: str | None
     deterministic = torch.are_deterministic_algorithms_enabled()
     for node in list(filter(is_scatter, graph.nodes)):
         with suppress(Unsupported):
-            contenders.store(as_scatter(node), Editor(graph))
+            contenders.store(node, as_scatter(node), Editor(graph))
     taken: dict[FxNode, tuple[Scatter, Frame]] = {}
     for node in filter(is_scatter, graph.nodes):
         try:
@@ -71,7 +71,7 @@ def rewrite(graph: Any, report: Report, *, takes_all: bool, obstacle: str | None
             keep_negatives_outside(node, Editor(graph))
     contenders.drop_needless_stores(graph)
     stable_topological_sort(graph)
-    mutations.keep_old_values(graph)
+    mutations.mark_overwritten_inputs(graph)
 
 
 class _Rewriting:
@@ -79,7 +79,7 @@ class _Rewriting:
         self._report, self._editor = report, Editor(graph)
         self._indices = Indices(self._editor)
         # The graph's inputs that it mutates, and the results of scatters that update those in place.
-        self._targets = set(filter(is_overwritten, graph.find_nodes(op="placeholder")))
+        self._targets = set(filter(writes_to, graph.find_nodes(op="placeholder")))
 
     def take(
         self, scatters: dict[FxNode, tuple[Scatter, Frame]], sums: dict[FxNode, RowSum], deterministic: bool

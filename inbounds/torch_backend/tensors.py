@@ -64,23 +64,23 @@ def arguments(node: FxNode) -> dict[str, Any]:
     return {formal.name: formal.default_value for formal in formals} | given | dict(node.kwargs)
 
 
-def is_overwritten(node: FxNode) -> bool:
-    """Whether it is an input that the graph mutates. That is one copy into it, at the end."""
-    return any(overwrites(user, node) for user in node.users)
+def writes_to(node: FxNode) -> list[FxNode]:
+    """A pass that mutates an input has one copy into it, at the end."""
+    return [
+        user for user in node.users if user.target is torch.ops.aten.copy_.default and user.args[0] is node
+    ]
 
 
-def overwrites(user: FxNode, node: FxNode) -> bool:
-    return user.target is torch.ops.aten.copy_.default and user.args[0] is node
+def is_overwritten_afterwards(node: FxNode) -> bool:
+    """Whether it is a mutated input that needs a gradient. PyTorch writes it after the graph has run."""
+    outputs = node.graph.output_node().meta.get("desc", ()) if node.op == "placeholder" else ()
+    return node.meta.get("desc") in [each.mutated_input for each in outputs if hasattr(each, "mutated_input")]
 
 
 def is_view(node: FxNode) -> bool:
     """Whether it shares the memory of its first operand."""
     call = node.args[0] if node.target is operator.getitem else node
     return bool(getattr(call.target, "is_view", False))
-
-
-def is_gradient_input(node: FxNode) -> bool:
-    return node.op == "placeholder" and "tangents" in node.name
 
 
 def formula(size: Size) -> Any:
@@ -129,6 +129,17 @@ def is_row_major(node: FxNode) -> bool:
         known_equal(size, 1) or known_equal(fake(node).stride(dim), math.prod(sizes[dim + 1 :]))
         for dim, size in enumerate(sizes)
     )
+
+
+def dim_order(node: FxNode) -> list[int]:
+    """The dimensions of a dense tensor, from the largest stride to the smallest."""
+
+    def typical(stride: Size) -> int:
+        if isinstance(stride, torch.SymInt) and stride.node.hint is None:
+            return int(formula(stride).subs(dict.fromkeys(formula(stride).free_symbols, _GUESSED_SIZE)))
+        return expected(stride)
+
+    return sorted(range(len(shape(node))), key=lambda dim: -typical(fake(node).stride(dim)))
 
 
 def is_element_of(number: object, dtype: Any) -> bool:

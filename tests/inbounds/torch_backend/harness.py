@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import inbounds
 from inbounds.arrays.lowering import lowered
-from inbounds.torch_backend.mutations import drop_unsaved_copies
+from inbounds.torch_backend.mutations import copy_endangered_outputs
 from inbounds.torch_backend.report import Report
 from inbounds.torch_backend.rewriting import rewrite
 
@@ -30,7 +30,7 @@ class Rewritten:
             return module
 
         def run(module, _):
-            drop_unsaved_copies(module)
+            copy_endangered_outputs(module)
             self.graphs.append(module.graph)
             return torch._functorch.aot_autograd.make_boxed_func(module)
 

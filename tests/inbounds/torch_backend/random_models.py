@@ -176,7 +176,7 @@ class Model:
             self._floats.append(whole)
         elif way == "input":
             self._lines.append(f"{x}.{call.replace('(', '_(', 1).replace('@', '.detach()')}")
-            self._emit(f"{x} + 1")
+            self._emit(f"{x} + 1" if len(self._lines) % 2 else f"{x}.clone()")
         else:
             self._emit(f"{target}.{call if way == 'new' else call.replace('(', '_(', 1)}".replace("@", ""))
         self._lines = [line.replace("@", "") for line in self._lines]

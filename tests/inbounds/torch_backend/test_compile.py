@@ -52,11 +52,12 @@ def test_a_random_model_agrees_with_eager(seed, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_transposed_table_may_change_its_size(device):
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_transposed_table_may_change_its_size(dynamic, device):
     def cached(keys, positions, new):
         return keys.transpose(1, 2).index_copy(2, positions, new)
 
-    compiled = strictly(cached)
+    compiled = strictly(cached, dynamic=dynamic)
     for length in 9, 11, 14:
         inputs = [torch.randn(2, length, 3, 8), torch.tensor([1, 4]), torch.randn(2, 3, 2, 8)]
         inputs = [each.to(device) for each in inputs]
@@ -97,15 +98,20 @@ def test_an_input_is_updated_without_a_copy(device):
 def test_an_input_is_updated_without_a_copy_in_training(device):
     from torch._inductor.utils import run_and_get_code
 
-    def remember(table, ids, x):
-        recalled = table[ids] * x
-        table.index_add_(0, ids, recalled.detach())
-        return recalled
+    class Memory(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("table", torch.arange(3600.0, device=device).view(900, 4).clone())
 
-    inputs = [torch.randn(900, 4), torch.tensor([1, 1, 7]), torch.randn(3, 4, requires_grad=True)]
-    inputs = [each.to(device) for each in inputs]
-    have, codes = run_and_get_code(observed, strictly(remember), copied(inputs))
-    assert_close(have, observed(remember, copied(inputs)))
+        def forward(self, ids, x):
+            recalled = self.table[ids] * x
+            self.table.index_add_(0, ids, recalled.detach())
+            return recalled
+
+    ours, eager = Memory(), Memory()
+    inputs = [torch.tensor([1, 1, 7], device=device), torch.randn(3, 4, device=device, requires_grad=True)]
+    have, codes = run_and_get_code(observed, strictly(ours), copied(inputs))
+    assert_close([have, ours.table], [observed(eager, copied(inputs)), eager.table])
     assert len(codes) == 2 and not re.search(r"empty_strided\w*\(\(900, ", "".join(codes))
 
 
@@ -121,6 +127,65 @@ def test_a_gradient_uses_the_index_as_it_was_before_its_mutation(copy, device):
     assert_agrees(strictly(advance), advance, [x, torch.tensor([0, 2, 2], dtype=torch.int32, device=device)])
 
 
+def test_a_gradient_uses_a_computed_index_after_the_caller_changed_its_source():
+    x, positions = torch.ones(4, 2, requires_grad=True), torch.tensor([0, 2, 2])
+    rows = strictly(lambda x, positions: x[positions + 1] * 2)(x, positions)
+    positions += 1
+    assert torch.autograd.grad(rows.sum(), x)[0][:, 0].tolist() == [0, 2, 0, 4]
+
+
+def read_between_updates(table, ids, weights):
+    rows = table.index_add_(0, ids[:2], torch.ones_like(table[:2]))[ids] * weights
+    table.index_add_(0, ids[:2], torch.ones_like(table[:2]))
+    return rows
+
+
+def copied_between_updates(table, ids, weights):
+    copy = table.index_add_(0, ids, weights.detach()).clone()
+    table.index_add_(0, ids, weights.detach())
+    return copy
+
+
+def copied_after_an_update(table, ids, weights):
+    return table.index_add_(0, ids, weights.detach()).clone()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("function", [read_between_updates, copied_between_updates, copied_after_an_update])
+def test_no_result_or_saved_tensor_lies_in_a_mutated_input(function, device):
+    def then_cleared(function):
+        return lambda table, *rest: (function(table, *rest), table.zero_())
+
+    inputs = [torch.randn(3, 4), torch.arange(8) % 3, torch.randn(8, 4, requires_grad=True)]
+    assert_agrees(then_cleared(strictly(function)), then_cleared(function), [x.to(device) for x in inputs])
+
+
+class Learning(torch.autograd.Function):
+    """It adds its gradient to a table."""
+
+    @staticmethod
+    def forward(ctx, x, table, ids):
+        ctx.table, ctx.ids = table, ids
+        return x + 1
+
+    @staticmethod
+    def backward(ctx, gradient):
+        ctx.table.index_add_(0, ctx.ids, gradient)
+        return gradient, None, None
+
+
+@pytest.mark.parametrize("in_forward_too", [False, True])
+def test_the_backward_pass_may_mutate_an_input(in_forward_too):
+    def step(x, table, edges):
+        rows = Learning.apply(x[edges[0]] * table[edges[1]], table, edges[1])
+        if in_forward_too:
+            table.mul_(2)
+        return rows
+
+    x, _, edges = a_graph(5, 40, "cpu")
+    assert_agrees(strictly(step), step, [x, torch.randn(5, 32), edges])
+
+
 def highest(x, weights, edges, includes_self=False):
     targets = edges[1][:, None].expand(-1, x.shape[1])
     return (x * 1.37).scatter_reduce(
@@ -132,10 +197,18 @@ def checkpointed(*inputs):
     return checkpoint(highest, *inputs, use_reentrant=False)
 
 
+def in_two_checkpoints(x, weights, edges):
+    weights = weights.detach().sigmoid()
+    return checkpointed(checkpointed(x, weights, edges), weights, edges)
+
+
 MAXIMA = {
     "checkpointed": checkpointed,
     "with its own": lambda *inputs: highest(*inputs, includes_self=True),
-    "saved between checkpoints": lambda x, *rest: checkpointed(checkpointed(x, *rest), *rest),
+    "saved between checkpoints": in_two_checkpoints,
+    "with a constant": lambda x, _, edges: torch.full_like(x, 0.1).index_reduce(
+        0, edges[1], x[edges[0]], "amax"
+    ),
 }
 
 
