@@ -216,8 +216,8 @@ MAXIMA = {
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("name", MAXIMA)
 def test_a_maximum_of_16_bit_floats_finds_its_winners(name, strict, device):
-    x, weights, edges = a_graph(13, 20, device)
-    inputs = [x.bfloat16(), (weights + 1).bfloat16(), edges]
+    x, weights, edges = a_graph(13, 20, "cpu")
+    inputs = [each.to(device) for each in (x.bfloat16(), (weights + 1).bfloat16(), edges)]
     have, want = (
         observed(each, copied(inputs)) for each in (strictly(MAXIMA[name], {"strict": strict}), MAXIMA[name])
     )
