@@ -140,9 +140,7 @@ class Editor:
 
     def _first_with(self, size: Size) -> FxNode:
         # The forward pass must not come to depend on a gradient.
-        for node in sorted(
-            self.graph.nodes, key=lambda node: node.op == "placeholder" and "tangents" in node.name
-        ):
+        for node in sorted(self.graph.nodes, key=tensors.is_gradient_input):
             if isinstance(fake(node), torch.SymInt) and formula(fake(node)) == formula(size):
                 return node
             if is_tensor(node) and formula(size) in (formulas := list(map(formula, shape(node)))):

@@ -24,8 +24,10 @@ _OVERWRITTEN = "inbounds_overwritten"  # a key of an input's `meta`, which outla
 
 def mark_overwritten_inputs(graph: Any) -> None:
     """Before the passes are parted."""
-    for each in graph.find_nodes(op="placeholder"):
-        in_backward = {_is_backward(write) for write in tensors.writes_to(each)}
+    inputs = graph.find_nodes(op="placeholder")
+    has_backward = any(map(tensors.is_gradient_input, inputs))  # without one, writes have its tag anyway
+    for each in inputs:
+        in_backward = {has_backward and _is_backward(write) for write in tensors.writes_to(each)}
         if in_backward == {False, True}:  # the backward pass needs the input itself, to write it
             readers = [user for user in each.users if not user.is_impure()]
             forbid_recomputing(Editor(graph).interpose(operators.stored, each, readers))

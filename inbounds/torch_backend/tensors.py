@@ -77,6 +77,10 @@ def is_overwritten_afterwards(node: FxNode) -> bool:
     return node.meta.get("desc") in [each.mutated_input for each in outputs if hasattr(each, "mutated_input")]
 
 
+def is_gradient_input(node: FxNode) -> bool:
+    return node.op == "placeholder" and "tangents" in node.name
+
+
 def is_view(node: FxNode) -> bool:
     """Whether it shares the memory of its first operand."""
     call = node.args[0] if node.target is operator.getitem else node
