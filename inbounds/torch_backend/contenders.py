@@ -38,7 +38,7 @@ def store(node: FxNode, scatter: Scatter, editor: Editor) -> None:
 
 
 def drop_needless_stores(graph: Any) -> None:
-    """Those of values that a fusion has come to compute, and so writes anyway."""
+    """Removes `operators.stored` where a fusion now computes the value, and so writes it anyway."""
     for node in graph.find_nodes(op="call_function", target=operators.stored):
         if _is_exact(_sources(node.args[0])[-1]):
             node.replace_all_uses_with(node.args[0])
@@ -46,7 +46,7 @@ def drop_needless_stores(graph: Any) -> None:
 
 
 def is_compared(node: FxNode) -> bool:
-    """For equality, which a difference in rounding would defeat."""
+    """Whether a user tests it for equality, which a difference in rounding would defeat."""
     return any(
         operator_of(user) is aten.eq or (user.target in VIEWS and is_compared(user)) for user in node.users
     )

@@ -19,25 +19,28 @@ from inbounds.torch_backend.editing import Editor, forbid_recomputing
 from inbounds.torch_backend.layouts import VIEWS
 from inbounds.torch_backend.tensors import FxNode, is_tensor, is_view, shape
 
-_OVERWRITTEN = "inbounds_overwritten"  # a key of an input's `meta`, which outlasts the parting of the passes
+_OVERWRITTEN = "inbounds_overwritten"  # a key of an input's `meta`, which the partitioner keeps
 
 
 def mark_overwritten_inputs(graph: Any) -> None:
-    """Before the passes are parted."""
+    """Notes them in the joint graph, before PyTorch partitions it into the forward and backward graphs."""
     inputs = graph.find_nodes(op="placeholder")
-    has_backward = any(map(tensors.is_gradient_input, inputs))  # without one, writes have its tag anyway
+    # PyTorch tags the writes of an inference graph as the backward pass's, too.
+    has_backward = any(map(tensors.is_gradient_input, inputs))
     for each in inputs:
-        in_backward = {has_backward and _is_backward(write) for write in tensors.writes_to(each)}
-        if in_backward == {False, True}:  # the backward pass needs the input itself, to write it
+        writes = tensors.writes_to(each)
+        in_backward = has_backward and any(map(_is_backward, writes))
+        in_forward = any(not (has_backward and _is_backward(write)) for write in writes)
+        if in_forward and in_backward:  # the backward pass needs the input itself, to write it
             readers = [user for user in each.users if not user.is_impure()]
             forbid_recomputing(Editor(graph).interpose(operators.stored, each, readers))
-        elif in_backward == {False} or tensors.is_overwritten_afterwards(each):
+        elif in_forward or tensors.is_overwritten_afterwards(each):
             each.meta[_OVERWRITTEN] = True
             _save_what_is_read(each)
 
 
 def copy_endangered_outputs(module: Any) -> None:
-    """After they are parted."""
+    """In a partitioned graph, copies each result or saved tensor that may lie in a marked input."""
     graph, output = module.graph, module.graph.output_node()
     endangered: set[FxNode] = set()
     for node in graph.nodes:
@@ -74,12 +77,12 @@ def _may_lie_in(node: FxNode) -> list[FxNode]:
     if not is_tensor(first) or tensors.operator_of(node) is None:
         return []
     is_update = is_tensor(node) and tensors.known_alike(shape(node), shape(first))
-    may_share = is_view(node) or node.target in VIEWS  # of which Inductor may drop a `clone`
+    may_share = is_view(node) or node.target in VIEWS  # VIEWS has `clone`, which Inductor may drop
     return [first] if may_share or (is_update and torch.Tag.pointwise not in node.target.tags) else []
 
 
 def _needs_own_memory(output: Any) -> bool:
-    """Of the other outputs, PyTorch makes views anew, or copies them into the inputs."""
+    """Whether the caller or the backward pass keeps it. PyTorch rebuilds or consumes the other outputs."""
     if isinstance(output, PlainAOTOutput):
         kind = torch._guards.TracingContext.get().fw_metadata.output_info[output.idx].output_type
         return kind in (OutputType.non_alias, OutputType.unsafe_view_alias)

@@ -134,7 +134,7 @@ update = _define(
     _update,
     lambda *_: None,
 )
-# A copy that Inductor must write to memory, and read from there. A fused original is never written.
+# A copy that Inductor must write to memory and read from there. It fuses with the op that feeds it.
 stored = _define(
     "stored", "(Tensor values) -> Tensor", torch.clone, torch.empty_like, torch.Tag.flexible_layout
 )

@@ -65,7 +65,7 @@ def arguments(node: FxNode) -> dict[str, Any]:
 
 
 def writes_to(node: FxNode) -> list[FxNode]:
-    """A pass that mutates an input has one copy into it, at the end."""
+    """The `copy_` ops into an input. Each pass that mutates it has one, at its end."""
     return [
         user for user in node.users if user.target is torch.ops.aten.copy_.default and user.args[0] is node
     ]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import inbounds
+from inbounds.runtime.signature import flattened
 
 torch = pytest.importorskip("torch", "2.9")
 
@@ -150,11 +151,18 @@ def copied_after_an_update(table, ids, weights):
     return table.index_add_(0, ids, weights.detach()).clone()
 
 
+def views_of_a_copy(table, ids, weights):
+    copy = table.index_add_(0, ids, weights.detach()).clone()
+    return copy[:1], copy[1:], weights * 2
+
+
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("function", [read_between_updates, copied_between_updates, copied_after_an_update])
+@pytest.mark.parametrize(
+    "function", [read_between_updates, copied_between_updates, copied_after_an_update, views_of_a_copy]
+)
 def test_no_result_or_saved_tensor_lies_in_a_mutated_input(function, device):
     def then_cleared(function):
-        return lambda table, *rest: (function(table, *rest), table.zero_())
+        return lambda table, *rest: (*flattened([function(table, *rest)]), table.zero_())
 
     inputs = [torch.randn(3, 4), torch.arange(8) % 3, torch.randn(8, 4, requires_grad=True)]
     assert_agrees(then_cleared(strictly(function)), then_cleared(function), [x.to(device) for x in inputs])
