@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
+from inbounds import planners
 from inbounds.analysis.hlo.module import Module
 from inbounds.analysis.hlo.opcodes import require_runnable
 from inbounds.analysis.hlo.size_classes import SizeClass, SizeClasses
@@ -105,7 +106,7 @@ def build(make_plan: Callable[[], Plan], backend: Backend, prove: bool, sample: 
         _require_kernels(plan)
         finish = backend.start(plan, pool, sample)
         if prove:
-            require_ready(plan)
+            planners.run(require_ready, plan)
         with working("compiling"):
             return finish()
     finally:

@@ -144,7 +144,7 @@ def _index(node: ir.Index) -> str:
 
 def _typed_index(node: ir.Index, wanted: ElementType, level: int = 0) -> str:
     """A number takes the type of what it meets. A program's id is an s32, as every grid is short enough."""
-    if isinstance(node, int) or node.type is wanted or (node is ir.BLOCK and wanted is ElementType.S32):
+    if isinstance(node, int) or node.type is wanted or (node == ir.BLOCK and wanted is ElementType.S32):
         is_loose = isinstance(node, ir.IndexOp) and _PRECEDENCE.get(node.operator, level) < level
         return f"({_index(node)})" if is_loose else _index(node)
     return _cast(_index(node), wanted)

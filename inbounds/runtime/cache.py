@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from threading import Lock
+from weakref import WeakValueDictionary
 
 from inbounds.indexing.errors import ArgumentError
 
@@ -17,6 +19,10 @@ DEFAULT_BYTES = 1 << 30
 _SHARDS = 16  # by a key's first digit. Each is bounded alone, so a write lists few files.
 _DIGEST_BYTES = 32
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}(?:\.[0-9a-f]{16})?")  # the second part marks a write in progress
+
+# By an entry's name, so that threads which want the same one make it once.
+_IN_USE: WeakValueDictionary[str, Lock] = WeakValueDictionary()
+os.register_at_fork(after_in_child=_IN_USE.clear)  # the threads that hold them are gone
 
 
 def folder() -> Path:
@@ -38,13 +44,14 @@ def remembered(key: tuple[object, ...], make: Callable[[], bytes]) -> bytes:
         return make()
     name = hashlib.sha256(repr(key).encode()).hexdigest()
     path = folder() / name[0] / name
-    contents = _read(path)
-    if contents is None:
-        contents = make()
-        if _DIGEST_BYTES + len(contents) <= shard_bytes:
-            with suppress(OSError):
-                _write(path, contents)
-                _evict(path.parent, shard_bytes)
+    with _IN_USE.setdefault(name, Lock()):
+        contents = _read(path)
+        if contents is None:
+            contents = make()
+            if _DIGEST_BYTES + len(contents) <= shard_bytes:
+                with suppress(OSError):
+                    _write(path, contents)
+                    _evict(path.parent, shard_bytes)
     return contents
 
 

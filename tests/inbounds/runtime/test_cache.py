@@ -1,5 +1,9 @@
 """Nothing that happens to the disk cache costs more than time."""
 
+import os
+import signal
+import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -61,3 +65,26 @@ def test_writers_at_once_never_show_part_of_an_entry(folder):
     with ThreadPoolExecutor(8) as pool:
         found = set(pool.map(lambda k: cache.remembered((k % 3,), lambda: bytes(2_000_000)), range(60)))
     assert found == {bytes(2_000_000)} and len(entries(folder)) == 3
+
+
+def test_threads_that_want_one_entry_make_it_once():
+    made = []
+
+    def make():
+        made.append(time.sleep(0.05))
+        return b"contents"
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: cache.remembered(("key",), make), range(8))) == {b"contents"}
+    assert len(made) == 1
+
+
+def test_a_fork_does_not_wait_for_an_entry_that_its_parent_is_making():
+    def make():
+        if not (child := os.fork()):
+            signal.alarm(10)
+            os._exit(cache.remembered(("key",), lambda: b"child") != b"child")
+        return b"%d" % os.waitpid(child, 0)[1]
+
+    with warnings.catch_warnings(action="ignore"):  # of forking beside other tests' threads
+        assert cache.remembered(("key",), make) == b"0"
