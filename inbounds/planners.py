@@ -88,5 +88,5 @@ class Planners:
 
 
 def _load_modules() -> None:
-    for name in "inbounds.emitters.planner", "inbounds.analysis.proofs.plans":
+    for name in "inbounds.emitters.planner", "inbounds.analysis.proofs.plans", "numpy":
         importlib.import_module(name)

@@ -11,7 +11,7 @@ import math
 
 from torch._inductor.utils import needs_fallback_due_to_atomic_add_limitations
 
-from inbounds.torch_backend import tensors
+from inbounds.torch_backend import selections, tensors
 from inbounds.torch_backend.accesses import Scatter
 from inbounds.torch_backend.frames import Frame
 from inbounds.torch_backend.row_sums import RowSum
@@ -44,7 +44,7 @@ def why_left(scatter: Scatter, frame: Frame, *, deterministic: bool) -> str | No
     else:
         fewest = _FEWEST_AGAINST_FAST if seldom_collides else _FEWEST_AGAINST_SLOW
     if (count := tensors.expected(frame.count)) < fewest:
-        tensors.guard_at_most(frame.count, fewest * _GROWTH_BEFORE_RECOMPILING)
+        tensors.guard_at_most(selections.estimated(frame.count), fewest * _GROWTH_BEFORE_RECOMPILING)
         return f"for {count:,} updates, Inductor's code is faster to launch"
     return None
 

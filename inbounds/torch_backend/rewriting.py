@@ -18,7 +18,7 @@ from torch._higher_order_ops.auto_functionalize import auto_functionalized
 from torch._inductor.pattern_matcher import stable_topological_sort
 
 from inbounds.arrays.graph import Graph
-from inbounds.torch_backend import choice, contenders, mutations, operators, regions
+from inbounds.torch_backend import choice, contenders, mutations, operators, regions, selections
 from inbounds.torch_backend.accesses import (
     Empty,
     Scatter,
@@ -42,6 +42,17 @@ def rewrite(graph: Any, report: Report, *, takes_all: bool, obstacle: str | None
         return
     stable_topological_sort(graph)
     graph.eliminate_dead_code()
+    with selections.known(graph):
+        _take_scatters(graph, report, takes_all, obstacle)
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
+        if refuses_negatives(node):
+            keep_negatives_outside(node, Editor(graph))
+    contenders.drop_needless_stores(graph)
+    stable_topological_sort(graph)
+    mutations.mark_overwritten_inputs(graph)
+
+
+def _take_scatters(graph: Any, report: Report, takes_all: bool, obstacle: str | None) -> None:
     deterministic = torch.are_deterministic_algorithms_enabled()
     for node in list(filter(is_scatter, graph.nodes)):
         with suppress(Unsupported):
@@ -66,12 +77,6 @@ def rewrite(graph: Any, report: Report, *, takes_all: bool, obstacle: str | None
         found = {node: summed for node in graph.nodes if (summed := as_row_sum(node))}
         sums = {node: each for node, each in found.items() if takes_all or choice.gains_as_row_sum(each)}
         _Rewriting(graph, report).take(taken, sums, deterministic)
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
-        if refuses_negatives(node):
-            keep_negatives_outside(node, Editor(graph))
-    contenders.drop_needless_stores(graph)
-    stable_topological_sort(graph)
-    mutations.mark_overwritten_inputs(graph)
 
 
 class _Rewriting:

@@ -11,6 +11,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
 
 from inbounds.analysis.hlo.types import ElementType
+from inbounds.torch_backend import selections
 
 FxNode = Any
 Size = Any  # an int or a torch.SymInt
@@ -27,7 +28,7 @@ ELEMENT_TYPES: Mapping[Any, ElementType] = {
     torch.float32: ElementType.F32,
     torch.float64: ElementType.F64,
 }
-_GUESSED_SIZE = 1 << 20  # of a size that depends on data, such as the count of a mask
+_GUESSED_SIZE = 1 << 20  # of a size that depends on data and has no estimate, such as `ids.max() + 1`
 
 
 def fake(node: FxNode) -> Any:
@@ -106,7 +107,7 @@ def known_alike(left: Sequence[Size], right: Sequence[Size]) -> bool:
 
 def expected(size: Size) -> int:
     """The size in the call that is being compiled."""
-    if not isinstance(size, torch.SymInt):
+    if not isinstance(size := selections.estimated(size), torch.SymInt):
         return int(size)
     return _GUESSED_SIZE if size.node.hint is None else int(size.node.hint)
 

@@ -208,6 +208,33 @@ def test_a_number_of_edges_that_depends_on_data():
     assert "scatter_add" in taken(backend)
 
 
+SELECTIONS = {
+    "mask": lambda ids: ids[ids > 0],
+    "nonzero": lambda ids: ids[(ids > 0).nonzero()[:, 0]],
+    "masked_select": lambda ids: ids.masked_select(ids > 0),
+    "unique": lambda ids: ids.unique(return_counts=True)[0],
+    "two masks": lambda ids: (kept := ids[ids > 0])[kept < 5],
+}
+
+
+@pytest.mark.parametrize("select", SELECTIONS.values(), ids=list(SELECTIONS))
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_selection_is_expected_to_keep_everything(select, dynamic, monkeypatch):
+    def with_loops(x, ids):
+        ids = torch.cat([select(ids), torch.arange(len(x))])
+        return summed(x[ids], ids, len(x))
+
+    monkeypatch.setattr("inbounds.torch_backend.choice._FEWEST_AGAINST_SLOW", 100 * WIDTH)
+    monkeypatch.setattr(torch._subclasses.FakeTensor, "is_cpu", False)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True), torch.no_grad():
+        backend = Rewritten(takes_all=False)
+        compiled = torch.compile(with_loops, backend=backend, dynamic=dynamic, fullgraph=True)
+        for count in 20, 1000:
+            assert_agrees(compiled, with_loops, [doubles(7, WIDTH).detach(), torch.randint(7, (count,))])
+    small, large = backend.reports
+    assert f"for {27 * WIDTH} updates" in small.left[0].why_left and large.taken and not large.left
+
+
 @pytest.mark.parametrize("dtype", ELEMENT_TYPES, ids=str)
 def test_every_type_computes_as_eager_does(dtype):
     def reduced(x, ids, updates, small):
