@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
-from inbounds import planners
 from inbounds.analysis.hlo.module import Module
 from inbounds.analysis.hlo.opcodes import require_runnable
 from inbounds.analysis.hlo.size_classes import SizeClass, SizeClasses
@@ -106,7 +105,7 @@ def build(make_plan: Callable[[], Plan], backend: Backend, prove: bool, sample: 
         _require_kernels(plan)
         finish = backend.start(plan, pool, sample)
         if prove:
-            planners.run(require_ready, plan)
+            require_ready(plan)
         with working("compiling"):
             return finish()
     finally:

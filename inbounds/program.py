@@ -10,7 +10,6 @@ from functools import cache as once
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from inbounds import planners
 from inbounds.analysis.hlo.parser import parse_hlo
 from inbounds.analysis.hlo.size_classes import SizeClasses
 from inbounds.analysis.kernel.device import H100, Device
@@ -144,13 +143,7 @@ def compile(
     if options.tune or (_MAY_NAME_SIZES.search(source.text) and SizeClasses(module()).names):
         general = partial(options._replace(tune=False).plan, module(), None, chosen.device, chosen.has_triton)
         return Program(chosen.name, Family(module(), source.text, options, chosen), general)
-    return load_cached(
-        (source.text, options), lambda *target: planners.run(_plan, to_hlo(source), options, *target), chosen
-    )
-
-
-def _plan(hlo: Source, options: Options, device: Device, triton: bool) -> Plan:
-    return options.plan(parse_hlo(hlo), None, device, triton)
+    return load_cached((source.text, options), lambda *target: options.plan(module(), None, *target), chosen)
 
 
 def load(plan: Plan, backend: str = "auto", *, checked: bool = False, prove: bool = True) -> Program:

@@ -10,20 +10,22 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import pickle
 import signal
+import subprocess
+import sys
 from collections import deque
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from inbounds.indexing.errors import BackendError, LimitError
-from inbounds.indexing.processes import Process, ProcessEndedError
 
 _Result = TypeVar("_Result")
+_START = "import sys; sys.path[:] = sys.argv[1:]; from inbounds.indexing.worker import serve; serve()"
 _MEMORY_BYTES = 8 << 30
-_SHORTEST_SECONDS, _LONGEST_SECONDS = 1e-4, 1e8  # the timer takes neither 0 nor infinity
+_LONGEST_SECONDS = 1e8  # the timer takes no infinity
 
-_idle: deque[Process] = deque()
+_idle: deque[subprocess.Popen[bytes]] = deque()
 
 
 class OutOfTimeError(LimitError):
@@ -34,48 +36,74 @@ def call(function: Callable[..., _Result], *arguments: object, seconds: float) -
     """`function(*arguments)`, all of which pickle. Starting a worker does not count towards `seconds`."""
     if not seconds > 0:
         raise OutOfTimeError("there is no time left for isl")
+    request = pickle.dumps((function, arguments, min(seconds, _LONGEST_SECONDS)))
     worker = _take()
+    assert worker.stdin
+    assert worker.stdout
     try:
-        return worker.call(partial(_within_limits, function, arguments, seconds))
-    except ProcessEndedError as ended:
-        if ended.status == -signal.SIGALRM:
+        worker.stdin.write(request)
+        worker.stdin.flush()
+        failed, answer = pickle.load(worker.stdout)
+    except BaseException as error:
+        _stop(worker)
+        if not isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+            raise
+        if worker.returncode == -signal.SIGALRM:
             raise OutOfTimeError(f"isl gave no answer in {seconds:.3g} s") from None
-        raise BackendError(f"the isl worker ended with status {ended.status}") from None
-    finally:
-        _idle.append(worker)
+        raise BackendError(f"the isl worker ended with status {worker.returncode}") from None
+    _idle.append(worker)
+    if failed:
+        raise answer
+    result: _Result = answer
+    return result
 
 
-def _within_limits(function: Callable[..., _Result], arguments: Sequence[object], seconds: float) -> _Result:
-    """The worker's side."""
+def serve() -> None:
+    """The worker's side: answer requests until the parent closes the pipe."""
     import resource
 
-    import islpy  # before the timer runs
+    import islpy  # before any timer runs
 
     if resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, resource.RLIM_INFINITY))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-    signal.setitimer(signal.ITIMER_REAL, min(max(seconds, _SHORTEST_SECONDS), _LONGEST_SECONDS))
-    try:
-        return function(*arguments)
-    except (MemoryError, islpy.Error) as error:
-        raise OutOfTimeError(f"isl gave up: {error or 'out of memory'}") from None
-    finally:
+    replies, sys.stdout = sys.stdout.buffer, sys.stderr
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        function, arguments, seconds = pickle.load(sys.stdin.buffer)
+        signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-4))
+        reply: tuple[bool, Any]
+        try:
+            reply = False, function(*arguments)
+        except (MemoryError, islpy.Error) as error:
+            reply = True, OutOfTimeError(f"isl gave up: {error or 'out of memory'}")
+        except Exception as error:
+            reply = True, error
         signal.setitimer(signal.ITIMER_REAL, 0)
+        replies.write(pickle.dumps(reply))
+        replies.flush()
 
 
-def _take() -> Process:
+def _take() -> subprocess.Popen[bytes]:
     with contextlib.suppress(IndexError):
-        while not (worker := _idle.pop()).is_alive:
-            worker.stop()
+        while (worker := _idle.pop()).poll() is not None:
+            _stop(worker)
         return worker
-    return Process()
+    # Its own session keeps the terminal's Ctrl-C from it; the caller stops it instead.
+    command = [sys.executable, "-c", _START, *map(str, sys.path)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+
+
+def _stop(worker: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(OSError), worker:
+        worker.kill()
+    worker.wait()
 
 
 @atexit.register
 def _stop_idle() -> None:
     while _idle:
-        _idle.pop().stop()
+        _stop(_idle.pop())
 
 
 os.register_at_fork(after_in_child=_idle.clear)  # the parent keeps its workers

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -19,7 +19,6 @@ from inbounds.jitting import jaxprs, primitives, translation
 from inbounds.jitting.jaxprs import Atom, Eqn, Var
 from inbounds.jitting.policy import Policy
 from inbounds.jitting.regions import Region
-from inbounds.planners import Planners
 from inbounds.program import Program, compile
 from inbounds.runtime import cache, xla
 from inbounds.runtime.signature import flattened
@@ -32,11 +31,11 @@ region_p.def_abstract_eval(lambda *_, call_jaxpr, program: call_jaxpr.out_avals)
 
 
 class Compiler:
-    """Each region has a thread, which shares the planners and the C compilers with the others."""
+    """Python plans one region at a time, while the C compilers of those before it run."""
 
     def __init__(self, policy: Policy, donated: Collection[Var]) -> None:
         self._policy, self._donated = policy, donated
-        self._pool, self._planners = ThreadPoolExecutor(os.cpu_count()), Planners()
+        self._pool = ThreadPoolExecutor(os.cpu_count())
         self._preparing: Future[None] | None = None
         self._started: dict[tuple[object, ...], Future[Program]] = {}
 
@@ -52,7 +51,7 @@ class Compiler:
         text = translation.stablehlo(body, self._policy.target.lowered_for)
         key = text, self._policy.backend, deterministic, self._donations(region)
         if key not in self._started:
-            self._started[key] = self._pool.submit(self._planners.serve, partial(_compiled, *key))
+            self._started[key] = self._pool.submit(_compiled, *key)
         params = {"call_jaxpr": body, "program": self._started[key]}
         return region.eqns[-1].replace(
             invars=operands,
@@ -70,7 +69,6 @@ class Compiler:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
-        self._planners.close()
 
     def _donations(self, region: Region) -> tuple[int, ...]:
         """The inputs that become outputs. XLA first copies any that it still needs."""

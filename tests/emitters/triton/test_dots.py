@@ -2,6 +2,7 @@
 
 import dataclasses
 import multiprocessing
+import pickle
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -10,8 +11,10 @@ import pytest
 import inbounds
 from inbounds.analysis.hlo.types import ElementType
 from inbounds.analysis.kernel import ir
-from inbounds.analysis.kernel.device import typical_device
+from inbounds.analysis.kernel.device import H100, typical_device
 from inbounds.analysis.proofs.plans import prove_kernel, prove_plan
+from inbounds.emitters.planner import plan_module
+from inbounds.emitters.source import print_sources
 from inbounds.runtime.triton import compile_tiles
 from tests import hlo
 from tests.analysis.proofs.mutants import rewritten
@@ -217,6 +220,14 @@ def test_f32_keeps_its_precision_unless_the_hlo_allows_less():
         return [each.precision for each in kernel.body.statements if isinstance(each, ir.Dot)]
 
     assert precisions(PLAIN) == ["ieee"] and precisions(PLAIN + ", algorithm=dot_tf32_tf32_f32") == ["tf32"]
+
+
+def test_a_plan_from_the_cache_prints_as_it_was_compiled():
+    plan = plan_module(inbounds.parse_hlo(CASES["masked"]), H100, triton=True)
+    assert (
+        print_sources(pickle.loads(pickle.dumps(plan)).kernels)["triton"]
+        == print_sources(plan.kernels)["triton"]
+    )
 
 
 def test_without_triton_the_plan_says_so():

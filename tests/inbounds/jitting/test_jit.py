@@ -297,15 +297,3 @@ def test_an_error_in_tracing_names_the_users_function_and_argument(by_name):
         jax.errors.TracerBoolConversionError, match=r"branching at .*test_jit.py.* values\['x'\]"
     ):
         ours("on", 2.0, values=values) if by_name else ours("on", 2.0, values)
-
-
-def test_regions_are_planned_in_several_processes(monkeypatch):
-    monkeypatch.setattr("inbounds.planners.most_children", lambda: 2)
-    monkeypatch.setattr("os.cpu_count", lambda: 4)
-
-    def layers(x):
-        for rows in 13, 14, 15, 16:
-            x += jnp.sort(jnp.zeros((rows, 3)).at[IDS].add(x), axis=0)[IDS]
-        return x
-
-    close(jit(layers, deterministic=True)(DATA), layers(DATA))
