@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import wraps
 from typing import Any
 
 import jax
 
 from inbounds.coverage import Coverage
-from inbounds.jitting import call, inlining
+from inbounds.jitting import call, donation
 from inbounds.jitting.options import Options
 
 
@@ -27,10 +25,10 @@ def jitted(fun: Callable[..., Any], options: Options, jit_options: Mapping[str, 
 
     @wraps(fun)
     def with_donations_marked(*args: Any, **kwargs: Any) -> Any:
-        donated = _donated(fun, jit_options, len(args))
+        donated = donation.donated_arguments(fun, jit_options, len(args))
 
         def marked(key: int | str, argument: Any) -> Any:
-            return jax.tree.map(inlining.marked_as_donated, argument) if key in donated else argument
+            return jax.tree.map(donation.marked, argument) if key in donated else argument
 
         return fun(*map(marked, range(len(args)), args), **{k: marked(k, v) for k, v in kwargs.items()})
 
@@ -43,17 +41,3 @@ def jitted(fun: Callable[..., Any], options: Options, jit_options: Mapping[str, 
     function = fresh()
     function.coverage = coverage
     return function
-
-
-def _donated(fun: Callable[..., Any], jit_options: Mapping[str, Any], positional: int) -> set[int | str]:
-    """Each donated argument's number and name."""
-    donated: set[int | str] = set()
-    for option in "donate_argnums", "donate_argnames":
-        given = jit_options.get(option)
-        donated.update([given] if isinstance(given, int | str) else given or ())
-    donated |= {each + positional for each in donated if isinstance(each, int) and each < 0}
-    with suppress(ValueError):  # a built-in function may have no signature
-        for both in enumerate(inspect.signature(fun).parameters):
-            if donated.intersection(both):
-                donated.update(both)
-    return donated

@@ -10,23 +10,16 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.ad_checkpoint import checkpoint_name
 from jax.extend import core
 
-from inbounds.jitting import jaxprs, primitives, rewrites
+from inbounds.jitting import donation, jaxprs, primitives, rewrites
 from inbounds.jitting.jaxprs import Atom, Eqn, Jaxpr, Var
 from inbounds.jitting.options import Options
 
 CALL_NAME = "inbounds_jit"
-_DONATED = "inbounds_donated"
 # No derivative is taken after this point, so a function with a custom one is just a function.
 _CALLS = frozenset({"jit", "call", "closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"})
 _FULL_PRECISION = (jax.lax.Precision.HIGHEST,) * 2
-
-
-def marked_as_donated(array: Any) -> Any:
-    """An operand's number would not outlast JAX's transformations, but a name does."""
-    return checkpoint_name(array, _DONATED)
 
 
 def has_graph(eqn: Eqn) -> bool:
@@ -74,7 +67,7 @@ class Inliner:
                 results = self._inline(
                     callee.jaxpr, jaxprs.literals_of(callee) + operands, traceback, eqns, known
                 )
-            elif eqn.primitive.name == "name" and eqn.params["name"] == _DONATED:
+            elif eqn.primitive is donation.mark_p:
                 results = operands
                 self.donated.update(jaxprs.variables(operands))
             elif (key := _key(eqn, operands)) in known:

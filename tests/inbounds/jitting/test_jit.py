@@ -186,6 +186,24 @@ def test_a_donated_table_is_updated_in_place(options):
     assert not re.search(r"f32\[9,3\]\S* copy\(", compiled)
 
 
+def test_a_function_that_donates_can_be_transformed():
+    def both(*arrays, mode):
+        return arrays[0].at[IDS].add(arrays[1], mode=mode)
+
+    def transformed(jit):
+        function = partial(jit(both, donate_argnums=(0, 1), static_argnames="mode"), mode="drop")
+        fresh = lambda *batch: (jnp.ones((*batch, 9, 3)) * 2, jnp.ones((*batch, 20, 3)) * DATA)  # noqa: E731
+        reverse = jit(lambda x: x[::-1], donate_argnums=0)
+        return (
+            function(*fresh()),
+            jax.vmap(function)(*fresh(2)),
+            jax.grad(lambda *arrays: (function(*arrays) ** 2).sum(), (0, 1))(*fresh()),
+            jax.linear_transpose(reverse, DATA)(DATA),
+        )
+
+    jax.tree.map(close, transformed(jit), transformed(jax.jit))
+
+
 def test_strict_writes_any_result_over_a_donated_array():
     ours = jit(lambda weights, steps: weights - steps / 8, donate_argnums=0, strict=True)
     assert "copy(" not in ours.lower(DATA, DATA).compile().as_text()
