@@ -157,12 +157,16 @@ class Indices:
 def keep_negatives_outside(index_put: FxNode, editor: Editor) -> None:
     """Makes a scatter that Inductor keeps fail on a negative index, as the `index_add` behind it would."""
     editor.anchor = index_put
+    for index in filter(None, index_put.args[1]):
+        _keep_as_computed(index)
     index_put.update_arg(1, [index and _without_negatives(index, editor) for index in index_put.args[1]])
 
 
 def _keep_as_computed(index: FxNode) -> None:
     """Eager PyTorch saves it, so the caller may change what it came from before the backward pass."""
-    if index.op == "call_function" and not tensors.is_view(index) and not must_recompute(index):
+    while tensors.is_view(index):
+        index = index.args[0]
+    if index.op == "call_function" and not must_recompute(index):
         forbid_recomputing(index)
 
 

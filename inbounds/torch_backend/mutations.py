@@ -11,13 +11,18 @@ import operator
 from typing import Any
 
 import torch
-from torch._functorch._aot_autograd.descriptors import PlainAOTOutput
+from torch._functorch._aot_autograd.descriptors import (
+    IntermediateBaseAOTOutput,
+    PlainAOTOutput,
+    SubclassGetAttrAOTOutput,
+)
 from torch._functorch._aot_autograd.schemas import OutputType
+from torch._inductor.fx_passes.post_grad import noop_registry
 
 from inbounds.torch_backend import operators, tensors
 from inbounds.torch_backend.editing import Editor, forbid_recomputing
 from inbounds.torch_backend.layouts import VIEWS
-from inbounds.torch_backend.tensors import FxNode, is_tensor, is_view, shape
+from inbounds.torch_backend.tensors import FxNode, fake, is_tensor, is_view, shape
 
 _OVERWRITTEN = "inbounds_overwritten"  # a key of an input's `meta`, which the partitioner keeps
 
@@ -73,6 +78,8 @@ def _may_lie_in(node: FxNode) -> list[FxNode]:
     """The operands that the node is a view of, or that Inductor may update in place to make it."""
     if node.target is operator.getitem or isinstance(node.target, torch._ops.HigherOrderOperator):
         return list(node.all_input_nodes)
+    if node.target in noop_registry and (alike := [x for x in node.all_input_nodes if _is_like(x, node)]):
+        return alike  # Inductor may drop it, as it does a cast to the same type
     first = node.args[0] if node.args else None
     if not is_tensor(first) or tensors.operator_of(node) is None:
         return []
@@ -81,8 +88,20 @@ def _may_lie_in(node: FxNode) -> list[FxNode]:
     return [first] if may_share or (is_update and torch.Tag.pointwise not in node.target.tags) else []
 
 
+def _is_like(operand: FxNode, node: FxNode) -> bool:
+    return (
+        is_tensor(operand)
+        and fake(operand).dtype is fake(node).dtype
+        and tensors.known_alike(shape(operand), shape(node))
+    )
+
+
 def _needs_own_memory(output: Any) -> bool:
     """Whether the caller or the backward pass keeps it. PyTorch rebuilds or consumes the other outputs."""
+    if isinstance(output, SubclassGetAttrAOTOutput):
+        return _needs_own_memory(output.base)
+    if isinstance(output, IntermediateBaseAOTOutput):  # the caller gets views of it
+        return True
     if isinstance(output, PlainAOTOutput):
         kind = torch._guards.TracingContext.get().fw_metadata.output_info[output.idx].output_type
         return kind in (OutputType.non_alias, OutputType.unsafe_view_alias)

@@ -6,6 +6,8 @@ import math
 from collections.abc import Collection, Iterable
 from functools import cache
 
+import torch
+
 from inbounds.torch_backend import tensors
 from inbounds.torch_backend.accesses import as_gather
 from inbounds.torch_backend.arithmetic import is_elementwise
@@ -46,7 +48,7 @@ def feeders(members: Collection[FxNode]) -> set[FxNode]:
     """The gathers and element-wise ops before the members that the fusion should compute.
 
     One that has other users too is computed twice, perhaps once in each pass. That must read less than
-    reading its result would. A value that is compared for equality is not computed twice.
+    reading its result would.
     """
     private = set(members)
     candidates: set[FxNode] = set()
@@ -73,10 +75,17 @@ def feeders(members: Collection[FxNode]) -> set[FxNode]:
     def is_fused(node: FxNode) -> bool:
         if node not in candidates or node in private or node.target in VIEWS:
             return node in candidates
-        is_repeatable = not (is_elementwise(node) and is_compared(node))
-        return is_repeatable and bytes_if_fused(node) < expected_bytes(node)
+        return _is_repeatable(node) and bytes_if_fused(node) < expected_bytes(node)
 
     return {node for node in candidates if node.target not in VIEWS and is_fused(node)}
+
+
+def _is_repeatable(node: FxNode) -> bool:
+    """Not if it is compared for equality. Nor is an embedding: neither eager PyTorch nor Inductor reads its
+    table in the backward pass, so the caller may have updated that by then."""
+    if tensors.operator_of(node) is torch.ops.aten.embedding:
+        return False
+    return not (is_elementwise(node) and is_compared(node))
 
 
 def inputs(fused: Collection[FxNode]) -> set[FxNode]:

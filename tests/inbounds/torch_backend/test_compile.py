@@ -128,11 +128,34 @@ def test_a_gradient_uses_the_index_as_it_was_before_its_mutation(copy, device):
     assert_agrees(strictly(advance), advance, [x, torch.tensor([0, 2, 2], dtype=torch.int32, device=device)])
 
 
-def test_a_gradient_uses_a_computed_index_after_the_caller_changed_its_source():
-    x, positions = torch.ones(4, 2, requires_grad=True), torch.tensor([0, 2, 2])
-    rows = strictly(lambda x, positions: x[positions + 1] * 2)(x, positions)
-    positions += 1
-    assert torch.autograd.grad(rows.sum(), x)[0][:, 0].tolist() == [0, 2, 0, 4]
+@pytest.mark.parametrize(
+    ("function", "strict"),
+    [
+        (lambda x, ids: x[ids + 1], True),
+        (lambda x, ids: x.index_select(0, ids + 1), False),
+        (lambda x, ids: torch.zeros_like(x).index_add(0, ids.long(), x[:30]), False),
+        (lambda x, ids: torch.zeros_like(x).index_add(0, ((ids + 1) % 8)[:20], x[:20]), True),
+    ],
+)
+def test_a_gradient_uses_a_computed_index_after_the_caller_changed_its_source(function, strict):
+    def gradient(function, ids):
+        result = function(x, ids)
+        ids.numpy().fill(0)  # which no version counter sees
+        return torch.autograd.grad(result.square().sum(), x)
+
+    x, ids = torch.randn(40, 6, requires_grad=True), torch.randint(8, (30,), dtype=torch.int32)
+    compiled = strictly(function, {"strict": strict})
+    assert_close(gradient(compiled, ids.clone()), gradient(function, ids))
+
+
+def test_an_embedding_may_be_updated_before_the_backward_pass():
+    def layer(table, x, edges):
+        return torch.zeros_like(table).index_add(0, edges[1], torch.embedding(table, edges[0]) * x)
+
+    table, x, edges = torch.randn(8, 6), torch.randn(30, 6, requires_grad=True), torch.randint(8, (2, 30))
+    result, rows = strictly(layer)(table, x, edges), table[edges[0]]
+    table.data.mul_(0.5)
+    assert_close(torch.autograd.grad(result.sum(), x)[0], rows)
 
 
 def read_between_updates(table, ids, weights):
@@ -156,9 +179,27 @@ def views_of_a_copy(table, ids, weights):
     return copy[:1], copy[1:], weights * 2
 
 
+def views_with_a_gradient(table, ids, weights):
+    updated = table.index_add(0, ids, weights)
+    table.copy_(updated.detach())
+    return updated[:, :1], updated[:, 1:]
+
+
+def cast_there_and_back(table, ids, weights):
+    return table.index_add_(0, ids, weights.detach()).double().float()
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    "function", [read_between_updates, copied_between_updates, copied_after_an_update, views_of_a_copy]
+    "function",
+    [
+        read_between_updates,
+        copied_between_updates,
+        copied_after_an_update,
+        views_of_a_copy,
+        views_with_a_gradient,
+        cast_there_and_back,
+    ],
 )
 def test_no_result_or_saved_tensor_lies_in_a_mutated_input(function, device):
     def then_cleared(function):
