@@ -58,7 +58,11 @@ def convolutions():
 
 
 GRAPH_NETWORKS = {name: partial(graph_network, name) for name in ("GCN", "GraphSAGE", "GAT", "GIN")}
-MODELS = GRAPH_NETWORKS | {"transformer": transformer, "convolutions": convolutions}
+MODELS = GRAPH_NETWORKS | {
+    "GCN-fullgraph": GRAPH_NETWORKS["GCN"],
+    "transformer": transformer,
+    "convolutions": convolutions,
+}
 
 
 def measure(name, compiler, profile):
@@ -90,7 +94,9 @@ def measure(name, compiler, profile):
     torch.use_deterministic_algorithms(compiler == "deterministic")
     start = time.perf_counter()
     backend = "inductor" if compiler == "inductor" else "inbounds"
-    compiled = torch.compile(model, dynamic=len(batches) > 1, backend=backend)
+    compiled = torch.compile(
+        model, dynamic=len(batches) > 1, fullgraph=name.endswith("fullgraph"), backend=backend
+    )
     have = gradients(compiled, batches)
     row = {
         "error": float((have[-len(want) :] - want).norm() / want.norm()),
@@ -101,6 +107,8 @@ def measure(name, compiler, profile):
     input()
     row["same_bits"] = all(torch.equal(gradients(compiled, batches), have) for _ in range(9))
     row["step_us"] = statistics.median(microseconds(compiled, 2) for _ in range(5))
+    with torch.autograd.set_multithreading_enabled(False):
+        row["one_thread_us"] = statistics.median(microseconds(compiled, 2) for _ in range(5))
     row["peak_mb"] = torch.cuda.max_memory_allocated() >> 20
     if compiler == "inductor":
         row["eager_us"] = min(microseconds(model, 1) for _ in range(3))

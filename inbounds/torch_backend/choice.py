@@ -1,4 +1,4 @@
-"""Which scatters and row sums to take from Inductor, and which of them gain from a sorted index.
+"""Which scatters and gathered sums to take from Inductor, and which of them gain from a sorted index.
 
 Inductor's scatter is one kernel of atomic additions or stores, which it launches faster than we can launch
 ours. For other combiners, and with deterministic algorithms, it writes the updates out and calls PyTorch's
@@ -11,18 +11,21 @@ import math
 
 from torch._inductor.utils import needs_fallback_due_to_atomic_add_limitations
 
+from inbounds.analysis.kernel.ir import WARP
 from inbounds.torch_backend import selections, tensors
 from inbounds.torch_backend.accesses import Scatter
 from inbounds.torch_backend.frames import Frame
-from inbounds.torch_backend.row_sums import RowSum
+from inbounds.torch_backend.sums import GatheredSum
 from inbounds.torch_backend.tensors import fake, shape
 
-# A fusion costs the host up to 100 microseconds, which is what Inductor takes for so many updates:
-_FEWEST_AGAINST_FAST = 3 << 24  # with atomics that seldom collide
-_FEWEST_AGAINST_SLOW = 1 << 23  # with atomics that often do
-# PyTorch's kernels, where Inductor calls them, cost the host about as much, so a fusion pays sooner.
-_FEWEST_AGAINST_FALLBACK = 1 << 20
-_GROWTH_BEFORE_RECOMPILING = 8  # so that sizes near those limits do not cause a compilation each
+# A fusion costs the host 100 to 200 microseconds, which is a loss wherever the host sets the pace. So it must
+# save the GPU as much. That takes so many accesses, each of a warp to adjacent elements of a row:
+_FEWEST_IN_CACHE = 1 << 23  # against atomics into a table that the cache holds
+_FEWEST_BEYOND_CACHE = 3 << 20  # against atomics into a larger one
+_FEWEST_AGAINST_FALLBACK = 3 << 19  # against PyTorch's kernels, where Inductor calls them
+_FEWEST_TERMS = 3 << 24  # of a gathered sum, in elements
+_CACHED_TABLE_BYTES = 16 << 20
+_GROWTH_BEFORE_RECOMPILING = 2  # so that sizes near those limits do not cause a compilation each
 _SHARED_TABLE_BYTES = 48 << 10  # a table up to here is totalled in shared memory, unsorted
 _NARROWEST_ROW = 32  # for shorter rows, atomics are as fast as reading the updates in sorted order
 
@@ -36,36 +39,35 @@ def why_left(scatter: Scatter, frame: Frame, *, deterministic: bool) -> str | No
         return None
     if scatter.reduce == "set":
         return "Inductor overwrites as fast, and in the kernel that computes the values"
-    seldom_collides = scatter.reduce == "add" and not _fits_shared_memory(scatter)
-    if seldom_collides and frame.columns < _NARROWEST_ROW:
+    if scatter.reduce == "add" and not _fits_shared_memory(scatter) and frame.columns < _NARROWEST_ROW:
         return "Inductor adds such short rows to a large tensor as fast"
-    if scatter.reduce != "add" or needs_fallback_due_to_atomic_add_limitations(table.dtype):
-        fewest = _FEWEST_AGAINST_FALLBACK
-    else:
-        fewest = _FEWEST_AGAINST_FAST if seldom_collides else _FEWEST_AGAINST_SLOW
+    fewest = _fewest_accesses(scatter) * min(frame.columns, WARP)
     if (count := tensors.expected(frame.count)) < fewest:
         tensors.guard_at_most(selections.estimated(frame.count), fewest * _GROWTH_BEFORE_RECOMPILING)
         return f"for {count:,} updates, Inductor's code is faster to launch"
     return None
 
 
-def gains_as_row_sum(summed: RowSum) -> bool:
-    """Where the rows of several gathers meet, a sorted index lets us read one of the tables only once.
+def _fewest_accesses(scatter: Scatter) -> int:
+    table = scatter.access.table
+    if scatter.reduce != "add" or needs_fallback_due_to_atomic_add_limitations(fake(table).dtype):
+        return _FEWEST_AGAINST_FALLBACK
+    return _FEWEST_IN_CACHE if tensors.expected_bytes(table) <= _CACHED_TABLE_BYTES else _FEWEST_BEYOND_CACHE
 
-    A sum of one gather, or one that reads a whole tensor of terms, is often part of a normalization, which
-    Inductor does in one kernel.
+
+def gains_by_fusing(summed: GatheredSum) -> bool:
+    """Along rows, we gain where several gathers meet: a sorted index lets us read one table only once. Across
+    rows, Inductor may leave the whole sum to a few blocks.
+
+    Any other sum, or one that reads a whole tensor of terms, is often part of a normalization, which Inductor
+    does in one kernel.
     """
     sizes = list(map(tensors.expected, shape(summed.terms)))
+    terms, per_result = math.prod(sizes), math.prod(sizes[dim] for dim in summed.dims)
     largest_input = max(math.prod(map(tensors.expected, shape(each))) for each in summed.inputs)
-    is_large = (
-        math.prod(sizes) >= _FEWEST_AGAINST_FAST and math.prod(sizes[summed.first_dim :]) >= _NARROWEST_ROW
-    )
-    return (
-        is_large
-        and len(summed.frames) > 1
-        and largest_input < math.prod(sizes)
-        and not fake(summed.terms).is_cpu
-    )
+    if fake(summed.terms).is_cpu or terms < _FEWEST_TERMS or largest_input >= terms:
+        return False
+    return summed.is_across_rows or (per_result >= _NARROWEST_ROW and len(summed.frames) > 1)
 
 
 def gains_from_sorting(scatter: Scatter, frame: Frame, *, deterministic: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Replaces the scatters and row sums of an FX graph, and the ops around them, with fusions.
+"""Replaces the scatters and gathered sums of an FX graph, and the ops around them, with fusions.
 
 It runs on the joint graph of the forward and backward passes, before PyTorch parts them and chooses what to
 save. So the passes share each sort, and a gathered tensor that both need is gathered twice instead of being
@@ -31,7 +31,7 @@ from inbounds.torch_backend.editing import Editor
 from inbounds.torch_backend.frames import Frame
 from inbounds.torch_backend.indices import Indices, Sorting, keep_negatives_outside
 from inbounds.torch_backend.report import Report
-from inbounds.torch_backend.row_sums import RowSum, as_row_sum
+from inbounds.torch_backend.sums import GatheredSum, as_sum
 from inbounds.torch_backend.tensors import FxNode, writes_to
 from inbounds.torch_backend.translation import Translation
 
@@ -74,8 +74,8 @@ def _take_scatters(graph: Any, report: Report, takes_all: bool, obstacle: str | 
         else:
             taken[node] = scatter, frame
     if taken:
-        found = {node: summed for node in graph.nodes if (summed := as_row_sum(node))}
-        sums = {node: each for node, each in found.items() if takes_all or choice.gains_as_row_sum(each)}
+        found = {node: summed for node in graph.nodes if (summed := as_sum(node))}
+        sums = {node: each for node, each in found.items() if takes_all or choice.gains_by_fusing(each)}
         _Rewriting(graph, report).take(taken, sums, deterministic)
 
 
@@ -87,7 +87,10 @@ class _Rewriting:
         self._targets = set(filter(writes_to, graph.find_nodes(op="placeholder")))
 
     def take(
-        self, scatters: dict[FxNode, tuple[Scatter, Frame]], sums: dict[FxNode, RowSum], deterministic: bool
+        self,
+        scatters: dict[FxNode, tuple[Scatter, Frame]],
+        sums: dict[FxNode, GatheredSum],
+        deterministic: bool,
     ) -> None:
         self._editor.read_sizes_early()
         for _, frame in scatters.values():
@@ -118,18 +121,18 @@ class _Rewriting:
     def _sorting(self, frame: Frame | None) -> Sorting | None:
         return self._indices.sorted(frame.vector_of_ids) if frame and frame.vector_of_ids else None
 
-    def _sorted_frame(self, summed: RowSum, sorts: Container[Hashable]) -> Frame | None:
+    def _sorted_frame(self, summed: GatheredSum, sorts: Container[Hashable]) -> Frame | None:
         """That of a gather whose index a scatter sorts. In that order, each of its rows is read once."""
         return next((each for each in summed.frames if self._sort_key(each) in sorts), None)
 
     def _fuse_sum(self, node: FxNode, sorts: Container[Hashable]) -> None:
-        if not (summed := as_row_sum(node)):  # an earlier fusion has taken its terms
+        if not (summed := as_sum(node)):  # an earlier fusion has taken its terms
             return
         self._editor.anchor = node
         ordered = self._sorted_frame(summed, sorts)
         frame, sorting = ordered or summed.frames[0], self._sorting(ordered)
         translation = Translation(frame, regions.feeders([node]), self._editor, self._indices, sorting)
-        program, inputs = translation.row_sum(summed)
+        program, inputs = translation.total(summed)
         self._report.take([*translation.ops, node])
         self._editor.replace_anchor(self._call(program, inputs, frame))
 

@@ -1,4 +1,4 @@
-"""A scatter or a row sum, and the ops around it, as a graph with named axes.
+"""A scatter or a gathered sum, and the ops around it, as a graph with named axes.
 
 Names pass from that op back to its inputs, so a view costs nothing, and an index that was expanded along
 a row is seen to pick whole rows.
@@ -21,7 +21,7 @@ from inbounds.torch_backend.editing import Editor
 from inbounds.torch_backend.frames import Frame, Ids, ids_of, is_looked_up
 from inbounds.torch_backend.indices import Indices, Sorting
 from inbounds.torch_backend.layouts import Layout, broadcast_from, flat
-from inbounds.torch_backend.row_sums import RowSum
+from inbounds.torch_backend.sums import GatheredSum, summed_axes
 from inbounds.torch_backend.tensors import FxNode, is_tensor, shape
 
 _S32 = ElementType.S32
@@ -56,12 +56,15 @@ class Translation:
         self._values[first, broadcast_from(members[first], shape(first))] = self._scatter(scatter)
         return self._program(self._value(last, members[last]), flat(self._frame.table))
 
-    def row_sum(self, summed: RowSum) -> tuple[Graph, list[FxNode]]:
+    def total(self, summed: GatheredSum) -> tuple[Graph, list[FxNode]]:
         """Its graph, and the graph's inputs."""
-        space, first = self._frame.space, summed.first_dim
-        terms, axes = self._value(summed.terms, space), flat(space[:first])
-        sums = graph.total(terms.to(arithmetic.widened(terms.type)), flat(space[first:])).to(terms.type)
-        if self._sorting:  # each sum goes back to where its entry was
+        space, over = self._frame.space, summed_axes(self._frame, summed.dims)
+        terms, axes = (
+            self._value(summed.terms, space),
+            tuple(axis for axis in flat(space) if axis not in over),
+        )
+        sums = graph.total(terms.to(arithmetic.widened(terms.type)), over).to(terms.type)
+        if self._sorting and not summed.is_across_rows:  # each sum goes back to where its entry was
             (entries,) = self._frame.entries
             places = entries._replace(position=(*entries.position, _LAST))
             how = graph.Scatter(Lookup((places,), is_unique=True), "set", (entries,))

@@ -137,9 +137,15 @@ class Model:
             lambda: f"{x}.gather({dim}, {self._along(shape, dim)[0]})",
             lambda: f"({x}[{self._index([count * 5], shape[0], 'signed')}] * "
             f"{x}.index_select(0, {self._index([count * 5], shape[0], 'plain')})).sum(-1, keepdim=True)",
+            lambda: f"{x}[{self._subscript(shape, dim)}].sin().sum({self._dims(len(shape))}, keepdim=True)",
             lambda: f"torch.nn.functional.embedding({self._index([2, 3], shape[0], 'plain')}, "
             f"{x}.reshape(len({x}), -1), padding_idx={self._random.choice([None, 0])})",
         ])())  # fmt: skip
+
+    def _dims(self, rank):
+        """Some that a tensor still has once two of its dimensions have become one."""
+        count = self._random.randint(1, max(1, rank - 1))
+        return self._random.choice([[*range(count)], [*range(-count, 0)], [count - 1]])
 
     def _view(self):
         x, shape, dim = self._pick()

@@ -235,6 +235,21 @@ def test_the_backward_pass_may_mutate_an_input(in_forward_too):
     assert_agrees(strictly(step), step, [x, torch.randn(5, 32), edges])
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_gradient_of_a_parameter_that_all_edges_share_is_fused(device):
+    def attend(x, direction, edges):
+        scores = ((x[edges[0]] + x[edges[1]]).tanh() * direction).sum(-1, keepdim=True)
+        return torch.zeros_like(x).index_add(0, edges[1], x[edges[0]] * scores / 99)
+
+    reports = []
+    compiled = strictly(attend, {"report": reports.append}, dynamic=True)
+    for nodes, count in (50, 900), (700, 20_001):
+        x, direction = (torch.randn(rows, 32, dtype=torch.float64, device=device) for rows in (nodes, 1))
+        edges = torch.randint(nodes, (2, count), device=device)
+        assert_agrees(compiled, attend, [x.requires_grad_(), direction.requires_grad_(), edges])
+    assert not [op for op in reports[0].left if "sum" in op.name]
+
+
 def highest(x, weights, edges, includes_self=False):
     targets = edges[1][:, None].expand(-1, x.shape[1])
     return (x * 1.37).scatter_reduce(

@@ -130,12 +130,17 @@ def test_heads_are_followed_through_views():
         (lambda x, i, j: (x.index_select(0, j) * x[0, 0]).sum(-1, keepdim=True), True),
         (lambda x, i, j: x[i.view(4, -1)].sin().sum((2, 3)), True),
         (lambda x, i, j: x[:, i % 3].exp().sum(2), True),
+        (lambda x, i, j: (x[i] * x[j]).tanh().sum(0), True),
+        (lambda x, i, j: (x[j] * i[:, None, None]).sum(0, keepdim=True), True),
+        (lambda x, i, j: x[i.view(4, -1)].sin().sum((0, 1)), True),
+        (lambda x, i, j: x[:, i % 3].exp().sum((1, 0)), True),
+        (lambda x, i, j: x[i.view(4, -1)].sin().sum(0), False),
         (lambda x, i, j: (x[i].view(-1, 6, 16) * x[j].view(-1, 6, 16)).sum(2), False),
         (lambda x, i, j: (x[i] * x[j]).sum(1), False),
         (lambda x, i, j: x[:, i % 3].sum((1, 2)), False),
     ],
 )
-def test_a_sum_along_gathered_rows_is_fused_beside_a_scatter(scores, is_taken, dynamic):
+def test_a_sum_of_gathered_rows_is_fused_beside_a_scatter(scores, is_taken, dynamic):
     def attend(x, sources, targets):
         return scores(x, sources, targets), summed(x[sources], targets, len(x))
 
@@ -224,7 +229,7 @@ def test_a_selection_is_expected_to_keep_everything(select, dynamic, monkeypatch
         ids = torch.cat([select(ids), torch.arange(len(x))])
         return summed(x[ids], ids, len(x))
 
-    monkeypatch.setattr("inbounds.torch_backend.choice._FEWEST_AGAINST_SLOW", 100 * WIDTH)
+    monkeypatch.setattr("inbounds.torch_backend.choice._FEWEST_IN_CACHE", 100)
     monkeypatch.setattr(torch._subclasses.FakeTensor, "is_cpu", False)
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True), torch.no_grad():
         backend = Rewritten(takes_all=False)
@@ -280,7 +285,11 @@ def test_an_elementwise_op_is_fused_and_keeps_its_special_values(expression):
     ("rows", "edges", "width", "reduce", "why"),
     [
         (100_000, 2_000_000, 128, "sum", None),
+        (100_000, 500_000, 128, "sum", "for 64,000,000 updates"),
+        (20_000, 1_500_000, 128, "sum", "for 192,000,000 updates"),
+        (20_000, 2_500_000, 128, "sum", None),
         (100_000, 2_000_000, 8, "amax", None),
+        (100_000, 500_000, 64, "amax", "for 32,000,000 updates"),
         (100_000, 2_000_000, 1, "amax", None),
         (100_000, 500_000, 1, "amax", "for 500,000 updates"),
         (256, 2_000_000, 1, "sum", "for 2,000,000 updates"),
@@ -304,14 +313,21 @@ def test_on_a_gpu_inductor_keeps_what_it_does_better(rows, edges, width, reduce,
 
 
 @pytest.mark.parametrize(
-    ("width", "factors", "is_taken"),
-    [(128, "ab", True), (16, "ab", False), (128, "a", False), (128, "abu", False)],
+    ("width", "factors", "dim", "is_taken"),
+    [
+        (128, "ab", 1, True),
+        (16, "ab", 1, False),
+        (128, "a", 1, False),
+        (128, "abu", 1, False),
+        (16, "a", 0, True),
+        (128, "au", 0, False),
+    ],
 )
-def test_on_a_gpu_only_sums_where_long_gathered_rows_meet_are_taken(width, factors, is_taken):
+def test_on_a_gpu_only_gathered_sums_that_gain_are_taken(width, factors, dim, is_taken):
     def attend(x, y, i, j, updates):
         rows = {"a": aten.index(y, [i]), "b": aten.index(y, [j]), "u": updates}
         return aten.index_add(x, 0, i, updates), aten.sum(
-            functools.reduce(aten.mul, map(rows.get, factors)), [1]
+            functools.reduce(aten.mul, map(rows.get, factors)), [dim]
         )
 
     aten = torch.ops.aten
