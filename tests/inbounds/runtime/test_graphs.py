@@ -13,6 +13,14 @@ pytestmark = pytest.mark.gpu
 COUNT = 2000
 
 
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """They keep captures short. Once JAX has run, XLA polls its streams, which spoils a capture."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def adding_constants(first):
     table = ", ".join(str(first + k * k) for k in range(COUNT))
     text = f"main {{ x = s32[{COUNT}] parameter(0) ROOT y = add(x, s32[{COUNT}] constant({{{table}}})) }}"
