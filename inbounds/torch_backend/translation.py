@@ -59,10 +59,8 @@ class Translation:
     def total(self, summed: GatheredSum) -> tuple[Graph, list[FxNode]]:
         """Its graph, and the graph's inputs."""
         space, over = self._frame.space, summed_axes(self._frame, summed.dims)
-        terms, axes = (
-            self._value(summed.terms, space),
-            tuple(axis for axis in flat(space) if axis not in over),
-        )
+        terms = self._value(summed.terms, space)
+        axes = tuple(axis for axis in flat(space) if axis not in over)
         sums = graph.total(terms.to(arithmetic.widened(terms.type)), over).to(terms.type)
         if self._sorting and not summed.is_across_rows:  # each sum goes back to where its entry was
             (entries,) = self._frame.entries
