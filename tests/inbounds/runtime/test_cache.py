@@ -5,6 +5,7 @@ import signal
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -61,7 +62,8 @@ def test_the_size_is_bounded_and_recent_entries_stay(folder, monkeypatch):
     assert cache.remembered((399,), None) == bytes(1000)
 
 
-def test_writers_at_once_never_show_part_of_an_entry(folder):
+def test_writers_at_once_never_show_part_of_an_entry(folder, monkeypatch):
+    monkeypatch.setattr(cache, "Lock", nullcontext)  # as between processes
     with ThreadPoolExecutor(8) as pool:
         found = set(pool.map(lambda k: cache.remembered((k % 3,), lambda: bytes(2_000_000)), range(60)))
     assert found == {bytes(2_000_000)} and len(entries(folder)) == 3
