@@ -5,6 +5,7 @@ usage: models.py [--profile FOLDER] [--compilers NAME,...] [MODEL ...]
 A step is a forward and a backward pass. The graph networks are PyTorch Geometric's, three layers of width
 128, on four graphs of 70,000 to 100,000 nodes with 20 edges each. Every model and compiler has a process of
 its own. They compile side by side, each on one core with empty caches, and are then timed one at a time.
+`one_thread_us` is a step without autograd's own thread, and GCN-fullgraph is GCN under `fullgraph=True`.
 """
 
 import argparse
@@ -167,7 +168,7 @@ def main():
             print(file=worker.stdin, flush=True)
             row = json.loads(worker.stdout.readline() or "{}")
             print(
-                f"{name:13}{compiler:14}", *(f"{key} {value:.5g} " for key, value in row.items()), flush=True
+                f"{name:15}{compiler:14}", *(f"{key} {value:.5g} " for key, value in row.items()), flush=True
             )
         for worker in ready.values():
             print(file=worker.stdin, flush=True)

@@ -1,4 +1,4 @@
-"""Marks a function's donated arguments in its jaxpr. Their numbers would not outlast a transformation."""
+"""Marks a function's donated arguments in its jaxpr. Their positions would not outlast a transformation."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def marked(leaf: Any) -> Any:
 def donated_arguments(
     fun: Callable[..., Any], jit_options: Mapping[str, Any], positional: int
 ) -> set[int | str]:
-    """Each one's number and name."""
+    """The positions and names of the donated arguments, in a call with so many `positional` ones."""
     donated: set[int | str] = set()
     for option in "donate_argnums", "donate_argnames":
         given = jit_options.get(option)

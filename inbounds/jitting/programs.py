@@ -42,7 +42,8 @@ class Compiler:
     def call_of(self, region: Region) -> Eqn:
         """Starts to compile. The equation's parameter `program` is a future."""
         if not self._started:
-            cache.source_digest()  # beside a thread that plans, each file would wait for Python's lock
+            # It reads hundreds of files. Once another thread is planning, each read waits for the GIL.
+            cache.source_digest()
             self._preparing = self._pool.submit(xla.prepare)
         operands, body = _as_function(region)
         deterministic = self._policy.options.deterministic or any(

@@ -23,8 +23,9 @@ from inbounds.torch_backend.tensors import fake, shape
 _FEWEST_IN_CACHE = 1 << 23  # against atomics into a table that the cache holds
 _FEWEST_BEYOND_CACHE = 3 << 20  # against atomics into a larger one
 _FEWEST_AGAINST_FALLBACK = 3 << 19  # against PyTorch's kernels, where Inductor calls them
-_FEWEST_TERMS = 3 << 24  # of a gathered sum, in elements
-_CACHED_TABLE_BYTES = 16 << 20
+
+_FEWEST_TERMS = 3 << 24  # that a gathered sum needs to repay that time
+_CACHED_TABLE_BYTES = 16 << 20  # a table up to here stays in the L2 cache, where atomics are fastest
 _GROWTH_BEFORE_RECOMPILING = 2  # so that sizes near those limits do not cause a compilation each
 _SHARED_TABLE_BYTES = 48 << 10  # a table up to here is totalled in shared memory, unsorted
 _NARROWEST_ROW = 32  # for shorter rows, atomics are as fast as reading the updates in sorted order
@@ -56,11 +57,11 @@ def _fewest_accesses(scatter: Scatter) -> int:
 
 
 def gains_by_fusing(summed: GatheredSum) -> bool:
-    """Along rows, we gain where several gathers meet: a sorted index lets us read one table only once. Across
-    rows, Inductor may leave the whole sum to a few blocks.
+    """Whether our kernels would run the sum faster than Inductor's.
 
-    Any other sum, or one that reads a whole tensor of terms, is often part of a normalization, which Inductor
-    does in one kernel.
+    Along rows they do where several gathers meet, since a sorted index lets us read one table only once.
+    Across rows they do because Inductor may leave the whole sum to a few blocks. Any other sum, or one that
+    reads a whole tensor of terms, is often part of a normalization, which Inductor does in one kernel.
     """
     sizes = list(map(tensors.expected, shape(summed.terms)))
     terms, per_result = math.prod(sizes), math.prod(sizes[dim] for dim in summed.dims)

@@ -31,6 +31,7 @@ def store(node: FxNode, scatter: Scatter, editor: Editor) -> None:
         return
     for contender in filter(is_tensor, (scatter.access.table, scatter.updates)):
         if is_compared(contender) and not _is_exact((sources := _sources(contender))[-1]):
+            # Storing any of them fixes the rounding, so take the smallest; of equals, the earliest.
             source = min(reversed(sources), key=expected_bytes)
             stored = editor.interpose(operators.stored, source, list(source.users))
             if not (must_recompute(stored) and _is_computed_again(node)):

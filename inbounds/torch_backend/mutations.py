@@ -78,8 +78,9 @@ def _may_lie_in(node: FxNode) -> list[FxNode]:
     """The operands that the node is a view of, or that Inductor may update in place to make it."""
     if node.target is operator.getitem or isinstance(node.target, torch._ops.HigherOrderOperator):
         return list(node.all_input_nodes)
-    if node.target in noop_registry and (alike := [x for x in node.all_input_nodes if _is_like(x, node)]):
-        return alike  # Inductor may drop it, as it does a cast to the same type
+    is_droppable = node.target in noop_registry  # Inductor may drop it, as it does a cast to the same type
+    if is_droppable and (alike := [each for each in node.all_input_nodes if _has_type_of(each, node)]):
+        return alike
     first = node.args[0] if node.args else None
     if not is_tensor(first) or tensors.operator_of(node) is None:
         return []
@@ -88,7 +89,8 @@ def _may_lie_in(node: FxNode) -> list[FxNode]:
     return [first] if may_share or (is_update and torch.Tag.pointwise not in node.target.tags) else []
 
 
-def _is_like(operand: FxNode, node: FxNode) -> bool:
+def _has_type_of(operand: FxNode, node: FxNode) -> bool:
+    """Whether it has the node's shape and dtype, and so could stand in for it."""
     return (
         is_tensor(operand)
         and fake(operand).dtype is fake(node).dtype

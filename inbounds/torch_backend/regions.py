@@ -81,8 +81,11 @@ def feeders(members: Collection[FxNode]) -> set[FxNode]:
 
 
 def _is_repeatable(node: FxNode) -> bool:
-    """Not if it is compared for equality. Nor is an embedding: neither eager PyTorch nor Inductor reads its
-    table in the backward pass, so the caller may have updated that by then."""
+    """Whether computing it a second time, perhaps in the backward pass, is sure to give the same value.
+
+    Arithmetic may round differently, which matters if it is compared for equality. An embedding's table may
+    have been updated by then, since neither eager PyTorch nor Inductor reads it again.
+    """
     if tensors.operator_of(node) is torch.ops.aten.embedding:
         return False
     return not (is_elementwise(node) and is_compared(node))

@@ -42,7 +42,7 @@ def rewrite(graph: Any, report: Report, *, takes_all: bool, obstacle: str | None
         return
     stable_topological_sort(graph)
     graph.eliminate_dead_code()
-    with selections.known(graph):
+    with selections.estimating(graph):
         _take_scatters(graph, report, takes_all, obstacle)
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
         if refuses_negatives(node):

@@ -27,8 +27,8 @@ _ESTIMATES: ContextVar[dict[object, object] | None] = ContextVar("estimates", de
 
 
 @contextmanager
-def known(graph: Any) -> Iterator[None]:
-    """Meanwhile, `estimated` knows this graph's selections."""
+def estimating(graph: Any) -> Iterator[None]:
+    """Inside it, `estimated` has an estimate for each of this graph's selections."""
     token = _ESTIMATES.set(estimates := dict[object, object]())
     try:
         for node in graph.nodes:

@@ -106,7 +106,7 @@ def known_alike(left: Sequence[Size], right: Sequence[Size]) -> bool:
 
 
 def expected(size: Size) -> int:
-    """The size in the call that is being compiled."""
+    """The size in the call that is being compiled, or an estimate if it depends on data."""
     if not isinstance(size := selections.estimated(size), torch.SymInt):
         return int(size)
     return _GUESSED_SIZE if size.node.hint is None else int(size.node.hint)

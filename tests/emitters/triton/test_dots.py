@@ -223,7 +223,7 @@ def test_f32_keeps_its_precision_unless_the_hlo_allows_less():
 
 
 def test_a_plan_from_the_cache_prints_as_it_was_compiled():
-    plan = plan_module(inbounds.parse_hlo(CASES["masked"]), H100, triton=True)
+    plan = plan_module(inbounds.parse_hlo(CASES["many tiles"]), H100, triton=True)
     assert (
         print_sources(pickle.loads(pickle.dumps(plan)).kernels)["triton"]
         == print_sources(plan.kernels)["triton"]

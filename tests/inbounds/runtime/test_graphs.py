@@ -15,7 +15,10 @@ COUNT = 2000
 
 @pytest.fixture(autouse=True)
 def quick_collections():
-    """They keep captures short. Once JAX has run, XLA polls its streams, which spoils a capture."""
+    """Hides earlier tests' objects from the garbage collector, so that a capture with a collection is short.
+
+    Once JAX has run, a thread of XLA's polls its streams, and a poll during a capture spoils it.
+    """
     gc.freeze()
     yield
     gc.unfreeze()

@@ -143,7 +143,7 @@ class Model:
         ])())  # fmt: skip
 
     def _dims(self, rank):
-        """Some that a tensor still has once two of its dimensions have become one."""
+        """Dimensions to sum over. Indexing may lower the rank by one, so they are valid there too."""
         count = self._random.randint(1, max(1, rank - 1))
         return self._random.choice([[*range(count)], [*range(-count, 0)], [count - 1]])
 

@@ -209,6 +209,18 @@ def test_no_result_or_saved_tensor_lies_in_a_mutated_input(function, device):
     assert_agrees(then_cleared(strictly(function)), then_cleared(function), [x.to(device) for x in inputs])
 
 
+def test_no_part_of_a_tensor_subclass_lies_in_a_mutated_input():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    def paired(table, ids, pair):
+        return TwoTensor(table.index_add_(0, ids, torch.ones(len(ids))).clone(), pair.b * 2)
+
+    table = torch.zeros(3)
+    result = strictly(paired)(table, torch.tensor([0, 2, 2]), TwoTensor(torch.ones(3), torch.ones(3)))
+    table.zero_()
+    assert result.a.tolist() == [1, 0, 2]
+
+
 class Learning(torch.autograd.Function):
     """It adds its gradient to a table."""
 
