@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from inbounds.jitting import donation, jaxprs, primitives, rewrites
+from inbounds.jitting import donation, jaxprs, primitives, rewrites, translation
 from inbounds.jitting.jaxprs import Atom, Eqn, Jaxpr, Var
 from inbounds.jitting.options import Options
 
@@ -35,8 +35,8 @@ def has_graph(eqn: Eqn) -> bool:
 class Inliner:
     """`options` and `donated` are complete once a jaxpr has been flattened."""
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, platform: str) -> None:
+        self.options, self._platform = options, platform
         self.donated: set[Var] = set()
 
     def flattened(self, jaxpr: Jaxpr, caller: Any = None) -> Jaxpr:
@@ -87,6 +87,9 @@ class Inliner:
             if joined != self.options and not self.options.strict:
                 return None
             self.options = joined
+        elif self.options.deterministic and translation.hides_a_scatter(eqn, self._platform):
+            # If it also holds an op that we cannot run, such as a sort, it must be split like any function.
+            return translation.definition(eqn) if translation.why_refused(eqn, self._platform) else None
         elif eqn.primitive.name not in _CALLS or _places_arrays(eqn):
             return None
         return jaxprs.closed(eqn.params.get("call_jaxpr") or eqn.params["jaxpr"])

@@ -20,7 +20,7 @@ from inbounds.jitting.policy import SHARDED, Policy, Target
 
 def split(jaxpr: Jaxpr, options: Options, target: Target) -> tuple[Jaxpr, Coverage]:
     """The same function, with a call of a program in the place of each region that we take."""
-    inliner = Inliner(options)
+    inliner = Inliner(options, target.lowered_for)
     flat = inliner.flattened(jaxpr)
     policy = Policy(inliner.options, target)
     with closing(programs.Compiler(policy, inliner.donated)) as compiler, shown_on_terminal():

@@ -74,6 +74,14 @@ def hides_a_scatter(eqn: Eqn, platform: str) -> bool:
     return False
 
 
+def definition(eqn: Eqn) -> Jaxpr | None:
+    """The ops that an equation runs outside `jit`, if those are other ops than itself."""
+    operands = [each.aval for each in eqn.invars]
+    with eqn.ctx.manager:
+        found = jax.make_jaxpr(partial(eqn.primitive.impl, **eqn.params))(*operands)
+    return None if any(each.primitive is eqn.primitive for each in jaxprs.walk(found.eqns)) else found
+
+
 def _alone(eqn: Eqn, platform: str) -> str:
     inputs = list(dict.fromkeys(jaxprs.variables(eqn.invars)))
     return stablehlo(jaxprs.function_of(inputs, [eqn], eqn.outvars), platform)

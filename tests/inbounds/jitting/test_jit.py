@@ -175,7 +175,14 @@ def test_the_last_duplicate_wins_if_an_inner_call_is_deterministic():
         assert (outer(DATA) == expected).all()
 
 
-@pytest.mark.parametrize("options", [{"donate_argnums": 0}, {"donate_argnames": "table", "strict": True}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"donate_argnums": 0},
+        {"donate_argnums": np.zeros(2, int)},
+        {"donate_argnames": "table", "strict": True},
+    ],
+)
 def test_a_donated_table_is_updated_in_place(options):
     ours = jit(lambda table, x: table.at[IDS].add(x), **options)
     table = jnp.ones((9, 3)) + 0
@@ -202,6 +209,12 @@ def test_a_function_that_donates_can_be_transformed():
         )
 
     jax.tree.map(close, transformed(jit), transformed(jax.jit))
+
+
+def test_a_donated_key_is_not_counted_as_reused():
+    with jax.debug_key_reuse(True):
+        first = jit(lambda n, key: jax.random.split(key)[n], donate_argnums=np.int64(1))(0, jax.random.key(0))
+    assert first == jax.random.split(jax.random.key(0))[0]
 
 
 def test_strict_writes_any_result_over_a_donated_array():
@@ -288,6 +301,19 @@ def test_deterministic_finds_the_scatter_inside_a_sparse_product():
     ours = inbounds.jit(lambda matrix, x: jnp.sort(matrix @ x), deterministic=True)
     close(ours(matrix, DATA), np.sort(matrix.todense() @ DATA))
     assert "scatter" not in ours.lower(matrix, DATA).as_text()
+
+
+def test_deterministic_splits_a_sparse_op_that_sorts_and_scatters():
+    pytest.importorskip("scipy")
+    from jax.experimental import sparse
+
+    def merged(values):
+        return sparse.BCOO((values, np.stack([IDS, IDS], axis=1)), shape=(9, 9)).sum_duplicates(nse=9).data
+
+    ours = inbounds.jit(merged, deterministic=True)
+    close(ours(DATA[:, 0]), merged(DATA[:, 0]))
+    text = ours.lower(DATA[:, 0]).as_text()
+    assert "stablehlo.sort" in text and "scatter" not in text
 
 
 def test_deterministic_refuses_a_scatter_that_it_cannot_take():

@@ -102,7 +102,7 @@ def reasons_on_a_gpu(function, *arguments):
     from inbounds.jitting import inlining, options, policy
 
     asked = options.Options("f", None, deterministic=False, strict=False)
-    flat = inlining.Inliner(asked).flattened(jax.make_jaxpr(function)(*arguments)).jaxpr
+    flat = inlining.Inliner(asked, "cuda").flattened(jax.make_jaxpr(function)(*arguments)).jaxpr
     rules = policy.Policy(asked, policy.Target("cuda", devices=1, is_exported=False))
     return {each.name: why for each, why in rules.reasons(flat.eqns, flat.outvars).items()}
 
