@@ -7,7 +7,7 @@ only decides who runs an op, and never what it computes.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -44,11 +44,16 @@ def estimating(graph: Any) -> Iterator[None]:
 
 
 def estimated(size: Any) -> Any:
-    """The size, with an estimate in place of each selection's count."""
+    """The size, with an estimate in place of each selection's count, unless that leaves no positive size."""
     estimates = _ESTIMATES.get()
     if not estimates or not isinstance(size, torch.SymInt) or size.node.hint is not None:
         return size
-    return size.node.shape_env.create_symintnode(size.node.expr.subs(estimates), hint=None)
+    with suppress(ArithmeticError, AssertionError):  # as when it divides by the number that a mask drops
+        estimate = size.node.shape_env.create_symintnode(size.node.expr.subs(estimates), hint=None)
+        hint = estimate.node.hint if isinstance(estimate, torch.SymInt) else estimate
+        if hint is None or hint > 0:
+            return estimate
+    return size
 
 
 def _symbols(values: Any) -> set[object]:
