@@ -164,8 +164,7 @@ def keep_negatives_outside(index_put: FxNode, editor: Editor) -> None:
 
 def _keep_as_computed(index: FxNode) -> None:
     """Eager PyTorch saves it, so the caller may change what it came from before the backward pass."""
-    while tensors.is_view(index):
-        index = index.args[0]
+    index = tensors.viewed_tensor(index)
     if index.op == "call_function" and not must_recompute(index):
         forbid_recomputing(index)
 

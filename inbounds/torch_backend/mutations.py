@@ -8,6 +8,7 @@ the tensors nearby, which our fusions change.
 from __future__ import annotations
 
 import operator
+from itertools import starmap, zip_longest
 from typing import Any
 
 import torch
@@ -19,10 +20,10 @@ from torch._functorch._aot_autograd.descriptors import (
 from torch._functorch._aot_autograd.schemas import OutputType
 from torch._inductor.fx_passes.post_grad import noop_registry
 
-from inbounds.torch_backend import operators, tensors
+from inbounds.torch_backend import operators, rereads, tensors
 from inbounds.torch_backend.editing import Editor, forbid_recomputing
 from inbounds.torch_backend.layouts import VIEWS
-from inbounds.torch_backend.tensors import FxNode, fake, is_tensor, is_view, shape
+from inbounds.torch_backend.tensors import FxNode, fake, is_backward, is_tensor, is_view, shape
 
 _OVERWRITTEN = "inbounds_overwritten"  # a key of an input's `meta`, which the partitioner keeps
 
@@ -34,8 +35,8 @@ def mark_overwritten_inputs(graph: Any) -> None:
     has_backward = any(map(tensors.is_gradient_input, inputs))
     for each in inputs:
         writes = tensors.writes_to(each)
-        in_backward = has_backward and any(map(_is_backward, writes))
-        in_forward = any(not (has_backward and _is_backward(write)) for write in writes)
+        in_backward = has_backward and any(map(is_backward, writes))
+        in_forward = any(not (has_backward and is_backward(write)) for write in writes)
         if in_forward and in_backward:  # the backward pass needs the input itself, to write it
             readers = [user for user in each.users if not user.is_impure()]
             forbid_recomputing(Editor(graph).interpose(operators.stored, each, readers))
@@ -45,20 +46,25 @@ def mark_overwritten_inputs(graph: Any) -> None:
 
 
 def copy_endangered_outputs(module: Any) -> None:
-    """In a partitioned graph, copies each result or saved tensor that may lie in a marked input."""
+    """In a partitioned graph, copies each output that may lie in an input which is overwritten too soon."""
     graph, output = module.graph, module.graph.output_node()
     endangered: set[FxNode] = set()
     for node in graph.nodes:
         if node.meta.get(_OVERWRITTEN) or not endangered.isdisjoint(_may_lie_in(node)):
             endangered.add(node)
-    if not endangered:
-        return
-    results = list(output.args[0])
-    for number, description in enumerate(output.meta.get("desc", ())):
-        if is_tensor(results[number]) and results[number] in endangered and _needs_own_memory(description):
-            results[number] = Editor(graph).interpose(operators.stored, results[number], users=[])
-    output.update_arg(0, tuple(results))
-    module.recompile()
+
+    def protected(result: Any, description: Any) -> Any:
+        if is_tensor(result) and (
+            (result in endangered and _needs_own_memory(description))
+            or (_is_saved(description) and rereads.lies_in_marked_input(result))
+        ):
+            return Editor(graph).interpose(operators.stored, result, users=[])
+        return result
+
+    results = tuple(starmap(protected, zip_longest(output.args[0], output.meta.get("desc", ()))))
+    if results != tuple(output.args[0]):
+        output.update_arg(0, results)
+        module.recompile()
 
 
 def _save_what_is_read(node: FxNode) -> None:
@@ -66,12 +72,8 @@ def _save_what_is_read(node: FxNode) -> None:
     for user in node.users:
         if is_view(user):
             _save_what_is_read(user)
-        elif is_tensor(user) and not _is_backward(user) and not user.is_impure():
+        elif is_tensor(user) and not is_backward(user) and not user.is_impure():
             forbid_recomputing(user)
-
-
-def _is_backward(node: FxNode) -> bool:
-    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
 
 
 def _may_lie_in(node: FxNode) -> list[FxNode]:
@@ -107,4 +109,8 @@ def _needs_own_memory(output: Any) -> bool:
     if isinstance(output, PlainAOTOutput):
         kind = torch._guards.TracingContext.get().fw_metadata.output_info[output.idx].output_type
         return kind in (OutputType.non_alias, OutputType.unsafe_view_alias)
+    return _is_saved(output)
+
+
+def _is_saved(output: Any) -> bool:
     return type(output).__name__.startswith("SavedForBackwards")  # there are several, by release

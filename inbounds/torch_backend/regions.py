@@ -6,8 +6,6 @@ import math
 from collections.abc import Collection, Iterable
 from functools import cache
 
-import torch
-
 from inbounds.torch_backend import tensors
 from inbounds.torch_backend.accesses import as_gather
 from inbounds.torch_backend.arithmetic import is_elementwise
@@ -75,20 +73,11 @@ def feeders(members: Collection[FxNode]) -> set[FxNode]:
     def is_fused(node: FxNode) -> bool:
         if node not in candidates or node in private or node.target in VIEWS:
             return node in candidates
-        return _is_repeatable(node) and bytes_if_fused(node) < expected_bytes(node)
+        # Computed again, arithmetic may round differently, which matters if it is compared for equality.
+        is_repeatable = not (is_elementwise(node) and is_compared(node))
+        return is_repeatable and bytes_if_fused(node) < expected_bytes(node)
 
     return {node for node in candidates if node.target not in VIEWS and is_fused(node)}
-
-
-def _is_repeatable(node: FxNode) -> bool:
-    """Whether computing it a second time, perhaps in the backward pass, is sure to give the same value.
-
-    Arithmetic may round differently, which matters if it is compared for equality. An embedding's table may
-    have been updated by then, since neither eager PyTorch nor Inductor reads it again.
-    """
-    if tensors.operator_of(node) is torch.ops.aten.embedding:
-        return False
-    return not (is_elementwise(node) and is_compared(node))
 
 
 def inputs(fused: Collection[FxNode]) -> set[FxNode]:

@@ -18,7 +18,7 @@ from torch._higher_order_ops.auto_functionalize import auto_functionalized
 from torch._inductor.pattern_matcher import stable_topological_sort
 
 from inbounds.arrays.graph import Graph
-from inbounds.torch_backend import choice, contenders, mutations, operators, regions, selections
+from inbounds.torch_backend import choice, contenders, mutations, operators, regions, rereads, selections
 from inbounds.torch_backend.accesses import (
     Empty,
     Scatter,
@@ -42,13 +42,13 @@ def rewrite(graph: Any, report: Report, *, takes_all: bool, obstacle: str | None
         return
     stable_topological_sort(graph)
     graph.eliminate_dead_code()
-    with selections.estimating(graph):
+    with rereads.marking(graph), selections.estimating(graph):
         _take_scatters(graph, report, takes_all, obstacle)
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
-        if refuses_negatives(node):
-            keep_negatives_outside(node, Editor(graph))
-    contenders.drop_needless_stores(graph)
-    stable_topological_sort(graph)
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
+            if refuses_negatives(node):
+                keep_negatives_outside(node, Editor(graph))
+        contenders.drop_needless_stores(graph)
+        stable_topological_sort(graph)
     mutations.mark_overwritten_inputs(graph)
 
 

@@ -82,10 +82,22 @@ def is_gradient_input(node: FxNode) -> bool:
     return node.op == "placeholder" and "tangents" in node.name
 
 
+def is_backward(node: FxNode) -> bool:
+    """Whether it belongs to the backward pass of a joint graph."""
+    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
+
+
 def is_view(node: FxNode) -> bool:
     """Whether it shares the memory of its first operand."""
     call = node.args[0] if node.target is operator.getitem else node
     return bool(getattr(call.target, "is_view", False))
+
+
+def viewed_tensor(node: FxNode) -> FxNode:
+    """The node that owns its memory."""
+    while is_view(node):
+        node = node.args[0]
+    return node
 
 
 def formula(size: Size) -> Any:

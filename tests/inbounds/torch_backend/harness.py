@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 import inbounds
 from inbounds.arrays.lowering import lowered
+from inbounds.torch_backend import operators
 from inbounds.torch_backend.mutations import copy_endangered_outputs
 from inbounds.torch_backend.report import Report
 from inbounds.torch_backend.rewriting import rewrite
@@ -45,8 +46,8 @@ class Rewritten:
         )(module, inputs)
 
     def calls(self, op):
-        """The calls of our operators whose graphs have this op."""
-        nodes = [node for graph in self.graphs for node in graph.nodes if "inbounds" in str(node.target)]
+        """The fusions whose graphs have this op."""
+        nodes = [node for graph in self.graphs for node in graph.nodes if node.target is operators.fusion]
         return [node for node in nodes if f'["{op}",' in node.args[0]]
 
 

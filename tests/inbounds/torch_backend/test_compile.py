@@ -135,6 +135,7 @@ def test_a_gradient_uses_the_index_as_it_was_before_its_mutation(copy, device):
         (lambda x, ids: x.index_select(0, ids + 1), False),
         (lambda x, ids: torch.zeros_like(x).index_add(0, ids.long(), x[:30]), False),
         (lambda x, ids: torch.zeros_like(x).index_add(0, ((ids + 1) % 8)[:20], x[:20]), True),
+        (lambda x, ids: x[ids[::2].contiguous()], True),
     ],
 )
 def test_a_gradient_uses_a_computed_index_after_the_caller_changed_its_source(function, strict):

@@ -10,11 +10,12 @@ torch = pytest.importorskip("torch", "2.9")
 from torch._inductor.decomposition import select_decomp_table  # noqa: E402
 from torch._subclasses import FakeTensorMode  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from inbounds.torch_backend.report import Report  # noqa: E402
 from inbounds.torch_backend.rewriting import rewrite  # noqa: E402
 from inbounds.torch_backend.tensors import ELEMENT_TYPES  # noqa: E402
-from tests.inbounds.torch_backend.harness import Rewritten, assert_agrees  # noqa: E402
+from tests.inbounds.torch_backend.harness import Rewritten, assert_agrees, copied  # noqa: E402
 from tests.inbounds.torch_backend.random_models import Model  # noqa: E402
 from tests.seeds import seeds  # noqa: E402
 
@@ -184,6 +185,50 @@ def test_an_input_that_needs_a_gradient_may_be_mutated():
     assert_agrees(lambda x, edges: compiled(x.sin(), edges), lambda x, edges: step(x.sin(), edges), inputs)
 
 
+def shared_with_a_product(x, table, edges):
+    rows = table[0][edges[0]]
+    return summed(rows * (rows @ x[:1].T), edges[1], len(x))
+
+
+def gathered_for_a_checkpoint(x, table, edges):
+    def layer(rows):
+        return summed(rows.sin() * x[edges[1]], edges[1], len(x))
+
+    return checkpoint(layer, torch.embedding(table[0], edges[0]), use_reentrant=False)
+
+
+# Each with the number of the input that eager PyTorch does not save.
+UNSAVED_INPUTS = {
+    "copied index": (lambda x, _, edges: x[edges[0, ::2].contiguous()], 2),
+    "copied rows": (lambda x, _, e: x.gather(0, e[0][:, None].expand(-1, 8).contiguous()), 2),
+    "copied table": (lambda x, t, e: summed(t[0].T.contiguous().T[e[0]] * x[e[1]], e[1], len(x)), 1),
+    "gathered table": (lambda x, table, e: summed(table[1][e[0]] * x[e[1]], e[1], len(x)), 1),
+    "shared rows": (shared_with_a_product, 1),
+    "checkpoint": (gathered_for_a_checkpoint, 1),
+}
+
+
+@pytest.mark.parametrize(("function", "unsaved"), UNSAVED_INPUTS.values(), ids=list(UNSAVED_INPUTS))
+def test_the_caller_may_overwrite_an_input_that_eager_does_not_save(function, unsaved):
+    def gradient(function):
+        own = copied(inputs)
+        result = function(*own)
+        own[unsaved].numpy().fill(0)  # which no version counter sees
+        return torch.autograd.grad(result.square().sum(), own[0])
+
+    inputs = doubles(5, 8), doubles(2, 5, 8).detach(), torch.randint(5, (2, 60))
+    compiled = torch.compile(function, backend=Rewritten(), fullgraph=True)
+    torch.testing.assert_close(gradient(compiled), gradient(function))
+
+
+def test_an_input_that_eager_saves_is_not_copied():
+    def layer(x, edges):
+        return summed(x[edges[0]] * x[edges[1]], edges[1], len(x)) + x.sin()
+
+    forward, _ = checked(layer, doubles(5, 8), torch.randint(5, (2, 60))).graphs
+    assert "stored" not in str(forward)
+
+
 def test_a_result_keeps_eagers_strides():
     def columns(x, ids, updates):
         return x.t().index_add(1, ids, updates).as_strided((3, 2), (1, 3))
@@ -238,6 +283,16 @@ def test_a_selection_is_expected_to_keep_everything(select, dynamic, monkeypatch
             assert_agrees(compiled, with_loops, [doubles(7, WIDTH).detach(), torch.randint(7, (count,))])
     small, large = backend.reports
     assert f"for {27 * WIDTH} updates" in small.left[0].why_left and large.taken and not large.left
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_size_may_divide_by_the_number_that_a_mask_drops(dynamic):
+    def balanced(x, ids, is_positive):
+        positives = ids[is_positive].shape[0]
+        negatives = ids[~is_positive].repeat(positives // (ids.shape[0] - positives))
+        return summed(x[negatives], negatives, len(x))
+
+    checked(balanced, doubles(4, 2).detach(), torch.arange(6) % 4, torch.arange(6) < 4, dynamic=dynamic)
 
 
 @pytest.mark.parametrize("dtype", ELEMENT_TYPES, ids=str)

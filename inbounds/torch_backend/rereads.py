@@ -1,0 +1,44 @@
+"""Gives the backward pass a copy of each input that it reads only because of our fusions.
+
+A fusion may gather an input's rows again, or read an index through a copy that the user made. Eager PyTorch
+does not save such an input, so the caller is free to overwrite it before the backward pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._functorch.partitioners import must_recompute
+
+from inbounds.torch_backend import tensors
+from inbounds.torch_backend.tensors import FxNode, fake, is_tensor, is_view
+
+_REREAD = "inbounds_reread"  # a key of an input's `meta`, which the partitioner keeps
+
+
+@contextmanager
+def marking(graph: Any) -> Iterator[None]:
+    """Marks the inputs of a joint graph that its backward pass comes to read meanwhile."""
+    before = _read_in_backward(graph)
+    yield
+    for each in _read_in_backward(graph) - before:
+        each.meta[_REREAD] = True
+
+
+def lies_in_marked_input(node: FxNode) -> bool:
+    return _REREAD in tensors.viewed_tensor(node).meta
+
+
+def _read_in_backward(graph: Any) -> set[FxNode]:
+    """The inputs whose elements it reads. An op of the forward pass moves there if nothing else needs it."""
+    backward: set[FxNode] = set()
+    for node in reversed(graph.nodes):
+        if tensors.is_backward(node) or (node.users and backward.issuperset(node.users)):
+            backward.add(node)
+    backward.update(filter(must_recompute, graph.nodes))  # the ops of a checkpoint run in both passes
+    readers = (node for node in backward if not is_view(node) and not isinstance(fake(node), torch.SymInt))
+    operands = (each for node in readers for each in node.all_input_nodes if is_tensor(each))
+    return {each for each in map(tensors.viewed_tensor, operands) if each.op == "placeholder"}
