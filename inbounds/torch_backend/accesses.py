@@ -133,7 +133,15 @@ def _embedding(node: FxNode) -> Access:
 def _index_put(node: FxNode) -> Scatter:
     given = arguments(node)
     reduce = "add" if given.get("accumulate", True) else "set"
-    return Scatter(_indexed(node), given["values"], reduce, mask=given.get("mask"))
+    values = given["values"]
+    if _is_cpu_constant(values) and not fake(node).is_cpu:
+        values = arguments(values)["fill_value"]
+    return Scatter(_indexed(node), values, reduce, mask=given.get("mask"))
+
+
+def _is_cpu_constant(node: FxNode) -> bool:
+    """The number in `x[i] = 1` becomes such a tensor, wherever `x` is."""
+    return operator_of(node) is aten.full and not shape(node) and fake(node).is_cpu
 
 
 def _scatter(node: FxNode) -> Scatter:
@@ -180,8 +188,10 @@ _SCATTERS: Mapping[Any, Callable[[FxNode], Scatter]] = {
 MOST_ROWS = 2**31 - 1  # checked indices are kept as int32
 
 
-def _require_runnable(node: FxNode, access: Access) -> None:
-    inputs = [fake(each) for each in node.all_input_nodes if is_tensor(each)]
+def _require_runnable(node: FxNode, access: Access, *operands: object) -> None:
+    """`operands` are what it reads besides its table and indices."""
+    indices = (index.tensor for index in access.indices.values())
+    inputs = [fake(each) for each in (access.table, *indices, *operands) if is_tensor(each)]
     if fake(node).device.type not in ("cpu", "cuda"):
         raise Unsupported(f"it runs on {fake(node).device.type}")
     if any(each.device != fake(node).device for each in inputs):
@@ -203,7 +213,7 @@ def is_scatter(node: FxNode) -> bool:
 
 def as_scatter(node: FxNode) -> Scatter:
     scatter = _SCATTERS[operator_of(node)](node)
-    _require_runnable(node, scatter.access)
+    _require_runnable(node, scatter.access, scatter.updates, scatter.mask)
     if not is_tensor(scatter.updates) and not tensors.is_element_of(scatter.updates, fake(node).dtype):
         raise Unsupported("its value is no constant of the tensor's type")
     if not isinstance(scatter.scale, int | float):

@@ -149,6 +149,17 @@ def test_a_gradient_uses_a_computed_index_after_the_caller_changed_its_source(fu
     assert_close(gradient(compiled, ids.clone()), gradient(function, ids))
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_number_may_be_assigned_to_rows(device):
+    def marked(x, ids):
+        is_chosen, y = torch.zeros(len(x), dtype=torch.bool, device=device), x * 2
+        is_chosen[ids], y[ids] = 1, 2.5
+        return is_chosen, y
+
+    x, ids = torch.randn(9, 3, device=device, requires_grad=True), torch.tensor([7, -1, 2], device=device)
+    assert_agrees(strictly(marked), marked, [x, ids])
+
+
 def test_an_embedding_may_be_updated_before_the_backward_pass():
     def layer(table, x, edges):
         return torch.zeros_like(table).index_add(0, edges[1], torch.embedding(table, edges[0]) * x)

@@ -367,6 +367,20 @@ def test_on_a_gpu_inductor_keeps_what_it_does_better(rows, edges, width, reduce,
     assert op.why_left is None if deterministic or why is None else why in op.why_left
 
 
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_on_a_gpu_a_number_on_the_cpu_is_taken_only_as_a_constant(is_constant):
+    def marked(x, ids, number):
+        return torch.ops.aten.index_put(x, [ids], torch.full((), 2.5) if is_constant else number)
+
+    with FakeTensorMode():
+        ids = torch.empty(4, dtype=torch.long, device="cuda")
+        module = make_fx(marked)(torch.empty(9, 3, device="cuda"), ids, torch.empty(()))
+    rewrite(module.graph, report := Report("marked"), takes_all=True)
+    (op,) = report.of_scatters().ops
+    assert op.why_left == (None if is_constant else "its tensors are on several devices")
+    assert ('["constant",[],"F32",2.5]' in str(module.graph)) == is_constant
+
+
 @pytest.mark.parametrize(
     ("width", "factors", "dim", "is_taken"),
     [
