@@ -5,7 +5,8 @@ usage: models.py [--profile FOLDER] [--compilers NAME,...] [MODEL ...]
 A step is a forward and a backward pass. The graph networks are PyTorch Geometric's, three layers of width
 128, on four graphs of 70,000 to 100,000 nodes with 20 edges each. Every model and compiler has a process of
 its own. They compile side by side, each on one core with empty caches, and are then timed one at a time.
-`one_thread_us` is a step without autograd's own thread, and GCN-fullgraph is GCN under `fullgraph=True`.
+`one_thread_us` is a step without autograd's own thread, and `floor_us` is one in which our fusions cost
+nothing. GCN-fullgraph is GCN under `fullgraph=True`.
 """
 
 import argparse
@@ -17,11 +18,12 @@ import sys
 import tempfile
 import time
 import warnings
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 COMPILERS = ("inductor", "inbounds", "deterministic")
-TINY_NODES = 4100
 
 
 def graph_network(name):
@@ -64,6 +66,22 @@ MODELS = GRAPH_NETWORKS | {
     "transformer": transformer,
     "convolutions": convolutions,
 }
+
+
+@contextmanager
+def free_fusions():
+    """Each fusion runs once for each size, and then only returns those results."""
+    from torch._inductor.select_algorithm import extern_kernels
+
+    run, results = extern_kernels.inbounds_fusion, {}
+
+    def remembered(text, inputs, sizes):
+        if (key := (text, *sizes)) not in results:
+            results[key] = run(text, inputs, sizes)
+        return results[key]
+
+    with mock.patch.object(extern_kernels, "inbounds_fusion", remembered):
+        yield
 
 
 def measure(name, compiler, profile):
@@ -113,9 +131,9 @@ def measure(name, compiler, profile):
     row["peak_mb"] = torch.cuda.max_memory_allocated() >> 20
     if compiler == "inductor":
         row["eager_us"] = min(microseconds(model, 1) for _ in range(3))
-    if compiler == "inductor" and name in GRAPH_NETWORKS:  # what a step takes if its kernels take no time
-        batches = [(x[:TINY_NODES].clone(), edges[:, : 20 * TINY_NODES] % TINY_NODES) for x, edges in batches]
-        row["host_us"] = statistics.median(microseconds(compiled, 2) for _ in range(5))
+    if compiler == "inbounds":
+        with free_fusions():
+            row["floor_us"] = statistics.median(microseconds(compiled, 2) for _ in range(5))
     print(json.dumps(row), flush=True)
     input()  # neither profiling nor exiting may disturb the others' times
     if profile:
