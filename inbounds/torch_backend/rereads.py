@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch._functorch.partitioners import must_recompute
 
+from inbounds.analysis.hlo.module import post_order
 from inbounds.torch_backend import tensors
 from inbounds.torch_backend.tensors import FxNode, fake, is_tensor, is_view
 
@@ -33,12 +34,18 @@ def lies_in_marked_input(node: FxNode) -> bool:
 
 
 def _read_in_backward(graph: Any) -> set[FxNode]:
-    """The inputs whose elements it reads. An op of the forward pass moves there if nothing else needs it."""
+    """The inputs whose elements it reads."""
     backward: set[FxNode] = set()
     for node in reversed(graph.nodes):
+        # An op of the forward pass moves there if nothing else needs it.
         if tensors.is_backward(node) or (node.users and backward.issuperset(node.users)):
             backward.add(node)
-    backward.update(filter(must_recompute, graph.nodes))  # the ops of a checkpoint run in both passes
-    readers = (node for node in backward if not is_view(node) and not isinstance(fake(node), torch.SymInt))
+    repeated = post_order(backward, lambda node: list(filter(_is_repeated, node.all_input_nodes)))
+    readers = (node for node in repeated if not is_view(node) and not isinstance(fake(node), torch.SymInt))
     operands = (each for node in readers for each in node.all_input_nodes if is_tensor(each))
     return {each for each in map(tensors.viewed_tensor, operands) if each.op == "placeholder"}
+
+
+def _is_repeated(node: FxNode) -> bool:
+    """Whether the backward pass computes it again if it needs it, as it does the ops of a checkpoint."""
+    return is_view(node) or bool(must_recompute(node))

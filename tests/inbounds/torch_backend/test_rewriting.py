@@ -197,6 +197,11 @@ def gathered_for_a_checkpoint(x, table, edges):
     return checkpoint(layer, torch.embedding(table[0], edges[0]), use_reentrant=False)
 
 
+def after_a_frozen_checkpoint(x, table, edges):
+    frozen = checkpoint(lambda: summed(table[0].sin(), edges[1, :5], 5), use_reentrant=False)
+    return frozen[edges[0]] * x[edges[1]]
+
+
 # Each with the number of the input that eager PyTorch does not save.
 UNSAVED_INPUTS = {
     "copied index": (lambda x, _, edges: x[edges[0, ::2].contiguous()], 2),
@@ -205,6 +210,7 @@ UNSAVED_INPUTS = {
     "gathered table": (lambda x, table, e: summed(table[1][e[0]] * x[e[1]], e[1], len(x)), 1),
     "shared rows": (shared_with_a_product, 1),
     "checkpoint": (gathered_for_a_checkpoint, 1),
+    "frozen checkpoint": (after_a_frozen_checkpoint, 1),
 }
 
 
@@ -292,7 +298,8 @@ def test_a_size_may_divide_by_the_number_that_a_mask_drops(dynamic):
         negatives = ids[~is_positive].repeat(positives // (ids.shape[0] - positives))
         return summed(x[negatives], negatives, len(x))
 
-    checked(balanced, doubles(4, 2).detach(), torch.arange(6) % 4, torch.arange(6) < 4, dynamic=dynamic)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        checked(balanced, doubles(4, 2).detach(), torch.arange(6) % 4, torch.arange(6) < 4, dynamic=dynamic)
 
 
 @pytest.mark.parametrize("dtype", ELEMENT_TYPES, ids=str)
