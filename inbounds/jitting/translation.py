@@ -77,9 +77,11 @@ def hides_a_scatter(eqn: Eqn, platform: str) -> bool:
 def definition(eqn: Eqn) -> Jaxpr | None:
     """The ops that an equation runs outside `jit`, if those are other ops than itself."""
     operands = [each.aval for each in eqn.invars]
-    with eqn.ctx.manager:
+    with eqn.ctx.manager, suppress(NotImplementedError):  # a user's primitive may run only under `jit`
         found = jax.make_jaxpr(partial(eqn.primitive.impl, **eqn.params))(*operands)
-    return None if any(each.primitive is eqn.primitive for each in jaxprs.walk(found.eqns)) else found
+        if all(each.primitive is not eqn.primitive for each in jaxprs.walk(found.eqns)):
+            return found
+    return None
 
 
 def _alone(eqn: Eqn, platform: str) -> str:

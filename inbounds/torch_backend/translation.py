@@ -97,12 +97,11 @@ class Translation:
 
     def _updates(self, scatter: Scatter, element: ElementType) -> Node:
         source, space = scatter.updates, self._frame.space
-        if not isinstance(source, torch.fx.Node):
-            return graph.constant(source, element)
         if scatter.has_spare_updates:
             for dim, size in enumerate(scatter.access.space):
                 source = self._editor.call(torch.ops.aten.slice.Tensor, source, dim, 0, size)
-        updates = self._value(source, space).to(element)
+        is_number = not isinstance(source, torch.fx.Node)
+        updates = graph.constant(source, element) if is_number else self._value(source, space).to(element)
         if scatter.scale != 1:
             updates = (updates.to(arithmetic.widened(element)) * scatter.scale).to(element)
         return where(self._value(scatter.mask, space), updates, 0) if is_tensor(scatter.mask) else updates

@@ -388,6 +388,25 @@ def test_on_a_gpu_a_number_on_the_cpu_is_taken_only_as_a_constant(is_constant):
     assert ('["constant",[],"F32",2.5]' in str(module.graph)) == is_constant
 
 
+def test_on_a_gpu_a_constant_is_added_only_where_the_mask_holds():
+    def counted(x, mask, ids):
+        return torch.ops.aten.index_put(x, [ids], torch.full((), 2.5))
+
+    with FakeTensorMode():
+        examples = [
+            torch.empty(4, dtype=each, device="cuda") for each in (torch.float, torch.bool, torch.long)
+        ]
+        module = make_fx(counted)(*examples)
+    x, mask, _, _, put, _ = module.graph.nodes  # only a build with CUDA can trace the op with a mask
+    put.target, put.args = (
+        torch.ops.aten._unsafe_masked_index_put_accumulate.default,
+        (x, mask, *put.args[1:]),
+    )
+    rewrite(module.graph, Report("counted"), takes_all=True)
+    (call,) = module.graph.find_nodes(op="call_function", target=torch.ops.inbounds_backend.fusion.default)
+    assert mask in call.args[1]
+
+
 @pytest.mark.parametrize(
     ("width", "factors", "dim", "is_taken"),
     [
