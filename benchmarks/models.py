@@ -5,8 +5,8 @@ usage: models.py [--profile FOLDER] [--compilers NAME,...] [MODEL ...]
 A step is a forward and a backward pass. The graph networks are PyTorch Geometric's, three layers of width
 128, on four graphs of 70,000 to 100,000 nodes with 20 edges each. Every model and compiler has a process of
 its own. They compile side by side, each on one core with empty caches, and are then timed one at a time.
-`one_thread_us` is a step without autograd's own thread, and `floor_us` is one in which our fusions cost
-nothing. GCN-fullgraph is GCN under `fullgraph=True`.
+`one_thread_us` is a step without autograd's own thread, and `no_fusions_us` is one in which our fusions
+cost nothing. GCN-fullgraph is GCN under `fullgraph=True`.
 """
 
 import argparse
@@ -69,7 +69,7 @@ MODELS = GRAPH_NETWORKS | {
 
 
 @contextmanager
-def free_fusions():
+def skipped_fusions():
     """Each fusion runs once for each size, and then only returns those results."""
     from torch._inductor.select_algorithm import extern_kernels
 
@@ -132,8 +132,8 @@ def measure(name, compiler, profile):
     if compiler == "inductor":
         row["eager_us"] = min(microseconds(model, 1) for _ in range(3))
     if compiler == "inbounds":
-        with free_fusions():
-            row["floor_us"] = statistics.median(microseconds(compiled, 2) for _ in range(5))
+        with skipped_fusions():
+            row["no_fusions_us"] = statistics.median(microseconds(compiled, 2) for _ in range(5))
     print(json.dumps(row), flush=True)
     input()  # neither profiling nor exiting may disturb the others' times
     if profile:

@@ -46,7 +46,10 @@ def mark_overwritten_inputs(graph: Any) -> None:
 
 
 def copy_endangered_outputs(module: Any) -> None:
-    """In a partitioned graph, copies each output that may lie in an input which is overwritten too soon."""
+    """In a partitioned graph, copies the outputs that a later write to an input could change.
+
+    The write may be the graph's own, or the caller's to an input that `rereads` has marked.
+    """
     graph, output = module.graph, module.graph.output_node()
     endangered: set[FxNode] = set()
     for node in graph.nodes:

@@ -1,7 +1,8 @@
-"""Gives the backward pass a copy of each input that it reads only because of our fusions.
+"""Marks each input that the backward pass reads only because of our fusions, so that a copy is saved.
 
 A fusion may gather an input's rows again, or read an index through a copy that the user made. Eager PyTorch
 does not save such an input, so the caller is free to overwrite it before the backward pass.
+`mutations.copy_endangered_outputs` makes the copies, once PyTorch has chosen what to save.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ def lies_in_marked_input(node: FxNode) -> bool:
 
 
 def _read_in_backward(graph: Any) -> set[FxNode]:
-    """The inputs whose elements it reads."""
+    """The inputs whose elements the backward pass reads."""
     backward: set[FxNode] = set()
     for node in reversed(graph.nodes):
         # An op of the forward pass moves there if nothing else needs it.
@@ -47,5 +48,5 @@ def _read_in_backward(graph: Any) -> set[FxNode]:
 
 
 def _is_repeated(node: FxNode) -> bool:
-    """Whether the backward pass computes it again if it needs it, as it does the ops of a checkpoint."""
+    """Whether it is a view or an op of a checkpoint, which the backward pass repeats if it needs them."""
     return is_view(node) or bool(must_recompute(node))

@@ -316,6 +316,17 @@ def test_deterministic_splits_a_sparse_op_that_sorts_and_scatters():
     assert "stablehlo.sort" in text and "scatter" not in text
 
 
+def test_deterministic_refuses_an_op_that_sorts_and_scatters_and_cannot_be_split():
+    from jax.extend.core import Primitive
+    from jax.interpreters import mlir
+
+    ranked = Primitive("ranked_sums")  # with no implementation outside jit
+    ranked.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(ranked, mlir.lower_fun(lambda x: jnp.sort(x.at[IDS].add(x)), False))
+    with pytest.raises(inbounds.UnsupportedError, match="sort"):
+        inbounds.jit(ranked.bind, deterministic=True)(DATA)
+
+
 def test_deterministic_refuses_a_scatter_that_it_cannot_take():
     rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("20, n"), np.float32)
     with pytest.raises(inbounds.UnsupportedError, match=r"cannot take the scatter-add at .*test_jit\.py"):

@@ -291,6 +291,21 @@ def test_a_selection_is_expected_to_keep_everything(select, dynamic, monkeypatch
     assert f"for {27 * WIDTH} updates" in small.left[0].why_left and large.taken and not large.left
 
 
+def test_what_a_mask_drops_is_not_expected_to_be_nothing(monkeypatch):
+    def dropped(x, is_kept):
+        count = is_kept.shape[0] - is_kept.nonzero().shape[0]
+        torch._check(count >= 0)
+        ids = torch.arange(count)
+        return summed(x[ids], ids, len(x))
+
+    monkeypatch.setattr("inbounds.torch_backend.choice._FEWEST_IN_CACHE", 100)
+    monkeypatch.setattr(torch._subclasses.FakeTensor, "is_cpu", False)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True), torch.no_grad():
+        compiled = torch.compile(dropped, backend=(backend := Rewritten(takes_all=False)), fullgraph=True)
+        assert_agrees(compiled, dropped, [doubles(7, WIDTH).detach(), torch.arange(7) < 2])
+    assert "scatter_add" in taken(backend)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_size_may_divide_by_the_number_that_a_mask_drops(dynamic):
     def balanced(x, ids, is_positive):
